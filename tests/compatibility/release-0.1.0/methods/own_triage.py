@@ -1,0 +1,61 @@
+"""Differentiable triage (Okati et al., 2021)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from deferkit.core.errors import require
+from deferkit.data.ledger import Feedback
+from deferkit.methods.base import Method
+from deferkit.methods.fitting import Stage
+from deferkit.methods.workbench import Candidate, Workbench, cheapest
+from deferkit.modules import ExpertModule, TriageModule
+from deferkit.modules.triage import set_aside
+from deferkit.policy.inference import across_ranks
+from deferkit.policy.policy import Policy
+from deferkit.policy.scorers import GateScorer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Triage(Method):
+    """For each budget: fine-tune the classifier on what it keeps, then imitate that choice."""
+
+    budgets: tuple[float, ...] = (0.25, 0.5, 1.0)
+
+    def __post_init__(self) -> None:
+        require(
+            self.budgets and all(0 < budget <= 1 for budget in self.budgets),
+            "method.budgets holds shares of a batch, each above 0 and at most 1.",
+        )
+
+    def check(self, bench: Workbench) -> None:
+        super().check(bench)
+        require(
+            len(bench.data.task.experts) == 1,
+            "method=triage weighs the model's loss against one expert's, and there are several. "
+            "Use method=label_aware, joint or staged.",
+        )
+
+    def fit(self, bench: Workbench) -> Policy:
+        return cheapest([self._with_budget(bench, budget) for budget in self.budgets])
+
+    def _with_budget(self, bench: Workbench, budget: float) -> Candidate:
+        data = bench.data
+        scorer = GateScorer(data.task, bench.model, bench.rejector)
+        scorer.classifier, scorer.rejector = bench.trained_classifier(), bench.starting_rejector()
+        triage = TriageModule(scorer.classifier, budget, bench.optimisation)
+        bench.fitter.fit(Stage(f"triage_{budget:g}", triage, data.view(), bench.fine_tuning_epochs))
+
+        classifier = scorer.classifier.to(bench.fitter.device)
+        splits = (data.train, data.validation)
+        logits = [across_ranks(lambda x: [classifier(x)], classifier, c.inputs)[0] for c in splits]
+        correct, observed, _ = data.feedback()
+        losses = triage.losses(
+            *map(torch.from_numpy, (np.concatenate(logits), data.labels, correct))
+        )
+        aside = set_aside(*losses, torch.from_numpy(observed[:, 0]), budget).numpy()[:, None]
+        assignments = data.view(answered_only=True, feedback=Feedback.imputed(aside, observed))
+        gate = ExpertModule(scorer.rejector, bench.optimisation)
+        bench.fitter.fit(Stage(f"gate_{budget:g}", gate, assignments, bench.epochs))
+        return bench.candidate(scorer, tune=True, budget=budget)

@@ -1,0 +1,118 @@
+"""What users stored with a release opens whole in every later one.
+
+The folders were written by the release, from the made-up example table and a simulated reviewer.
+Only the paths were taken out. Never regenerate one: add a folder, and a migration if it needs one.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from deferkit import Deferrer
+from tests.support import record_of, rows_of
+
+HERE = Path(__file__).parent
+RELEASE = HERE / "release-0.1.0"
+RUNS = sorted(HERE.glob("*/runs/*"))
+TABLE = ["data=table", "data.id=case", "data.label=outcome"]
+
+
+def loans_in(folder):
+    return pd.read_csv(
+        folder / "loans.csv", dtype={"case": str}, keep_default_na=False, na_values=[""]
+    )
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parents[1].name}-{run.name}")
+def test_a_stored_policy_decides_as_it_did(run, deferkit, tmp_path):
+    stored = rows_of(run / "test_decisions.csv")
+    cases = loans_in(run.parents[1]).set_index("case").loc[[row["id"] for row in stored]]
+    cases.to_csv(tmp_path / "cases.csv")
+    done = deferkit("predict", run, tmp_path / "cases.csv", "-o", tmp_path / "routes.csv")
+    assert done.status == 0, done.err
+    for route, before in zip(rows_of(tmp_path / "routes.csv"), stored, strict=True):
+        for column in ("id", "prediction", "defer", "expert"):
+            assert route[column] == before[column]
+        confidence = float(before["model_confidence"])
+        assert float(route["model_confidence"]) == pytest.approx(confidence, abs=1e-4)
+
+
+def test_stored_records_are_reported(deferkit, tmp_path):
+    done = deferkit("report", *HERE.glob("*/runs"), "-o", tmp_path / "report.html")
+    assert f"{len(RUNS)} finished runs" in done.out
+    reported = {row["run"]: row for row in rows_of(tmp_path / "report_files" / "runs.csv")}
+    for run in RUNS:
+        assert float(reported[run.name]["coverage"]) == record_of(run)["test"]["coverage"]
+
+
+@pytest.mark.parametrize("student", [[], ["--model", "linear"]])
+def test_a_stored_run_can_teach_a_student(student, deferkit, tmp_path):
+    run = RELEASE / "runs" / "capped"
+    done = deferkit("distil", run, "-o", tmp_path / "s", "--data", RELEASE / "loans.csv", *student)
+    assert done.status == 0, done.err
+    taught = record_of(tmp_path / "s")["distillation"]["teacher_system_accuracy"]
+    assert taught == record_of(run)["test"]["system_accuracy"]
+
+
+def test_stored_answers_are_used(outputs):
+    shutil.copytree(HERE / "format-1" / "answers", outputs.folder / ".answers")
+    table = [*TABLE, f"data.path={HERE}/format-1/loans.csv", "expert=person"]
+    run = outputs.train(*table, "method=label_aware", "label_budget=6", "epochs=2")
+    assert record_of(run)["expert_answers_used"] == 6
+
+
+def test_a_file_filled_in_for_a_waiting_run_is_taken(outputs):
+    shutil.copytree(RELEASE / "waiting", outputs.folder)
+    files = [*outputs.folder.glob("*/queries.csv"), *outputs.folder.glob("*/returned/*.csv")]
+    given = {(row["id"], row["answer"]) for file in files for row in rows_of(file)}
+    table = [*TABLE, f"data.path={RELEASE}/loans.csv", "data.ignore=reviewer", "expert=person"]
+    run = outputs.train(*table, "method=label_aware", "active=dod", "label_budget=10", "epochs=2")
+    assert {(row["id"], row["answer"]) for row in rows_of(run / "answers.csv")} == given
+    assert len(given) == 10
+
+
+@pytest.mark.parametrize("name", ["frame", "images"])
+def test_a_saved_deferrer_routes_as_it_did(name):
+    images = (np.arange(60 * 256).reshape(60, 1, 16, 16) ** 2 % 251).astype(np.uint8)
+    router = Deferrer.load(RELEASE / "routers" / f"{name}.pt")
+    routes = router.route(images if name == "images" else loans_in(RELEASE))
+    before = pd.read_csv(RELEASE / "routers" / f"{name}.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(routes, before, check_dtype=False, atol=1e-4)
+    assert router.method == {"frame": "joint", "images": "label_aware"}[name]
+
+
+def test_a_stored_export_and_a_new_one_decide_and_describe_alike(deferkit, tmp_path):
+    saved = RELEASE / "routers" / "frame.pt"
+    assert deferkit("export", saved, "-o", tmp_path / "new.pt2").status == 0
+    inputs = torch.from_numpy(Deferrer.load(saved).transform_inputs(loans_in(RELEASE)))
+    outcomes, descriptions = [], []
+    for path in (saved.with_suffix(".pt2"), tmp_path / "new.pt2"):
+        files = {"deferkit.json": ""}
+        outcomes.append(torch.export.load(path, extra_files=files).module()(inputs))
+        descriptions.append(json.loads(files["deferkit.json"]))
+    torch.testing.assert_close(*outcomes)
+    assert descriptions[0] == descriptions[1]
+    before = pd.read_csv(saved.with_suffix(".csv"))
+    assert outcomes[0]["defer"].int().tolist() == before["defer"].tolist()
+
+
+@pytest.mark.parametrize(("name", "epochs"), [("result.pt", 4), ("latest.ckpt", 30)])
+def test_a_stored_stage_is_taken_up(name, epochs, outputs):
+    """A stage's name changes with the code, so the old file is put under the new name."""
+    table = [*TABLE, f"data.path={RELEASE}/loans.csv", "data.expert=reviewer", "model.width=3"]
+    command = [*table, "method=selective", f"epochs={epochs}", "learning_rate=0.05"]
+    shutil.rmtree(outputs.train(*command))
+    (result,) = outputs.folder.glob(".stages/*/result.pt")
+    result.unlink()
+    shutil.copy(RELEASE / "stage" / name, result.parent)
+    done = outputs.attempt(*command)
+    assert done.status == 0, done.err
+    assert {"result.pt": "already trained", "latest.ckpt": "resuming after epoch 2"}[
+        name
+    ] in done.err
+    assert max(int(row["epoch"]) for row in rows_of(outputs.runs()[0] / "metrics.csv")) == 30

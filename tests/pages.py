@@ -1,0 +1,43 @@
+"""Running the `sh` and `python` blocks of a Markdown page, in order."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+from tests.support import ROOT
+
+BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page):
+    found = BLOCK.findall(page.read_text())
+    return [block for block in found if block[0] in ("sh", "python") or block[1]]
+
+
+def expanded(word):
+    return [str(path) for path in sorted(Path().glob(word))] if "*" in word else [word]
+
+
+def run_page(page, deferkit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    names = {}
+    for language, file, text in blocks(page):
+        if file:
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
+            Path(file).write_text(text)
+        elif language == "python":
+            exec(compile(text, page.name, "exec"), names)
+        for line in text.replace("\\\n", " ").splitlines() if language == "sh" else ():
+            words = [part for word in shlex.split(line, comments=True) for part in expanded(word)]
+            if words[0] == "PYTHONPATH=.":
+                sys.path.insert(0, str(tmp_path))
+                words = words[1:]
+            if words[0] == "python":
+                runpy.run_path(str(ROOT / words[1]), run_name="__main__")
+            else:
+                assert words[0] == "deferkit"
+                done = deferkit(*words[1:])
+                assert done.status == 0, f"{line}\n{done.err}"
