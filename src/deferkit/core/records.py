@@ -2,7 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, NotRequired, TypedDict, cast
+from typing import Any, Literal, NotRequired, cast
+
+# pydantic cannot read the standard library's before Python 3.12.
+from typing_extensions import TypedDict
 
 from deferkit.core.errors import UserError, require
 from deferkit.core.files import write_json
@@ -13,6 +16,8 @@ RESULT_FILE = "result.json"
 # Written when a run starts. With no result beside it, the run is unfinished.
 CONFIG_FILE = "config.json"
 DECISIONS_FILE = "test_decisions.csv"
+BASELINE_DECISIONS_FILE = "baseline_decisions.csv"
+METRICS_FILE = "metrics.csv"
 ANSWERS_FILE = "answers.csv"
 QUERIES_FILE = "queries.csv"
 FILLED_QUERY_FILES = (QUERIES_FILE, "queries.xlsx")
@@ -38,12 +43,46 @@ class Interval(TypedDict):
 
 
 class Intervals(TypedDict):
-    """Confidence intervals from the test cases. None means not enough answers to tell."""
+    """Confidence intervals from the test cases. None means not enough answers to tell.
+
+    `gain_over_classifier` is against `baselines.model_alone`. In a record without baselines it is
+    against the policy's own classifier, which joint training may have neglected.
+    """
 
     level: float
     system_accuracy: Interval | None
     gain_over_classifier: Interval | None
     gain_over_expert: Interval | None
+    gain_over_threshold: NotRequired[Interval | None]
+
+
+class BaselineScores(TypedDict):
+    system_accuracy: float | None
+    system_cost: float | None
+    coverage: float
+
+
+class Baselines(TypedDict):
+    """An ordinarily trained classifier on the test cases: alone, and deferring when unsure."""
+
+    model_alone: BaselineScores
+    threshold: BaselineScores
+
+
+class Code(TypedDict):
+    """What the run was made with. `commit` and `dirty` are None outside a git repository."""
+
+    commit: str | None
+    dirty: bool | None
+    digest: str
+    # What `digest` is made of: "deferkit", and each group that names a class of the user's.
+    parts: dict[str, str]
+
+
+class StageRow(TypedDict):
+    name: str
+    epochs: int  # as trained; fewer than planned if the stage stopped early
+    planned_epochs: int
 
 
 class CoveragePoint(TypedDict):
@@ -84,13 +123,13 @@ class Calibration(TypedDict):
 
 
 class QueryRound(TypedDict):
-    """A round of the query loop. Its test figures are computed after the loop has ended."""
+    """A round of the query loop. Only `label_aware` has test figures, computed after the loop."""
 
     round: int
     answers_used: int
     disagreement: float
     system_accuracy: float | None
-    coverage: float
+    coverage: float | None
 
 
 class Record(TypedDict):
@@ -109,6 +148,9 @@ class Record(TypedDict):
     validation: Scores | None
     test: Scores | None
     message: NotRequired[str]  # why it failed, or what it waits for
+    code: NotRequired[Code]
+    baselines: NotRequired[Baselines | None]
+    stages: NotRequired[list[StageRow]]
     parameters: NotRequired[dict[str, int]]  # "classifier" and "rejector"
     choices: NotRequired[dict[str, Any]]  # made on validation: "alpha", "threshold"…
     warnings: NotRequired[list[str]]
