@@ -32,8 +32,11 @@ tune_threshold: null
 max_defer: null
 capacity: null
 
+baselines: true
+
 output_dir: outputs
 stage_cache: true
+force: false
 
 hydra:
   output_subdir: null

@@ -30,13 +30,13 @@ from deferkit.core.hardware import Hardware
 from deferkit.core.task import Task
 from deferkit.data.cifar10 import Cifar10
 from deferkit.data.datamodule import DeferralDataModule
-from deferkit.methods.allocator import keeping_freed_memory
-from deferkit.methods.devices import device_for, precision_for
-from deferkit.methods.fitting import Stage
 from deferkit.modules import ClassifierModule
 from deferkit.networks import Architecture, PaperCNN
-from deferkit.runs.stage_cache import CachingFitter
-from deferkit.runs.trackers.csv_file import CsvTracker
+from deferkit.training.allocator import keeping_freed_memory
+from deferkit.training.devices import device_for, precision_for
+from deferkit.training.loggers.csv_file import CsvTracker
+from deferkit.training.stage import Stage
+from deferkit.training.stage_cache import CachingFitter
 
 BATCH, EPOCHS = 128, 2
 # Training images in an epoch, so that each takes a few seconds on a small machine.
@@ -119,7 +119,7 @@ def deferkit(architecture: PaperCNN, dataset: Dataset) -> None:
         folder, data = Path(scratch), DeferralDataModule(dataset, batch_size=BATCH)
         fitter = CachingFitter(Hardware(), CsvTracker(folder).epoch, folder, folder)
         module = ClassifierModule(architecture.classifier(data.task))
-        fitter.fit(Stage("classifier", module, data.without_answers(), EPOCHS))
+        fitter.fit(Stage("classifier", module, data.without_answers(), EPOCHS, shared=True))
 
 
 def samples_per_second(name: str, whole: Dataset, cases: int, repeats: int) -> dict[str, float]:

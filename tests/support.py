@@ -122,14 +122,14 @@ def blobs(cases=1500, classes=4, features=6, spread=1.0, seed=0):
     return dataset_of(centres[labels] + spread * generator.normal(size=(cases, features)), labels)
 
 
-def bench_for(dataset, experts=("expert",), seed=0, **settings):
+def setup_for(dataset, experts=("expert",), seed=0, **settings):
     from deferkit.core.hardware import Hardware
     from deferkit.data.datamodule import DeferralDataModule
     from deferkit.losses import CrossEntropyLoss
-    from deferkit.methods.fitting import Fitter
-    from deferkit.methods.workbench import Workbench
+    from deferkit.methods.setup import TrainingSetup
     from deferkit.modules import Optimisation
     from deferkit.networks import Linear
+    from deferkit.training.fitting import Fitter
 
     defaults = {
         "model": Linear(),
@@ -140,7 +140,7 @@ def bench_for(dataset, experts=("expert",), seed=0, **settings):
     }
     data = DeferralDataModule(dataset, experts, seed=seed)
     fitter = Fitter(Hardware(accelerator="cpu", progress=False))
-    return Workbench(data, fitter, **(defaults | settings))
+    return TrainingSetup(data, fitter, **(defaults | settings))
 
 
 def team_accuracy(policy, dataset, expert, seed=0):

@@ -1,2 +1,2 @@
 name: csv
-_target_: deferkit.runs.trackers.csv_file.CsvLogger
+_target_: deferkit.training.loggers.csv_file.CsvLogger

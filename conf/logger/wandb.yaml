@@ -1,5 +1,5 @@
 name: wandb
-_target_: deferkit.runs.trackers.wandb_run.WandbLogger
+_target_: deferkit.training.loggers.wandb_run.WandbLogger
 project: deferkit
 entity: null
 group: null

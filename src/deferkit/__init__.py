@@ -1,20 +1,10 @@
 """Learning to defer: train a classifier and a rejector from few expert answers."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from deferkit.core.errors import UserError
-from deferkit.core.version import __version__
+from deferkit.aliases import keep_old_names
 
-if TYPE_CHECKING:
-    from deferkit.estimator.deferrer import Deferrer
+keep_old_names()
 
-__all__ = ["Deferrer", "UserError", "__version__"]
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use: it needs torch, and most commands start without it.
-    if name == "Deferrer":
-        from importlib import import_module
-
-        return import_module("deferkit.estimator.deferrer").Deferrer
-    raise AttributeError(f"module 'deferkit' has no attribute {name!r}")
+# The names are listed in the stub beside this file, and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

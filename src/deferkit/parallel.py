@@ -44,5 +44,12 @@ def from_first_rank(action: Callable[[], T]) -> T:
     return result
 
 
+def on_first_rank(action: Callable[[], T]) -> T | None:
+    """`from_first_rank` for a result that stays there. The other ranks get None."""
+    kept: list[T] = []
+    from_first_rank(lambda: kept.append(action()))
+    return kept[0] if kept else None
+
+
 def _active() -> bool:
     return dist.is_available() and dist.is_initialized()

@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy import special, stats
 
-from deferkit.active.head_fitting import fit_head
-from deferkit.active.lens_fitting import temperature
-from deferkit.active.probit import fit_probit
-from deferkit.policy.expert_head import ExpertHead, Summary, design
+from deferkit.deferral.expert_head import ExpertHead, Summary, design
+from deferkit.deferral.head_fitting import fit_head
+from deferkit.deferral.probit import fit_probit
+from deferkit.deferral.summariser import temperature
 
 
 @pytest.mark.parametrize("noise", [0.0, 1.0])

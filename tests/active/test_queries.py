@@ -5,23 +5,23 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
 
 from deferkit.active import DoD, QueryCallback, QueryStrategy, RandomQueries
-from deferkit.active.loop import QueryLoop
 from deferkit.data.datamodule import DeferralDataModule, oracle_of
-from deferkit.data.ledger import Oracle
+from deferkit.deferral.ledger import Oracle
+from deferkit.deferral.query_loop import QueryLoop
 from deferkit.experts import ClassSubsetExpert, ConfusionExpert, RegionExpert, Team
 from deferkit.losses import CrossEntropyLoss
 from deferkit.methods import LabelAware
-from deferkit.methods.querying import learn_the_expert
+from deferkit.methods.querying import ask_the_expert
 from deferkit.modules import JointModule
 from deferkit.networks import Linear
 from tests.support import (
     QUICK,
-    bench_for,
     blobs,
     choices,
     component,
     record_of,
     rows_of,
+    setup_for,
     team_accuracy,
 )
 
@@ -31,9 +31,9 @@ QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": 
 
 
 def queried(expert, strategy, budget, seed=0, oracle=None):
-    bench = bench_for(DATA, expert.names(DATA), seed=seed, epochs=2)
-    loop = QueryLoop(bench.data, oracle or oracle_of(DATA, expert, seed), strategy, budget)
-    return bench, learn_the_expert(LabelAware(), bench, loop)
+    setup = setup_for(DATA, expert.names(DATA), seed=seed, epochs=2)
+    loop = QueryLoop(setup.data, oracle or oracle_of(DATA, expert, seed), strategy, budget)
+    return ask_the_expert(LabelAware(), setup, loop)
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
@@ -42,10 +42,10 @@ def test_a_strategy_spends_its_budget_on_distinct_cases_that_can_be_asked(name):
     answers = np.concatenate([team.answers(DATA, split, 0) for split in ("train", "validation")])
     answers[::2, 0] = -1
     strategy = component("active", name, QueryStrategy)
-    (bench, rounds), (again, _) = (
+    (setup, rounds), (again, _) = (
         queried(team, strategy, 23, oracle=Oracle(answers)) for _ in "ab"
     )
-    ledger = bench.data.ledger
+    ledger = setup.data.ledger
     assert [entry.answers_used for entry in rounds] == [5, 10, 15, 20, 23]
     assert np.array_equal(ledger.answers[ledger.observed], answers[ledger.observed])
     assert not ledger.observed[::2, 0].any()
@@ -58,35 +58,35 @@ def test_dod_beats_three_times_as_many_random_answers_on_a_noiseless_expert():
     expert = RegionExpert()
 
     def accuracy(strategy, budget):
-        benches = [queried(expert, strategy, budget, seed)[0] for seed in range(3)]
-        policies = [LabelAware().fit(bench) for bench in benches]
+        setups = [queried(expert, strategy, budget, seed)[0] for seed in range(3)]
+        policies = [LabelAware().fit(setup) for setup in setups]
         return np.mean([team_accuracy(p, DATA, expert, seed) for seed, p in enumerate(policies)])
 
     assert accuracy(DoD(), 40) >= accuracy(RandomQueries(batch=120), 120)
 
 
 def test_a_batch_of_dod_is_varied():
-    bench, _ = queried(ClassSubsetExpert(k=2), DoD(batch=8), 8)
-    assert len(set(bench.data.labels[bench.data.ledger.observed[:, 0]])) == 4
+    setup, _ = queried(ClassSubsetExpert(k=2), DoD(batch=8), 8)
+    assert len(set(setup.data.labels[setup.data.ledger.observed[:, 0]])) == 4
 
 
 def test_dod_stops_when_no_disagreement_is_left():
-    bench, rounds = queried(ConfusionExpert(accuracy=1.0), DoD(batch=20), 1500)
+    setup, rounds = queried(ConfusionExpert(accuracy=1.0), DoD(batch=20), 1500)
     assert rounds[0].disagreement > rounds[-1].disagreement == 0
-    assert len(bench.data.ledger) < 300
+    assert len(setup.data.ledger) < 300
 
 
 def test_the_second_stage_imputes_every_case_and_keeps_real_answers():
     expert = ClassSubsetExpert(k=2)
-    bench, _ = queried(expert, DoD(), 40)
-    correct, observed, _ = bench.data.feedback()
-    asked = bench.data.ledger.observed
+    setup, _ = queried(expert, DoD(), 40)
+    correct, observed, _ = setup.data.feedback()
+    asked = setup.data.ledger.observed
     assert observed.all()
     assert np.array_equal(
-        correct[asked], bench.data.ledger.feedback(bench.data.labels).correct[asked]
+        correct[asked], setup.data.ledger.feedback(setup.data.labels).correct[asked]
     )
-    assert correct[bench.data.labels < 2].mean() > 0.85
-    assert correct[bench.data.labels >= 2].mean() < 0.45
+    assert correct[setup.data.labels < 2].mean() > 0.85
+    assert correct[setup.data.labels >= 2].mean() < 0.45
 
 
 def test_the_callback_trains_on_the_growing_set_and_resumes_with_the_same_questions(tmp_path):

@@ -68,7 +68,7 @@ def test_columns_may_come_in_any_order_but_must_all_come(run, predict, deferkit,
 
 
 def test_a_cap_is_kept_exactly_and_spent_on_the_largest_gains(run, predict, monkeypatch):
-    monkeypatch.setattr("deferkit.runs.routing._MOST_ROWS_IN_A_CHUNK", 50)
+    monkeypatch.setattr("deferkit.policy.routing._MOST_ROWS_IN_A_CHUNK", 50)
     for options, allowed in ((["--max-defer", "0.1"], 33), (["--capacity", "reviewer=7"], 7)):
         routes = predict(run, NEW, *options)
         deferred = routes["defer"] == "1"

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from deferkit.cli.composing import HydraCommand
+from deferkit.methods.recipe import Recipe
 from deferkit.runs.identity import Run
-from deferkit.runs.recipe import Recipe
 from scripts import benchmark
 from tests.data.test_cifar10_formats import LABELS, write_parquet
 from tests.data.test_hatespeech import write_votes

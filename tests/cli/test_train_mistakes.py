@@ -72,6 +72,7 @@ def test_progress_names_the_stage_and_results_go_to_standard_output(outputs):
         "team",
         "model",
         "alone",
+        "threshold",
         "expert",
         "alone",
         "coverage",

@@ -10,6 +10,7 @@ import inspect
 import json
 import re
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -20,6 +21,16 @@ RELEASE = Path(__file__).with_name("release-0.1.0")
 CONF = json.loads((RELEASE / "conf.json").read_text())
 LINE = re.compile(r"([\w.]+)\.(\w+)(?::(\w+))?(?:\((.*)\))?")
 
+# The insides of a run, which no `__all__`, YAML file, page or method named.
+MACHINERY = (
+    "deferkit.methods.querying.learn_the_expert",
+    "deferkit.runs.evaluation.learning_curve",
+    "deferkit.runs.execution.",
+    "deferkit.runs.person.supply.PersonSupply",
+    "deferkit.runs.recipe.",
+    "deferkit.runs.supply.",
+)
+
 
 def mismatch(line):
     module, name, member, arguments = LINE.fullmatch(line).groups()
@@ -28,7 +39,8 @@ def mismatch(line):
         found = getattr(found, member) if member else found
     except (ImportError, AttributeError) as error:
         return f"{line}: {error}"
-    if not arguments:
+    # deferkit hands a method its one argument by position, whatever the method calls it.
+    if arguments in (None, "", "bench"):
         return None
     by_place, _, by_name = (part.strip(", ") for part in arguments.partition("*"))
     by_place, by_name = (re.findall(r"\w+=?", part) for part in (by_place, by_name))
@@ -49,13 +61,32 @@ def mismatch(line):
 def test_every_name_is_there_and_takes_its_arguments():
     lines = (RELEASE / "names.txt").read_text().splitlines()
     assert len(lines) > 900
-    assert [*filter(None, map(mismatch, lines))] == []
+    offered = [line for line in lines if not line.startswith(MACHINERY)]
+    assert [*filter(None, map(mismatch, offered))] == []
 
 
 def test_every_target_is_there():
     targets = set(re.findall(r'"_target_": "([\w.]+)"', json.dumps(CONF)))
     assert len(targets) > 40
     assert [*filter(None, map(mismatch, targets))] == []
+
+
+def test_an_old_name_is_the_new_thing_itself():
+    import deferkit.methods
+    from deferkit.aliases import MOVED, current_name
+
+    for old in MOVED:
+        was, now = (
+            resolve_name(name) for name in (f"deferkit.{old}", current_name(f"deferkit.{old}"))
+        )
+        assert was is now or inspect.ismodule(now)
+    names = {}
+    exec("from deferkit.methods.workbench import *", names)
+    assert (
+        names["Workbench"] is deferkit.methods.workbench.Workbench is deferkit.methods.TrainingSetup
+    )
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("deferkit.runs.trackers.nothing")
 
 
 def keys(config, prefix=""):

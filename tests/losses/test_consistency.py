@@ -5,7 +5,7 @@ import torch
 
 from deferkit import losses
 from deferkit.core.task import Costs
-from deferkit.policy.rule import Rule
+from deferkit.deferral.rule import Rule
 
 PROBLEMS, K, OUTCOMES = 150, 4, 6
 

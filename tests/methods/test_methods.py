@@ -9,6 +9,7 @@ import torch
 from deferkit.core.task import Costs
 from deferkit.data.datamodule import oracle_of
 from deferkit.data.digits import Digits
+from deferkit.deferral.rule import Rule
 from deferkit.experts import ClassSubsetExpert, ConfusionExpert, RegionExpert, Team
 from deferkit.losses import DeferralLoss
 from deferkit.methods import Joint, LabelAware, Method, Staged
@@ -16,8 +17,7 @@ from deferkit.modules import Optimisation
 from deferkit.modules.triage import set_aside
 from deferkit.networks import MLP
 from deferkit.policy.policy import Policy
-from deferkit.policy.rule import Rule
-from tests.support import bench_for, blobs, choices, component, dataset_of, team_accuracy
+from tests.support import blobs, choices, component, dataset_of, setup_for, team_accuracy
 
 DATA = blobs(spread=2.0)
 EXPERT = ClassSubsetExpert(k=2)
@@ -26,10 +26,10 @@ RECIPES += [("joint", name) for name in choices("loss") if name != "cross_entrop
 
 
 def fitted(method, dataset=DATA, expert=EXPERT, fraction=1.0, **settings):
-    bench = bench_for(dataset, expert.names(dataset), **settings)
-    bench.data.buy(oracle_of(dataset, expert), fraction)
-    method.check(bench)
-    return method.fit(bench)
+    setup = setup_for(dataset, expert.names(dataset), **settings)
+    setup.data.buy(oracle_of(dataset, expert), fraction)
+    method.check(setup)
+    return method.fit(setup)
 
 
 def routes(policy, dataset=DATA):
@@ -149,10 +149,10 @@ def test_triage_sets_aside_the_largest_excesses_within_its_budget():
 def test_the_kept_epoch_is_the_best_on_validation():
     # Validation labels that contradict training get worse as training goes on.
     flipped = replace(DATA.validation, labels=(DATA.validation.labels + 1) % 4)
-    bench = bench_for(replace(DATA, validation=flipped), epochs=8, optimisation=Optimisation(0.01))
+    setup = setup_for(replace(DATA, validation=flipped), epochs=8, optimisation=Optimisation(0.01))
     costs = []
-    bench.fitter._listener = lambda stage, figures: costs.append(figures["validation_cost"])
-    predicted = bench.trained_classifier()(torch.from_numpy(flipped.inputs)).argmax(dim=1)
+    setup.fitter._listener = lambda stage, figures: costs.append(figures["validation_cost"])
+    predicted = setup.trained_classifier()(torch.from_numpy(flipped.inputs)).argmax(dim=1)
     assert np.mean(predicted.numpy() != flipped.labels) == min(costs) < costs[-1]
 
 

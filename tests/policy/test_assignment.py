@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from deferkit.policy.assignment import assign
+from deferkit.deferral.assignment import assign
 
 
 def worth(gain, assigned):

@@ -5,6 +5,7 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 from torch import nn
 
@@ -12,11 +13,12 @@ from deferkit import parallel
 from deferkit.cli.composing import HydraCommand
 from deferkit.core.hardware import Hardware
 from deferkit.core.hashing import array_digest
-from deferkit.data.ledger import Oracle
+from deferkit.deferral.ledger import Oracle
+from deferkit.methods import TrainingSetup, answer_source
 from deferkit.networks import MLP
-from deferkit.runs.execution import Execution
+from deferkit.runs.execution import execute
 from deferkit.runs.identity import Run
-from deferkit.runs.ranks import joined
+from deferkit.training.ranks import joined
 
 # 1,078 training cases in batches of 359 leave a last batch of one, so one rank has none.
 COMMON = ["experiment=quickstart", "epochs=2", "batch_size=359", "trainer.checkpoint_seconds=0"]
@@ -51,8 +53,13 @@ class Fragile(MLP):
 
 
 class CountingOracle(Oracle):
-    def __init__(self, inner, stop_at=None):
-        self.inner, self.available, self.stop_at, self.asked = inner, inner.available, stop_at, []
+    def __init__(self, inner, asked, stop_at):
+        self.inner, self.available, self.stop_at, self.asked = (
+            inner,
+            inner.available,
+            stop_at,
+            asked,
+        )
 
     def ask(self, rows, experts):
         if len(self.asked) == self.stop_at:
@@ -62,28 +69,26 @@ class CountingOracle(Oracle):
 
 
 def attempt(folder, overrides, stop_at=None):
+    """What this rank asked, and the weights and the ledger that it held at each candidate."""
     arguments = [*COMMON, "trainer=ddp_cpu", *overrides, f"output_dir={folder}"]
-    execution = Execution(Run.of(HydraCommand("train", arguments).jobs()[0].config))
-    oracle = None
-    if execution.loop:
-        oracle = execution.loop.oracle = CountingOracle(execution.loop.oracle, stop_at)
-    weights, candidate = [], execution.bench.candidate
+    run = Run.of(HydraCommand("train", arguments).jobs()[0].config)
+    seen = {"weights": [], "asked": [], "run": str(run.folder)}
+    candidate, oracle_of = TrainingSetup.candidate, answer_source.oracle_of
 
-    def watched(scorer, *arguments, **options):
-        weights.append(array_digest(*(value.numpy() for value in scorer.state_dict().values())))
-        return candidate(scorer, *arguments, **options)
+    def watched(setup, scorer, *arguments, **options):
+        seen["weights"].append(array_digest(*(v.numpy() for v in scorer.state_dict().values())))
+        seen["ledger"] = list(setup.data.ledger.entries())
+        return candidate(setup, scorer, *arguments, **options)
 
-    execution.bench.candidate = watched
-    status = execution.complete()["status"]
-    ledger = list(execution.data.ledger.entries())
-    asked = oracle.asked if oracle else []
-    return {
-        "status": status,
-        "weights": weights,
-        "ledger": ledger,
-        "asked": asked,
-        "run": str(execution.run.folder),
-    }
+    def counted(*arguments):
+        return CountingOracle(oracle_of(*arguments), seen["asked"], stop_at)
+
+    with (
+        patch.object(TrainingSetup, "candidate", watched),
+        patch.object(answer_source, "oracle_of", counted),
+    ):
+        status = execute(run)["status"]
+    return seen | {"status": status}
 
 
 if __name__ == "__main__":

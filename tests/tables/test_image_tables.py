@@ -6,8 +6,8 @@ from PIL import Image
 
 from deferkit.core.errors import UserError
 from deferkit.data.image_folder import ImageFolder
-from deferkit.data.image_preprocessor import ImagePreprocessor
-from deferkit.data.preprocessing import restore
+from deferkit.preprocessing.images import ImagePreprocessor
+from deferkit.preprocessing.restoring import restore
 from deferkit.sheets.reading import read_sheet
 from tests.support import record_of
 from tests.tables.made_up_tables import coloured_squares

@@ -11,11 +11,11 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from deferkit.core.errors import UserError
 from deferkit.data.cifar10 import Cifar10
-from deferkit.data.encoders.files import EncoderFiles
-from deferkit.data.encoders.image import ImageEncoder
-from deferkit.data.encoders.text import TextEncoder
 from deferkit.data.image_folder import ImageFolder
-from deferkit.data.preprocessing import restore
+from deferkit.preprocessing.encoders.files import EncoderFiles
+from deferkit.preprocessing.encoders.image import ImageEncoder
+from deferkit.preprocessing.encoders.text import TextEncoder
+from deferkit.preprocessing.restoring import restore
 from deferkit.sheets.reading import read_sheet
 from tests.tables.made_up_tables import claims, coloured_squares, table_of
 

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from deferkit.core.errors import UserError
-from deferkit.data.preprocessing import restore
-from deferkit.data.tables.kinds import judge
-from deferkit.data.tables.preprocessor import TablePreprocessor
+from deferkit.preprocessing.restoring import restore
+from deferkit.preprocessing.tables.kinds import judge
+from deferkit.preprocessing.tables.preprocessor import TablePreprocessor
 from deferkit.sheets.reading import Sheet, read_sheet
 from tests.tables.made_up_tables import claims
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from deferkit.core.errors import UserError
-from deferkit.data.preprocessing import restore
 from deferkit.data.tables.table import Table
+from deferkit.preprocessing.restoring import restore
 from deferkit.sheets.reading import read_sheet
 from tests.support import record_of
 from tests.tables.made_up_tables import all_splits, claims, table_of

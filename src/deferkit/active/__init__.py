@@ -1,9 +1,17 @@
-"""Learning the expert from few answers: the expert model, query strategies and the callback."""
+"""Choosing which cases to ask about: the callback, and the strategies that it takes."""
 
 from deferkit.active.callback import QueryCallback
-from deferkit.active.dod import DoD
-from deferkit.active.entropy import EntropyQueries
-from deferkit.active.random import RandomQueries
-from deferkit.active.strategy import QueryStrategy
+from deferkit.deferral.strategies.base import Committee, QueryStrategy, Questions
+from deferkit.deferral.strategies.dod import DoD
+from deferkit.deferral.strategies.entropy import EntropyQueries
+from deferkit.deferral.strategies.random import RandomQueries
 
-__all__ = ["DoD", "EntropyQueries", "QueryCallback", "QueryStrategy", "RandomQueries"]
+__all__ = [
+    "Committee",
+    "DoD",
+    "EntropyQueries",
+    "QueryCallback",
+    "QueryStrategy",
+    "Questions",
+    "RandomQueries",
+]

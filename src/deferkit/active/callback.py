@@ -5,13 +5,13 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import nn
 
-from deferkit.active.expert_model import PoolView
-from deferkit.active.loop import QueryLoop
-from deferkit.active.strategy import QueryStrategy
 from deferkit.core.errors import UserError
 from deferkit.data.datamodule import DeferralDataModule
-from deferkit.data.ledger import Oracle
-from deferkit.policy.rule import Rule
+from deferkit.deferral.ledger import Oracle
+from deferkit.deferral.pool_view import PoolView
+from deferkit.deferral.query_loop import QueryLoop
+from deferkit.deferral.rule import Rule
+from deferkit.deferral.strategies.base import QueryStrategy
 
 
 class QueryCallback(Callback):

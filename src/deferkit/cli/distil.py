@@ -20,7 +20,7 @@ def run(arguments: Sequence[str]) -> int:
     parser.add_argument("--data", metavar="PATH", help="where the run's data is now, if it moved")
     options = parsed(parser, arguments)
 
-    from deferkit.runs.distilling.student_run import distil, student_of
+    from deferkit.distillation.student_run import distil, student_of
 
     student = student_of(options.depth, options.model, options.width)
     record = distil(options.run, options.output, student, options.data)
@@ -30,6 +30,6 @@ def run(arguments: Sequence[str]) -> int:
     print(table([Outcome("teacher", read_record(options.run)), Outcome("student", record)]))
     print(f"\nThe student does as the teacher on {figures['agreement']:.1%} of the test cases.")
     if figures["share_of_gain_kept"] is not None:
-        print(f"It keeps {figures['share_of_gain_kept']:.0%} of the teacher's gain over its model.")
+        print(f"It keeps {figures['share_of_gain_kept']:.0%} of the teacher's gain.")
     print(f"Run folder: {options.output}")
     return 0

@@ -14,7 +14,7 @@ def run(arguments: Sequence[str]) -> int:
     check_output(options.output, options.run)
 
     from deferkit.policy.exporting import export
-    from deferkit.runs.routing import policy_at, table_features
+    from deferkit.policy.routing import policy_at, table_features
 
     policy = policy_at(options.run)
     features = table_features(policy)

@@ -33,7 +33,7 @@ def run(arguments: Sequence[str]) -> int:
         f"The routes are written as CSV, so {options.output} will not do. End its name in .csv.",
     )
 
-    from deferkit.runs.routing import COLUMNS, policy_at, read_cases, routed
+    from deferkit.policy.routing import COLUMNS, policy_at, read_cases, routed
 
     policy = policy_at(options.run)
     loads: Counter[str] = Counter()

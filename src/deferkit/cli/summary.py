@@ -5,12 +5,7 @@ from typing import NamedTuple
 
 from deferkit.core.records import Interval, Record
 
-_FIGURES = {
-    "team": "system_accuracy",
-    "model alone": "classifier_accuracy",
-    "expert alone": "expert_accuracy",
-    "coverage": "coverage",
-}
+_COLUMNS = ("team", "model alone", "threshold", "expert alone", "coverage", "answers")
 
 
 class Outcome(NamedTuple):
@@ -32,17 +27,25 @@ class Outcome(NamedTuple):
         return self.problem if self.record is None else self.record.get("message", "")
 
 
+def figures_of(record: Record) -> list[float | None]:
+    """The shares in a row of the table. A policy's own classifier is never the model alone."""
+    test, baselines = record["test"], record.get("baselines")
+    assert test is not None
+    alternatives = (baselines["model_alone"], baselines["threshold"]) if baselines else (None, None)
+    alone, threshold = (scores and scores["system_accuracy"] for scores in alternatives)
+    return [test["system_accuracy"], alone, threshold, test["expert_accuracy"], test["coverage"]]
+
+
 def table(outcomes: Sequence[Outcome]) -> str:
     """A row of test figures for each run."""
-    rows = [["run", *_FIGURES, "answers"]]
+    rows = [["run", *_COLUMNS]]
     for outcome in outcomes:
         record = outcome.record
         if record is None or record["test"] is None:
-            rows.append([outcome.label, outcome.status, *[""] * len(_FIGURES)])
-            continue
-        test: dict[str, object] = dict(record["test"])
-        figures = [_percent(test[key]) for key in _FIGURES.values()]
-        rows.append([outcome.label, *figures, f"{record['expert_answers_used']:,}"])
+            rows.append([outcome.label, outcome.status, *[""] * (len(_COLUMNS) - 1)])
+        else:
+            figures = map(_percent, figures_of(record))
+            rows.append([outcome.label, *figures, f"{record['expert_answers_used']:,}"])
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows)
     return "\n".join(line.rstrip() for line in lines)
@@ -59,9 +62,15 @@ def verdict(record: Record) -> str:
         f"{intervals['level']:.0%} intervals, from {test['cases']:,} test cases "
         f"({test['answered_cases']:,} with an expert's answer):",
         f"  team accuracy: {span}",
-        f"  against the model alone: {_comparison(intervals['gain_over_classifier'])}",
-        f"  against the expert alone: {_comparison(intervals['gain_over_expert'])}",
     ]
+    gains = {"its own classifier (no baseline was trained)": intervals["gain_over_classifier"]}
+    if record.get("baselines"):
+        gains = {
+            "the model alone": intervals["gain_over_classifier"],
+            "a confidence threshold": intervals.get("gain_over_threshold"),
+        }
+    gains["the expert alone"] = intervals["gain_over_expert"]
+    lines += [f"  against {name}: {_comparison(gain)}" for name, gain in gains.items()]
     return "\n".join(lines + [f"warning: {text}" for text in record.get("warnings", [])])
 
 

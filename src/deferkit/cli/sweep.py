@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import uuid
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +17,8 @@ from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
-from deferkit.runs.ranks import slurm_tasks, usable_cores
 from deferkit.runs.recording import rank_failures, record_failure
+from deferkit.training.ranks import slurm_tasks, usable_cores
 
 _LONG_RUN_SECONDS = 5
 
@@ -28,10 +29,12 @@ class _Task:
 
     sweep: str
     threads: int | None
+    command: str
 
     def __call__(self, config: DictConfig) -> Outcome:
         try:
-            outcome = Outcome("", complete(Run.of(resolved(config)), self.sweep, self.threads))
+            run = Run.of(resolved(config), command=self.command)
+            outcome = Outcome("", complete(run, self.sweep, self.threads))
         except UserError as error:
             return Outcome("", problem=str(error), is_mistake=True)
         except Exception as error:
@@ -54,9 +57,10 @@ def sweep(command: HydraCommand, jobs: Sequence[Job]) -> int:
     # Each distinct run, under the first job that asks for it; or why that job cannot start.
     plan: dict[Path | int, tuple[Job, Run | UserError]] = {}
     fingerprints: dict[str, str] = {}
+    mark = uuid.uuid4().hex
     for number, job in enumerate(jobs):
         try:
-            run = Run.of(job.config, fingerprints)
+            run = Run.of(job.config, fingerprints, mark)
             if slurm.is_submitit(launcher) and not run.is_finished():
                 slurm.check(run, launcher)
             plan.setdefault(run.folder, (job, run))
@@ -71,7 +75,7 @@ def sweep(command: HydraCommand, jobs: Sequence[Job]) -> int:
             file=sys.stderr,
         )
     name = f"sweep-{digest(sorted(run.folder.name for _, run in runs))[:8]}"
-    ended = _launch(command, pending, _Task(name, _threads(launcher, len(pending))))
+    ended = _launch(command, pending, _Task(name, _threads(launcher, len(pending)), mark))
 
     common = set.intersection(*(set(job.overrides) for job in jobs))
     outcomes = []
@@ -102,6 +106,8 @@ def _launch(
 
 def _as_left(run: Run) -> Outcome:
     record = run.record()
+    if record is not None and record["status"] == "finished" and not run.is_finished():
+        record = None  # an earlier result, which force=true did not get to replace
     if record is None and rank_failures(run.folder):
         record = record_failure(run, "")
     return Outcome("", record, problem="It was stopped, or never started.")

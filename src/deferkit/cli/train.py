@@ -10,7 +10,7 @@ from deferkit.cli.sweep import sweep
 from deferkit.core.errors import TrainingError
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
-from deferkit.runs.ranks import slurm_tasks
+from deferkit.training.ranks import slurm_tasks
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -22,7 +22,7 @@ def run(arguments: Sequence[str]) -> int:
         return sweep(command, jobs)
     only = Run.of(jobs[0].config)
     if only.is_finished():
-        print("This run has already finished. Delete its folder to run it again.", file=sys.stderr)
+        print("This run has already finished. Add force=true to train it again.", file=sys.stderr)
     record = complete(only)
     if record["status"] == "failed":
         raise TrainingError(record["message"])

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from deferkit.core.answers import NO_ANSWER as NO_ANSWER
 from deferkit.core.errors import require
 from deferkit.core.hashing import array_digest
 from deferkit.core.streams import case_keys
 
-NO_ANSWER = -1
 # In an array that gives the expert to whom each case goes: the model keeps this case.
 KEPT = -1
 

@@ -14,7 +14,9 @@ _BLOCK_ROWS = 4096
 
 def digest(value: Any) -> str:
     """A digest of plain values that ignores the order of keys."""
-    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps(plain(value), sort_keys=True, default=repr).encode()
+    ).hexdigest()
 
 
 def array_digest(*arrays: np.ndarray) -> str:

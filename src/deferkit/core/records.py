@@ -148,7 +148,7 @@ class Record(TypedDict):
     validation: Scores | None
     test: Scores | None
     message: NotRequired[str]  # why it failed, or what it waits for
-    code: NotRequired[Code]
+    code: NotRequired[Code | None]
     baselines: NotRequired[Baselines | None]
     stages: NotRequired[list[StageRow]]
     parameters: NotRequired[dict[str, int]]  # "classifier" and "rejector"

@@ -1,4 +1,9 @@
-"""Data sources, the answer ledger, the batch loader and the DataModule.
+"""Data sources and the DataModule.
 
 Sources import torch only when they need it, so a finished run is recognised without it.
 """
+
+import lazy_loader
+
+# The names are listed in the stub beside this file, and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from deferkit.core.array_cache import cached_array
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.hashing import digest, file_digest
-from deferkit.data.array_cache import cached_array
 from deferkit.data.cifar10_files import decode, find_files
-from deferkit.data.encoders.base import Scaling
-from deferkit.data.encoders.files import EncoderFiles, encoder_fingerprint
-from deferkit.data.encoders.image import ImageEncoder
-from deferkit.data.image_preprocessor import ImageEmbedding, ImagePreprocessor, check_image_size
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows
+from deferkit.preprocessing.encoders.base import Scaling
+from deferkit.preprocessing.encoders.files import EncoderFiles, encoder_fingerprint
+from deferkit.preprocessing.encoders.image import ImageEncoder
+from deferkit.preprocessing.images import ImageEmbedding, ImagePreprocessor, check_image_size
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _SIZE = 32

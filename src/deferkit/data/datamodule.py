@@ -11,17 +11,21 @@ from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.hashing import array_digest
 from deferkit.core.task import Task
-from deferkit.data.ledger import Feedback, Ledger, Oracle, answer_count, random_questions
 from deferkit.data.loader import Batch, BatchLoader, ResidentInputs
+from deferkit.deferral.ledger import Feedback, Ledger, Oracle, answer_count, random_questions
 from deferkit.experts import Expert
 
+NO_TRAINING_ANSWERS = (
+    "No training case has an expert's answer, and this method needs some. Add answers, or use "
+    "method=label_aware, which also learns from those on validation cases."
+)
 _VALIDATION_BATCH = 256
 
 
 def oracle_of(dataset: Dataset, expert: Expert, seed: int = 0) -> Oracle:
     """The expert's answers to the training and validation cases."""
-    splits = ("train", "validation")
-    return Oracle(np.concatenate([expert.answers(dataset, split, seed) for split in splits]))
+    train, validation = (expert.triples(dataset, split, seed) for split in ("train", "validation"))
+    return Oracle(train.then(validation))
 
 
 class DeferralDataModule(LightningDataModule):
@@ -59,8 +63,8 @@ class DeferralDataModule(LightningDataModule):
         self, oracle: Oracle, label_fraction: float | None = None, label_budget: int | None = None
     ) -> None:
         """Buy a random set of answers, from both splits. By default, all that there are."""
-        unbought = oracle.available & ~self.ledger.observed
-        count = answer_count(int(unbought.sum()), label_fraction, label_budget)
+        unbought = oracle.open_questions(self.ledger.bought)
+        count = answer_count(len(unbought[0]), label_fraction, label_budget)
         keys = np.concatenate([self.train.keys, self.validation.keys])
         rows, experts = random_questions(unbought, keys, len(self.train), count, self.seed)
         self.ledger.record(rows, experts, oracle.ask(rows, experts))
@@ -77,19 +81,33 @@ class DeferralDataModule(LightningDataModule):
         nothing = np.zeros((len(self.labels), 1), dtype=bool)
         return self.view(feedback=Feedback.imputed(nothing, nothing))
 
-    def feedback(self) -> Feedback:
+    def feedback(self, rows: np.ndarray | None = None) -> Feedback:
+        """On these rows of the pool, or on all."""
+        rows = np.arange(len(self.labels)) if rows is None else rows
         if self._fixed_feedback is None:
-            return self.ledger.feedback(self.labels)
-        return self._fixed_feedback
+            return Feedback.of(self.ledger.bought.take(rows), self.labels[rows])
+        return self._fixed_feedback.take(rows)
 
     def validation_feedback(self) -> Feedback:
-        return self.feedback().take(slice(len(self.train), None))
+        return self.feedback(np.arange(len(self.train), len(self.labels)))
+
+    def usual_accuracy(self) -> tuple[float, ...]:
+        """Each expert's accuracy on the feedback at hand, by Laplace's rule."""
+        if self._fixed_feedback is None:
+            bought, experts = self.ledger.bought, len(self.task.experts)
+            right = np.bincount(bought.experts, bought.values == self.labels[bought.rows], experts)
+            known = np.bincount(bought.experts, minlength=experts)
+        else:
+            right, known = (part.sum(axis=0, dtype=float) for part in self._fixed_feedback[:2])
+        return tuple(((right + 1) / (known + 2)).tolist())
 
     def fingerprint(self) -> list[Any]:
         """Everything here that a fit depends on."""
         cases = [self.train.fingerprint, self.validation.fingerprint]
         settings = [self.batch_size, self.seed, self.augment, self.answered_only]
-        return [*cases, array_digest(*self.feedback()), *settings]
+        bought = self.ledger.bought
+        told = self._fixed_feedback or (bought.shape, bought.rows, bought.experts, bought.values)
+        return [*cases, array_digest(*map(np.asarray, told)), *settings]
 
     def inputs_on(self, cases: Cases, device: torch.device) -> ResidentInputs:
         if (cases, device) not in self._resident:
@@ -97,21 +115,17 @@ class DeferralDataModule(LightningDataModule):
         return self._resident[cases, device]
 
     def require_training_answers(self) -> None:
-        require(
-            self.feedback().observed[: len(self.train)].any(),
-            "No training case has an expert's answer, and this method needs some. Add answers, or "
-            "use method=label_aware, which also learns from those on validation cases.",
-        )
+        require(len(self._answered_training_rows()), NO_TRAINING_ANSWERS)
 
     def train_dataloader(self) -> BatchLoader:
-        feedback = self.feedback().take(slice(len(self.train)))
-        rows = np.flatnonzero(feedback.observed.any(axis=1) | (not self.answered_only))
-        if not len(rows):
+        rows = np.arange(len(self.train))
+        if self.answered_only:
             self.require_training_answers()
+            rows = self._answered_training_rows()
         return BatchLoader(
             self.inputs_on(self.train, self._device()),
             self.train.labels,
-            feedback,
+            self.feedback,
             rows,
             self.batch_size,
             shuffle_seed=self.seed,
@@ -122,7 +136,7 @@ class DeferralDataModule(LightningDataModule):
         return BatchLoader(
             self.inputs_on(self.validation, self._device()),
             self.validation.labels,
-            self.validation_feedback(),
+            lambda rows: self.feedback(len(self.train) + rows),
             np.arange(len(self.validation)),
             max(self.batch_size, _VALIDATION_BATCH),
         )
@@ -139,6 +153,13 @@ class DeferralDataModule(LightningDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if "ledger" in state_dict:
             self.ledger.load_state_dict(state_dict["ledger"])
+
+    def _answered_training_rows(self) -> np.ndarray:
+        if self._fixed_feedback is None:
+            rows = np.unique(self.ledger.bought.rows)
+        else:
+            rows = np.flatnonzero(self._fixed_feedback.observed.any(axis=1))
+        return rows[rows < len(self.train)]
 
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")

@@ -11,9 +11,9 @@ from deferkit.core.cases import Dataset
 from deferkit.core.hashing import digest, file_digest
 from deferkit.core.published import PublishedFile
 from deferkit.core.streams import stream
-from deferkit.data.encoders.files import encoder_fingerprint
 from deferkit.data.source import DataSource
 from deferkit.data.tables.table import Table
+from deferkit.preprocessing.encoders.files import encoder_fingerprint
 from deferkit.sheets.reading import read_sheet
 from deferkit.sheets.writing import write_csv
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from deferkit.core.array_cache import cached_array
 from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest, file_digest
-from deferkit.data.array_cache import cached_array
-from deferkit.data.encoders.base import Scaling
-from deferkit.data.encoders.files import EncoderFiles
-from deferkit.data.encoders.image import ImageEncoder
-from deferkit.data.image_files import ImageFiles
-from deferkit.data.image_preprocessor import ImageEmbedding, ImagePreprocessor, check_image_size
 from deferkit.data.tables.labelled import Inputs, LabelledTable, Rows
+from deferkit.preprocessing.encoders.base import Scaling
+from deferkit.preprocessing.encoders.files import EncoderFiles
+from deferkit.preprocessing.encoders.image import ImageEncoder
+from deferkit.preprocessing.image_files import ImageFiles
+from deferkit.preprocessing.images import ImageEmbedding, ImagePreprocessor, check_image_size
 from deferkit.sheets.sheet import Sheet, listed
 
 _USUAL_COLUMNS = ("image", "path", "file", "filename", "image_path")

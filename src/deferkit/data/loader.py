@@ -1,7 +1,7 @@
 """Batches cut by index from tensors that stay on the training device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -12,9 +12,11 @@ from torch import Tensor
 from deferkit import parallel
 from deferkit.core.streams import stream, stream_seed
 from deferkit.data.augmenting import flip_and_shift
-from deferkit.data.ledger import Feedback
+from deferkit.deferral.ledger import Feedback
 
 _SHARE_OF_FREE_MEMORY = 0.5
+# Feedback is laid out by case and expert for as many batches at a time as fit in this many cells.
+_FEEDBACK_CELLS = 1 << 20
 
 
 class Batch(NamedTuple):
@@ -55,7 +57,7 @@ class BatchLoader:
         self,
         inputs: ResidentInputs,
         labels: np.ndarray,
-        feedback: Feedback,
+        feedback: Feedback | Callable[[np.ndarray], Feedback],
         rows: np.ndarray,
         batch_size: int,
         *,
@@ -63,7 +65,8 @@ class BatchLoader:
         augment: bool = False,
     ) -> None:
         self._inputs = inputs
-        self._columns = [torch.as_tensor(a, device=inputs.device) for a in (labels, *feedback)]
+        self._labels = labels
+        self._feedback = feedback if callable(feedback) else feedback.take
         self._rows = rows
         self._batch_size = batch_size
         self._seed = shuffle_seed
@@ -85,15 +88,25 @@ class BatchLoader:
         if self._seed is not None:
             order = stream(self._seed, "shuffle", self._epoch).permutation(order)
             generator.manual_seed(stream_seed(self._seed, "augment", self._epoch, rank))
-        for whole in torch.as_tensor(order, device=self._inputs.device).split(self._batch_size):
-            rows, weight = whole[rank::ranks], ranks / len(whole)
-            if not len(rows):
-                rows, weight = whole[:1], 0.0
+        for whole in self._batches(order):
+            mine, weight = [column[rank::ranks] for column in whole], ranks / len(whole[0])
+            if not len(mine[0]):
+                mine, weight = [column[:1] for column in whole], 0.0
+            rows, labels, correct, observed, answers = mine
             inputs = self._inputs[rows]
             if self._augment:
                 inputs = flip_and_shift(inputs, generator)
-            labels, correct, observed, answers = (c.index_select(0, rows) for c in self._columns)
             yield Batch(inputs, labels, correct, observed, answers, rows, weight)
+
+    def _batches(self, order: np.ndarray) -> Iterator[tuple[Tensor, ...]]:
+        """Each batch's rows, labels and feedback."""
+        cells = self._batch_size * self._feedback(order[:1]).correct.size
+        step = self._batch_size * max(1, _FEEDBACK_CELLS // cells)
+        for start in range(0, len(order), step):
+            rows = order[start : start + step]
+            arrays = rows, self._labels[rows], *self._feedback(rows)
+            columns = (torch.as_tensor(array, device=self._inputs.device) for array in arrays)
+            yield from zip(*(column.split(self._batch_size) for column in columns), strict=True)
 
 
 def _fits(size: int, device: torch.device) -> bool:

@@ -1,5 +1,6 @@
 """A classifier and its rejector behind scikit-learn's interface."""
 
+import warnings
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,46 +13,64 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from deferkit.active import DoD, EntropyQueries
-from deferkit.active.loop import QueryLoop
-from deferkit.core.cases import NO_ANSWER, Cases, Dataset
-from deferkit.core.choices import chosen
-from deferkit.core.components import build, describe
+from deferkit.core.answers import Answers
+from deferkit.core.cases import Cases, Dataset
+from deferkit.core.components import describe
 from deferkit.core.errors import require
-from deferkit.core.hardware import Hardware
-from deferkit.data.datamodule import DeferralDataModule
-from deferkit.data.ledger import Oracle
-from deferkit.data.preprocessing import restore
 from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows
-from deferkit.data.tables.preprocessor import TablePreprocessor
-from deferkit.estimator import inputs
+from deferkit.deferral.ledger import Oracle
+from deferkit.deferral.query_loop import QueryLoop
+from deferkit.estimator import inputs, parameters
 from deferkit.losses import DeferralLoss
-from deferkit.methods import Method
-from deferkit.methods.fitting import Fitter
-from deferkit.methods.workbench import Workbench
+from deferkit.methods import AnswerSource, Method, Recipe, build_policy
+from deferkit.methods.building import prepare, threads_for
 from deferkit.networks import Architecture
-from deferkit.policy.inference import in_chunks
-from deferkit.runs.evaluation import Evaluation
-from deferkit.runs.recipe import workbench_of
-from deferkit.runs.routing import COLUMNS, policy_at, routed
-from deferkit.runs.settings import Settings
-
-_PARTS: dict[str, Any] = {
-    "method": Method,
-    "model": Architecture,
-    "rejector": Architecture,
-    "loss": DeferralLoss,
-}
-_NOT_SETTINGS = (*_PARTS, "impute_answers", "validation_share", "device", "random_state")
+from deferkit.networks.inference import in_chunks
+from deferkit.policy.evaluation import Evaluation
+from deferkit.policy.routing import COLUMNS, policy_at, routed
+from deferkit.preprocessing.restoring import restore
+from deferkit.preprocessing.tables.preprocessor import IDENTIFIER, TablePreprocessor
 
 
 class Deferrer(ClassifierMixin, BaseEstimator):
     """Learns to classify, and when to hand a case to an expert instead.
 
-    `method`, `model`, `rejector` and `loss` take a name, as on the command line, or an object such
-    as `MLP(width=8)`. The other parameters are the keys of `deferkit train`. `X` is a data frame,
-    an array of features, or an array of images (N, C, H, W). `expert` holds an answer for each
-    case, or a column of them for each expert, with None or NaN where nobody was asked.
-    `impute_answers` fills those in from the label-aware model first, as an active run does.
+    `X` is a data frame, an array of features, or an array of images (N, C, H, W). `expert` holds
+    an answer for each case, or a column of them for each expert, with None or NaN where nobody
+    was asked. The parts take a name, as on the command line, or an object such as `MLP(width=8)`,
+    and their fields are parameters too, such as `model__width`.
+
+    Args:
+        method: The stages to train.
+        model: The classifier's architecture.
+        rejector: The rejector's, for a method that has one.
+        loss: The deferral loss, for a method that has one.
+        alpha: The loss's α, or `auto` to choose it on validation.
+        epochs: Passes over the training cases, or `auto`.
+        batch_size: Cases in a step, or `auto`.
+        learning_rate: The optimizer's, before any schedule.
+        weight_decay: The optimizer's.
+        warmup: The share of each stage's steps over which the rate rises.
+        augment: Whether to mirror and shift training images.
+        defer_cost: The fee for a deferral, or one for each expert.
+        cost_matrix: By label and decision, what a decision costs.
+        post_hoc_fee: Whether to apply the costs after training even if the loss could take them.
+        tune_threshold: Whether to tune the threshold on validation. None leaves it to the method.
+        max_defer: The largest share of one call's cases that may be deferred.
+        capacity: The same for each expert.
+        impute_answers: Whether to fill in missing answers from the label-aware model first.
+        baselines: Whether to train the ordinary classifier that `evaluate` judges against.
+        validation_share: The share of the cases that `fit` holds out for its choices.
+        device: `auto`, `cpu` or `gpu`.
+        random_state: The seed.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(200, 2))
+        >>> y = X[:, 0] > 0
+        >>> expert = np.where(X[:, 1] > 0, y, None)  # asked about half of the cases
+        >>> router = Deferrer(epochs=5, max_defer=0.1).fit(X, y, expert)
+        >>> int(router.should_defer(X).sum())
+        20
     """
 
     def __init__(
@@ -65,6 +84,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         epochs: int | str = "auto",
         batch_size: int | str = "auto",
         learning_rate: float = 0.003,
+        weight_decay: float = 0.01,
+        warmup: float = 0.0,
+        augment: bool = False,
         defer_cost: Any = 0.0,
         cost_matrix: Any = None,
         post_hoc_fee: bool = False,
@@ -72,6 +94,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         max_defer: float | None = None,
         capacity: Any = None,
         impute_answers: bool = False,
+        baselines: bool = True,
         validation_share: float = 0.2,
         device: str = "auto",
         random_state: int | None = 0,
@@ -84,6 +107,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.warmup = warmup
+        self.augment = augment
         self.defer_cost = defer_cost
         self.cost_matrix = cost_matrix
         self.post_hoc_fee = post_hoc_fee
@@ -91,9 +117,17 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self.max_defer = max_defer
         self.capacity = capacity
         self.impute_answers = impute_answers
+        self.baselines = baselines
         self.validation_share = validation_share
         self.device = device
         self.random_state = random_state
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = super().get_params(deep=False)
+        return own | parameters.nested(own) if deep else own
+
+    def set_params(self, **params: Any) -> Self:
+        return super().set_params(**parameters.unnested(self.get_params(deep=False), params))
 
     def fit(self, X: Any, y: Any, expert: Any = None) -> Self:
         require(
@@ -101,16 +135,12 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             "fit needs the expert's answers: fit(X, y, expert). With none yet, suggest_queries "
             "tells which cases to ask about.",
         )
-        bench, _, preprocessing = self._bench(X, y, expert)
-        require(len(bench.data.ledger), "expert holds no answer. Start with suggest_queries.")
-        method = chosen("method", self.method, _PARTS["method"])
-        method.check(bench)
-        if self.impute_answers:
-            bench.impute_answers()
-        policy = method.fit(bench).cpu()
-        columns = None if preprocessing is None else list(inputs.as_sheet(X[:1]).names)
-        policy.extras = {
-            "preprocessing": preprocessing,
+        recipe = parameters.recipe_of(self.get_params(deep=False))
+        dataset, answers, _ = self._problem(X, y, expert, recipe)
+        require(len(answers.held), "expert holds no answer. Start with suggest_queries.")
+        policy = build_policy(dataset, answers, recipe).policy.cpu()
+        columns = None if dataset.preprocessing is None else list(inputs.as_sheet(X[:1]).names)
+        policy.extras |= {
             "estimator": {
                 "parameters": describe(self.get_params(deep=False)),
                 "classes": inputs.classes_of(y).tolist(),
@@ -171,17 +201,19 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
         It trains its own classifier on X and y, so it needs no fit and changes none.
         """
-        bench, positions, _ = self._bench(X, y, expert)
-        data = bench.data
-        bench.rule.check(data.task)
-        anyone = Oracle(np.zeros(data.ledger.answers.shape, dtype=int))
+        # Only the classifier is trained, so no method needs any answers.
+        recipe = parameters.recipe_of(self.get_params(deep=False) | {"method": "label_aware"})
+        dataset, answers, positions = self._problem(X, y, expert, recipe)
+        setup = prepare(dataset, answers, recipe)
+        data, anyone = setup.data, Oracle(np.zeros(answers.held.shape, dtype=int))
         most = int((~data.ledger.observed[: len(data.train)]).sum())
         require(1 <= n <= most, f"n is {n}, but there are {most} question(s) left to ask.")
         questions: dict[tuple[int, int], None] = {}
         # Once the expert models agree everywhere, the rest are the least predictable cases.
-        for strategy in (DoD(), EntropyQueries()):
-            loop = QueryLoop(data, anyone, strategy, len(data.ledger) + n, bench.rule)
-            questions |= dict.fromkeys(zip(*loop.propose(bench.pool_view, n), strict=True))
+        with threads_for(dataset, recipe):
+            for strategy in (DoD(), EntropyQueries()):
+                loop = QueryLoop(data, anyone, strategy, len(data.ledger) + n, setup.rule)
+                questions |= dict.fromkeys(zip(*loop.propose(setup.pool_view, n), strict=True))
         rows, experts = np.array(list(questions)[:n]).T
         names = np.array(data.task.experts)[experts]
         return (positions[rows], names) if return_experts else positions[rows]
@@ -195,11 +227,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
     def load(cls, path: str | PathLike[str]) -> Self:
         """From a file that `save` wrote, or from the folder of a finished run."""
         policy = policy_at(Path(path))
-        parameters = dict(policy.extras.get("estimator", {}).get("parameters", {}))
-        for name, kind in _PARTS.items():
-            if isinstance(parameters.get(name), dict):
-                parameters[name] = build(parameters[name], kind, name, may_import=False)
-        router = cls(**{"max_defer": policy.rule.max_defer, **parameters})
+        router = cls(**parameters.of_policy(policy, Path(path), cls().get_params(deep=False)))
         router.policy_ = policy
         return router._describe_fit()
 
@@ -229,38 +257,25 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         sheet = inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True))
         return restore(extras["preprocessing"]).transform(sheet)
 
-    def _bench(self, X: Any, y: Any, expert: Any) -> tuple[Workbench, np.ndarray, Any]:
-        """The bench, the position in X of each row of its pool, and the preprocessing's state."""
-        seed = np.random.SeedSequence().entropy if self.random_state is None else self.random_state
-        given = {k: v for k, v in self.get_params(deep=False).items() if k not in _NOT_SETTINGS}
-        settings = Settings.of(describe(given) | {"seed": seed})
-        hardware = build(
-            describe(Hardware(progress=False)) | {"accelerator": self.device}, Hardware, "device"
-        )
+    def _problem(
+        self, X: Any, y: Any, expert: Any, recipe: Recipe
+    ) -> tuple[Dataset, AnswerSource, np.ndarray]:
+        """The cases and answers in deferkit's terms, and where in X each row of the pool is."""
         check_shares(self.validation_share)
         cases = inputs.as_images(X) if inputs.is_images(X) else inputs.as_sheet(X)
         classes = tuple(map(str, inputs.classes_of(y).tolist()))
         labels = inputs.as_labels(y, classes, len(cases))
-        answers = inputs.as_answers(expert, classes, len(cases))
-        train, validation = stratified_rows(labels, (self.validation_share,), settings.seed)
+        answers = Answers.from_columns(inputs.as_answers(expert, classes, len(cases)).T)
+        train, validation = stratified_rows(labels, (self.validation_share,), recipe.settings.seed)
         state = None
         if not isinstance(cases, np.ndarray):
-            numeric = {name: "number" for name in cases.names if cases.holds_numbers(name)}
-            preprocessor = TablePreprocessor.fit(cases, cases.names, train, kinds=numeric)  # type: ignore[arg-type]
+            preprocessor = TablePreprocessor.fit(cases, cases.names, train)
+            for name, reason in preprocessor.left_out.items():
+                if reason == IDENTIFIER:
+                    warnings.warn(f"The column {name!r} is left out: it is {reason}.", stacklevel=3)
             cases, state = preprocessor.transform(cases), preprocessor.state()
         whole = Cases(numbered_ids(len(labels)), cases, labels)
-        dataset = Dataset(whole.take(train), whole.take(validation), whole.take(slice(0)), classes)
-        data = DeferralDataModule(
-            dataset,
-            inputs.expert_names(expert),
-            batch_size=settings.batch_size_for(len(train)),
-            seed=settings.seed,
-        )
+        splits = whole.take(train), whole.take(validation), whole.take(slice(0))
         positions = np.concatenate([train, validation])
-        rows, experts = np.nonzero(answers[positions] != NO_ANSWER)
-        data.ledger.record(rows, experts, answers[positions][rows, experts])
-        parts = [
-            chosen(name, getattr(self, name), _PARTS[name])
-            for name in ("model", "rejector", "loss")
-        ]
-        return workbench_of(settings, data, Fitter(hardware), *parts), positions, state
+        source = AnswerSource(answers.take(positions), inputs.expert_names(expert))
+        return Dataset(*splits, classes, preprocessing=state), source, positions

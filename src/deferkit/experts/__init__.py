@@ -1,6 +1,6 @@
 """Experts, simulated and real. Each has one fixed answer to a case."""
 
-from deferkit.experts.base import Expert, SimulatedExpert
+from deferkit.experts.base import Expert, SimulatedExpert, chance
 from deferkit.experts.cifar10h import Cifar10H
 from deferkit.experts.cifar10n import Cifar10N
 from deferkit.experts.class_subset import ClassSubsetExpert
@@ -23,4 +23,5 @@ __all__ = [
     "RegionExpert",
     "SimulatedExpert",
     "Team",
+    "chance",
 ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deferkit.core.answers import Answers
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.streams import case_uniforms
 
@@ -16,6 +17,10 @@ class Expert(ABC):
     @abstractmethod
     def answers(self, dataset: Dataset, split: str, seed: int) -> np.ndarray:
         """An (N, E) array of classes, with `NO_ANSWER` where an expert has none to give."""
+
+    def triples(self, dataset: Dataset, split: str, seed: int) -> Answers:
+        """The same answers. Override it if there are many experts, who each answer a few cases."""
+        return Answers.from_columns(self.answers(dataset, split, seed).T)
 
     def names(self, dataset: Dataset) -> tuple[str, ...]:
         return ("expert",)

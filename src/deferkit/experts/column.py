@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deferkit.core.answers import Answers, AnswersBySplit
 from deferkit.core.cases import Dataset
 from deferkit.core.errors import require
 from deferkit.experts.base import Expert
@@ -21,3 +22,9 @@ class ColumnExpert(Expert):
 
     def answers(self, dataset: Dataset, split: str, seed: int) -> np.ndarray:
         return dataset.recorded[split]
+
+    def triples(self, dataset: Dataset, split: str, seed: int) -> Answers:
+        is_as_recorded = type(self).answers is ColumnExpert.answers
+        if is_as_recorded and isinstance(dataset.recorded, AnswersBySplit):
+            return dataset.recorded.triples[split]
+        return super().triples(dataset, split, seed)

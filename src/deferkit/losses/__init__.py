@@ -1,7 +1,7 @@
 """Surrogate losses over K class logits followed by one defer logit for each expert."""
 
 from deferkit.losses.asymmetric import AsymmetricLoss
-from deferkit.losses.base import Beliefs, DeferralLoss
+from deferkit.losses.base import Beliefs, DeferralLoss, Targets
 from deferkit.losses.cost_sensitive import CostSensitiveLoss
 from deferkit.losses.cross_entropy import CrossEntropyLoss
 from deferkit.losses.mixture import MixtureLoss
@@ -19,4 +19,5 @@ __all__ = [
     "OneVsAllLoss",
     "QuadraticLoss",
     "RealizableLoss",
+    "Targets",
 ]

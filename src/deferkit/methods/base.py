@@ -4,22 +4,40 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from deferkit.methods.workbench import Workbench
+from deferkit.methods.setup import TrainingSetup
 from deferkit.policy.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)
 class Method(ABC):
+    """A recipe of stages that ends in a policy: a choice of the `method` group.
+
+    A method whose `trains_rejector` is false gets no rejector, and needs no training answers.
+
+    Example:
+        >>> from deferkit.policy import ConfidenceScorer
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class TrustTheExpert(Method):
+        ...     accuracy: float = 0.9
+        ...
+        ...     def fit(self, setup):
+        ...         scorer = ConfidenceScorer(setup.data.task, setup.model, (self.accuracy,))
+        ...         scorer.classifier = setup.trained_classifier()
+        ...         return setup.candidate(scorer).policy
+        >>> TrustTheExpert(accuracy=0.8).accuracy
+        0.8
+    """
+
     trains_rejector: ClassVar[bool] = True
 
     @abstractmethod
-    def fit(self, bench: Workbench) -> Policy:
-        """Train and choose on the bench's data. A method never sees a test case."""
+    def fit(self, setup: TrainingSetup) -> Policy:
+        """Train and choose on the setup's data. A method never sees a test case."""
 
-    def check(self, bench: Workbench) -> None:
+    def check(self, setup: TrainingSetup) -> None:
         """Raise, before any training, if the parts do not fit together."""
-        task = bench.data.task
-        bench.rule.check(task)
-        bench.model.classifier(task)
+        task = setup.data.task
+        setup.rule.check(task)
+        setup.model.classifier(task)
         if self.trains_rejector:
-            bench.rejector.rejector(task)
+            setup.rejector.rejector(task)

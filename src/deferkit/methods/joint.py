@@ -4,70 +4,70 @@ import copy
 from dataclasses import dataclass, replace
 
 from deferkit.core.errors import require
+from deferkit.deferral.rule import Rule
 from deferkit.losses import DeferralLoss
 from deferkit.methods.base import Method
-from deferkit.methods.fitting import Stage
-from deferkit.methods.workbench import Workbench, cheapest
+from deferkit.methods.setup import TrainingSetup, cheapest
 from deferkit.modules import JointModule
 from deferkit.networks import Given, Network
 from deferkit.policy.policy import Policy
-from deferkit.policy.rule import Rule
 from deferkit.policy.scorers import JointScorer
+from deferkit.training.stage import Stage
 
 
 @dataclass(frozen=True, kw_only=True)
 class Joint(Method):
     """On answered cases only: a warm start, then a copy fine-tuned for each α."""
 
-    def check(self, bench: Workbench) -> None:
-        super().check(bench)
-        bench.loss.check_experts(len(bench.data.task.experts))
+    def check(self, setup: TrainingSetup) -> None:
+        super().check(setup)
+        setup.loss.check_experts(len(setup.data.task.experts))
         require(
-            bench.loss.reads_log_probabilities or not isinstance(bench.model, Given),
-            f"{type(bench.loss).__name__} needs class scores of its own kind, and a given "
+            setup.loss.reads_log_probabilities or not isinstance(setup.model, Given),
+            f"{type(setup.loss).__name__} needs class scores of its own kind, and a given "
             "classifier cannot be retrained. Use loss=cross_entropy or method=label_aware.",
         )
 
-    def fit(self, bench: Workbench) -> Policy:
-        loss, rule = _with_costs(bench)
-        start = self.warm_start(bench)
-        alphas = loss.alpha_grid if bench.alpha is None or not loss.alpha_grid else (bench.alpha,)
+    def fit(self, setup: TrainingSetup) -> Policy:
+        loss, rule = _with_costs(setup)
+        start = self.warm_start(setup)
+        alphas = loss.alpha_grid if setup.alpha is None or not loss.alpha_grid else (setup.alpha,)
         candidates = []
         for choice in [{"alpha": alpha} for alpha in alphas] or [{}]:
             tuned = replace(loss, **choice)  # type: ignore[arg-type]
-            scorer = JointScorer(bench.data.task, bench.model, bench.rejector, tuned)
+            scorer = JointScorer(setup.data.task, setup.model, setup.rejector, tuned)
             scorer.classifier, scorer.rejector = copy.deepcopy(start)
             name = f"alpha_{tuned.alpha:g}" if choice else "fine_tuning"
             networks = scorer.classifier, scorer.rejector
-            _train(bench, name, networks, tuned, rule, bench.fine_tuning_epochs)
-            candidates.append(bench.candidate(scorer, rule, tune=loss.tunes_threshold, **choice))
+            _train(setup, name, networks, tuned, rule, setup.fine_tuning_epochs)
+            candidates.append(setup.candidate(scorer, rule, tune=loss.tunes_threshold, **choice))
         return cheapest(candidates)
 
-    def warm_start(self, bench: Workbench) -> tuple[Network, Network]:
+    def warm_start(self, setup: TrainingSetup) -> tuple[Network, Network]:
         """The classifier and rejector from which fine-tuning begins."""
-        classifier = bench.model.classifier(bench.data.task, bench.data.seed)
-        networks = classifier, bench.starting_rejector()
-        _train(bench, "warm_start", networks, *_with_costs(bench), bench.epochs)
+        classifier = setup.model.classifier(setup.data.task, setup.data.seed)
+        networks = classifier, setup.starting_rejector()
+        _train(setup, "warm_start", networks, *_with_costs(setup), setup.epochs)
         return networks
 
 
-def _with_costs(bench: Workbench) -> tuple[DeferralLoss, Rule]:
+def _with_costs(setup: TrainingSetup) -> tuple[DeferralLoss, Rule]:
     """The costs go into the loss if it takes them, and otherwise stay in the rule."""
     # A given classifier cannot learn the costs, so they must be applied to its output.
-    post_hoc = bench.post_hoc_fee or isinstance(bench.model, Given)
-    charged = None if post_hoc else bench.loss.with_costs(bench.rule.costs)
-    if charged is None or bench.rule.costs.is_plain:
-        return bench.loss, bench.rule
-    return charged, replace(bench.rule, costs_in_loss=True)
+    post_hoc = setup.post_hoc_fee or isinstance(setup.model, Given)
+    charged = None if post_hoc else setup.loss.with_costs(setup.rule.costs)
+    if charged is None or setup.rule.costs.is_plain:
+        return setup.loss, setup.rule
+    return charged, replace(setup.rule, costs_in_loss=True)
 
 
 def _train(
-    bench: Workbench,
+    setup: TrainingSetup,
     name: str,
     networks: tuple[Network, Network],
     loss: DeferralLoss,
     rule: Rule,
     epochs: int,
 ) -> None:
-    module = JointModule(*networks, loss, bench.optimisation, rule, bench.usual_accuracy())
-    bench.fitter.fit(Stage(name, module, bench.data.view(answered_only=True), epochs))
+    module = JointModule(*networks, loss, setup.optimisation, rule, setup.usual_accuracy())
+    setup.fitter.fit(Stage(name, module, setup.data.view(answered_only=True), epochs, shared=True))

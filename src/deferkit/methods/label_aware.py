@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from deferkit.methods.base import Method
-from deferkit.methods.workbench import Workbench
-from deferkit.policy.expert_head import LabelAwareScorer
+from deferkit.methods.setup import TrainingSetup
 from deferkit.policy.policy import Policy
+from deferkit.policy.scorers import LabelAwareScorer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,10 +15,10 @@ class LabelAware(Method):
 
     trains_rejector: ClassVar[bool] = False
 
-    def fit(self, bench: Workbench) -> Policy:
-        view, data = bench.pool_view, bench.data
-        scorer = LabelAwareScorer(data.task, bench.model, view.lens.sizes)
-        scorer.classifier = bench.trained_classifier()
-        scorer.lens.load_state_dict(view.lens.state_dict())
-        scorer.head.load_state_dict(view.fit(data.ledger.feedback(data.labels)).state_dict())
-        return bench.candidate(scorer, temperature=float(view.lens.temperature)).policy
+    def fit(self, setup: TrainingSetup) -> Policy:
+        view, data = setup.pool_view, setup.data
+        scorer = LabelAwareScorer(data.task, setup.model, view.summariser.sizes)
+        scorer.classifier = setup.trained_classifier()
+        scorer.lens.load_state_dict(view.summariser.state_dict())
+        scorer.head.load_state_dict(view.fit(data.ledger.bought).state_dict())
+        return setup.candidate(scorer, temperature=float(view.summariser.temperature)).policy

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from deferkit.methods.base import Method
-from deferkit.methods.workbench import Workbench
+from deferkit.methods.setup import TrainingSetup
 from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import ConfidenceScorer
 
@@ -15,7 +15,7 @@ class Selective(Method):
 
     trains_rejector: ClassVar[bool] = False
 
-    def fit(self, bench: Workbench) -> Policy:
-        scorer = ConfidenceScorer(bench.data.task, bench.model, bench.usual_accuracy())
-        scorer.classifier = bench.trained_classifier()
-        return bench.candidate(scorer, tune=True).policy
+    def fit(self, setup: TrainingSetup) -> Policy:
+        scorer = ConfidenceScorer(setup.data.task, setup.model, setup.usual_accuracy())
+        scorer.classifier = setup.trained_classifier()
+        return setup.candidate(scorer, tune=True).policy

@@ -3,20 +3,21 @@
 from dataclasses import dataclass
 
 from deferkit.methods.base import Method
-from deferkit.methods.fitting import Stage
-from deferkit.methods.workbench import Workbench
+from deferkit.methods.setup import TrainingSetup
 from deferkit.modules import ExpertModule
 from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import StagedScorer
+from deferkit.training.stage import Stage
 
 
 @dataclass(frozen=True, kw_only=True)
 class Staged(Method):
     """A classifier on all cases, then a network that predicts where the expert is right."""
 
-    def fit(self, bench: Workbench) -> Policy:
-        scorer = StagedScorer(bench.data.task, bench.model, bench.rejector)
-        scorer.classifier, scorer.rejector = bench.trained_classifier(), bench.starting_rejector()
-        module = ExpertModule(scorer.rejector, bench.optimisation)
-        bench.fitter.fit(Stage("expert", module, bench.data.view(answered_only=True), bench.epochs))
-        return bench.candidate(scorer).policy
+    def fit(self, setup: TrainingSetup) -> Policy:
+        scorer = StagedScorer(setup.data.task, setup.model, setup.rejector)
+        scorer.classifier, scorer.rejector = setup.trained_classifier(), setup.starting_rejector()
+        module = ExpertModule(scorer.rejector, setup.optimisation)
+        answered = setup.data.view(answered_only=True)
+        setup.fitter.fit(Stage("expert", module, answered, setup.epochs, shared=True))
+        return setup.candidate(scorer).policy

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 
 from deferkit.core.errors import require
-from deferkit.data.ledger import Feedback
+from deferkit.deferral.ledger import Feedback
 from deferkit.methods.base import Method
-from deferkit.methods.fitting import Stage
-from deferkit.methods.workbench import Candidate, Workbench, cheapest
+from deferkit.methods.setup import Candidate, TrainingSetup, cheapest
 from deferkit.modules import ExpertModule, TriageModule
 from deferkit.modules.triage import set_aside
-from deferkit.policy.inference import across_ranks
+from deferkit.networks.inference import across_ranks
 from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import GateScorer
+from deferkit.training.stage import Stage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,25 +29,26 @@ class Triage(Method):
             "method.budgets holds shares of a batch, each above 0 and at most 1.",
         )
 
-    def check(self, bench: Workbench) -> None:
-        super().check(bench)
+    def check(self, setup: TrainingSetup) -> None:
+        super().check(setup)
         require(
-            len(bench.data.task.experts) == 1,
+            len(setup.data.task.experts) == 1,
             "method=triage weighs the model's loss against one expert's, and there are several. "
             "Use method=label_aware, joint or staged.",
         )
 
-    def fit(self, bench: Workbench) -> Policy:
-        return cheapest([self._with_budget(bench, budget) for budget in self.budgets])
+    def fit(self, setup: TrainingSetup) -> Policy:
+        return cheapest([self._with_budget(setup, budget) for budget in self.budgets])
 
-    def _with_budget(self, bench: Workbench, budget: float) -> Candidate:
-        data = bench.data
-        scorer = GateScorer(data.task, bench.model, bench.rejector)
-        scorer.classifier, scorer.rejector = bench.trained_classifier(), bench.starting_rejector()
-        triage = TriageModule(scorer.classifier, budget, bench.optimisation)
-        bench.fitter.fit(Stage(f"triage_{budget:g}", triage, data.view(), bench.fine_tuning_epochs))
+    def _with_budget(self, setup: TrainingSetup, budget: float) -> Candidate:
+        data = setup.data
+        scorer = GateScorer(data.task, setup.model, setup.rejector)
+        scorer.classifier, scorer.rejector = setup.trained_classifier(), setup.starting_rejector()
+        triage = TriageModule(scorer.classifier, budget, setup.optimisation)
+        epochs = setup.fine_tuning_epochs
+        setup.fitter.fit(Stage(f"triage_{budget:g}", triage, data.view(), epochs, shared=True))
 
-        classifier = scorer.classifier.to(bench.fitter.device)
+        classifier = scorer.classifier.to(setup.fitter.device)
         splits = (data.train, data.validation)
         logits = [across_ranks(lambda x: [classifier(x)], classifier, c.inputs)[0] for c in splits]
         correct, observed, _ = data.feedback()
@@ -56,6 +57,6 @@ class Triage(Method):
         )
         aside = set_aside(*losses, torch.from_numpy(observed[:, 0]), budget).numpy()[:, None]
         assignments = data.view(answered_only=True, feedback=Feedback.imputed(aside, observed))
-        gate = ExpertModule(scorer.rejector, bench.optimisation)
-        bench.fitter.fit(Stage(f"gate_{budget:g}", gate, assignments, bench.epochs))
-        return bench.candidate(scorer, tune=True, budget=budget)
+        gate = ExpertModule(scorer.rejector, setup.optimisation)
+        setup.fitter.fit(Stage(f"gate_{budget:g}", gate, assignments, setup.epochs, shared=True))
+        return setup.candidate(scorer, tune=True, budget=budget)

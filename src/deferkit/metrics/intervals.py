@@ -12,23 +12,43 @@ _Z = float(stats.norm.ppf((1 + LEVEL) / 2))
 _PLAINLY_NOT_RANDOM = 1e-3
 
 
-def intervals(decisions: Decisions) -> Intervals:
-    """Team accuracy, and its paired differences from the model alone and the expert alone."""
+def intervals(decisions: Decisions, baseline: Decisions | None = None) -> Intervals:
+    """Team accuracy, and its paired differences from the alternatives.
+
+    `baseline` is an ordinary classifier with a threshold. Without it, the model alone is the
+    team's own classifier.
+    """
     assigned = decisions.assigned
     team = decisions.right(decisions.team_answers)
     model = decisions.right(decisions.predictions)
+    alone = decisions.right((baseline or decisions).predictions)
     expert = decisions.right(decisions.answers[:, decisions.reference])
     # Where both sides of a pair are the same answer they differ by 0, whether or not it is known.
     others = np.where(assigned == KEPT, 0, team) - expert
     others[assigned == decisions.reference] = 0
-    return Intervals(
+    found = Intervals(
         level=LEVEL,
         system_accuracy=_interval(np.zeros_like(team), team, (0, 1), assigned, lowest=0),
-        gain_over_classifier=_interval(-model, team, (0, 1), assigned, lowest=-1),
+        gain_over_classifier=_interval(-alone, team, (0, 1), assigned, lowest=-1),
         gain_over_expert=_interval(
             model * (assigned == KEPT), others, (-1, 0), assigned, lowest=-1
         ),
     )
+    if baseline is not None:
+        found["gain_over_threshold"] = _gain_over(decisions, baseline)
+    return found
+
+
+def _gain_over(first: Decisions, second: Decisions) -> Interval | None:
+    """Between two teams. The cases are stratified by the pair of handlers that they go to."""
+    difference = first.right(first.team_answers) - second.right(second.team_answers)
+    same_expert = (first.assigned == second.assigned) & (first.assigned != KEPT)
+    # What each model contributes is known. An expert adds 0 or 1 to the first team, and takes 0
+    # or 1 from the second, so the rest is moved to centre on one half.
+    known = [np.where(d.assigned == KEPT, d.right(d.predictions), 0.5) for d in (first, second)]
+    exact = known[0] - known[1] - 0.5
+    pairs = (first.assigned - KEPT) * (first.answers.shape[1] + 1) + second.assigned - KEPT
+    return _interval(exact, np.where(same_expert, 0, difference) - exact, (0, 1), pairs, lowest=-1)
 
 
 def answers_look_selected(decisions: Decisions) -> bool:

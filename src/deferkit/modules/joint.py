@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from deferkit.data.loader import Batch
+from deferkit.deferral.rule import Rule, Verdicts
 from deferkit.losses import DeferralLoss
 from deferkit.metrics.selection import CaseCosts
 from deferkit.modules.base import Optimisation, StageModule
-from deferkit.policy.rule import Rule, Verdicts
 
 
 class JointModule(StageModule):

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from deferkit.data.loader import Batch
+from deferkit.deferral.rule import places
 from deferkit.losses.base import at_label
 from deferkit.modules.base import Optimisation, StageModule
-from deferkit.policy.rule import places
 
 
 def set_aside(model_loss: Tensor, expert_loss: Tensor, observed: Tensor, budget: float) -> Tensor:

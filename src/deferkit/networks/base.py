@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from deferkit.core.components import describe
 from deferkit.core.errors import require
 from deferkit.core.streams import stream_seed
 from deferkit.core.task import Task
@@ -31,11 +33,12 @@ class Standardise(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, task: Task, body: nn.Module, head: nn.Module, description: str) -> None:
+    def __init__(self, task: Task, body: nn.Module, head: nn.Module, description: Any) -> None:
         super().__init__()
         self.standardise = Standardise(task)
         self.body = body
         self.head = head
+        # The stage cache tells networks apart by it.
         self.description = description
 
     def embed(self, inputs: Tensor) -> Tensor:
@@ -43,10 +46,6 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head(self.embed(inputs))
-
-    def extra_repr(self) -> str:
-        # The stage cache tells networks apart by their repr and their weights.
-        return self.description
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +68,7 @@ class Architecture(ABC):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             body, width = self.body(task)
-            network = Network(task, body, self.head(task, width, outputs), repr(self))
+            network = Network(task, body, self.head(task, width, outputs), describe(self))
         return network.to(memory_format=torch.channels_last)
 
 

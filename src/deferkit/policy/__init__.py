@@ -1,1 +1,6 @@
-"""What training produces: a scorer, the rule that turns its beliefs into routes, and their file."""
+"""The saved router: its scorer and rule, its file, routing, scoring and exporting."""
+
+import lazy_loader
+
+# The names are listed in the stub beside this file, and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,35 +11,23 @@ from deferkit.core.cases import KEPT
 from deferkit.core.errors import require
 from deferkit.core.files import atomic_path
 from deferkit.policy.policy import Policy
-from deferkit.policy.rule import ROUNDING_SLACK
 
 EXPORT_FORMAT = 1
 DESCRIPTION_FILE = "deferkit.json"
 
 
 class _Router(nn.Module):
-    """`Rule.route` in tensor operations."""
-
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy
 
     def forward(self, inputs: Tensor) -> dict[str, Tensor]:
-        verdicts, rule = self.policy(inputs), self.policy.rule
-        gain, expert = verdicts.gain.max(dim=1)
-        defer = gain > 0
-        place = gain.sort(descending=True, stable=True).indices.argsort()
-        cases = torch.ones_like(gain, dtype=torch.float64).sum()
-        if rule.capacity is not None:
-            defer = defer & (place < (rule.capacity[0] * cases + ROUNDING_SLACK).floor())
-        if rule.max_defer is not None:
-            room = (rule.max_defer * cases + ROUNDING_SLACK).floor()
-            too_small = (room == 0) & (rule.max_defer > 0)
-            defer = defer & torch.where(too_small, gain > rule.lone_threshold, place < room)
+        verdicts = self.policy(inputs)
+        expert = self.policy.rule.route_tensor(verdicts.gain)
         return {
             "prediction": verdicts.prediction,
-            "defer": defer,
-            "expert": torch.where(defer, expert, KEPT),
+            "defer": expert != KEPT,
+            "expert": expert,
             "model_confidence": verdicts.model_confidence,
             "expert_confidence": verdicts.expert_confidence,
             "gain": verdicts.gain,

@@ -11,8 +11,8 @@ from deferkit.core.components import build, convert, describe, locate, target_of
 from deferkit.core.errors import UserError, require
 from deferkit.core.records import check_format
 from deferkit.core.task import Task
-from deferkit.policy.inference import in_chunks
-from deferkit.policy.rule import Rule, Verdicts
+from deferkit.deferral.rule import Rule, Verdicts
+from deferkit.networks.inference import in_chunks
 from deferkit.policy.scorers import Scorer
 from deferkit.policy.tensor_files import load_tensors, save_tensors
 
@@ -20,7 +20,25 @@ POLICY_FORMAT = 1
 
 
 class Policy(nn.Module):
-    """`choices` are those made on validation. `extras` are plain values stored with the policy."""
+    """A trained router. `extras` are plain values stored with it.
+
+    `baseline`, if there is one, is an ordinary classifier that defers below a threshold: the
+    policy is judged against it, and it is stored in the same file.
+
+    Args:
+        scorer: The networks, which give beliefs about each case.
+        rule: Turns those into routes.
+        choices: What was chosen on validation.
+
+    Example:
+        >>> from deferkit.networks import Linear
+        >>> from deferkit.policy import ConfidenceScorer
+        >>> policy = Policy(ConfidenceScorer(Task((3,), ("no", "yes")), Linear(), (1.0,)), Rule())
+        >>> policy.rule.route(policy.verdicts(np.zeros((2, 3), np.float32)).gain).tolist()
+        [0, 0]
+    """
+
+    baseline: "Policy | None" = None
 
     def __init__(self, scorer: Scorer, rule: Rule, choices: dict[str, Any] | None = None) -> None:
         super().__init__()
@@ -40,17 +58,8 @@ class Policy(nn.Module):
         return Verdicts(*in_chunks(self, self, inputs))
 
     def save(self, path: Path) -> None:
-        content = {
-            "format": POLICY_FORMAT,
-            "scorer": target_of(type(self.scorer)),
-            "task": describe(self.task),
-            "parts": describe(self.scorer.parts),
-            "weights": {name: value.cpu() for name, value in self.scorer.state_dict().items()},
-            "rule": describe(self.rule),
-            "choices": describe(self.choices),
-            "extras": describe(self.extras),
-        }
-        save_tensors(path, content)
+        baseline = self.baseline and self.baseline._content()
+        save_tensors(path, {"format": POLICY_FORMAT, **self._content(), "baseline": baseline})
 
     @classmethod
     def load(cls, path: Path) -> "Policy":
@@ -59,6 +68,25 @@ class Policy(nn.Module):
         if content is None or not {"format", "scorer", "weights"} <= content.keys():
             raise UserError(f"{path} is damaged or is no deferkit policy. Restore it or retrain.")
         check_format(path, content["format"], POLICY_FORMAT)
+        return cls._from_content(content)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # As a submodule, the baseline would be moved and exported with the policy.
+        (object if name == "baseline" else nn.Module).__setattr__(self, name, value)
+
+    def _content(self) -> dict[str, Any]:
+        return {
+            "scorer": target_of(type(self.scorer)),
+            "task": describe(self.task),
+            "parts": describe(self.scorer.parts),
+            "weights": {name: value.cpu() for name, value in self.scorer.state_dict().items()},
+            "rule": describe(self.rule),
+            "choices": describe(self.choices),
+            "extras": describe(self.extras),
+        }
+
+    @classmethod
+    def _from_content(cls, content: dict[str, Any]) -> "Policy":
         kind = locate(content["scorer"], Scorer, may_import=False)
         annotations = typing.get_type_hints(kind.__init__)
         parts = {
@@ -70,4 +98,6 @@ class Policy(nn.Module):
         rule = build(content["rule"], Rule, "rule", may_import=False)
         policy = cls(scorer, rule, content["choices"])
         policy.extras = content["extras"]
+        if content.get("baseline"):
+            policy.baseline = cls._from_content(content["baseline"])
         return policy.eval()

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from deferkit.core.task import Task
+from deferkit.deferral.expert_head import ExpertHead
+from deferkit.deferral.summariser import CaseSummariser
 from deferkit.losses import Beliefs, DeferralLoss
 from deferkit.networks import Architecture
 
@@ -72,3 +74,18 @@ class ConfidenceScorer(Scorer):
     def forward(self, inputs: Tensor) -> Beliefs:
         classes = self.classifier(inputs).softmax(dim=1)
         return Beliefs(classes, torch.ones_like(classes[:, :1]) * classes.new_tensor(self.accuracy))
+
+
+class LabelAwareScorer(Scorer):
+    """q(x) = Σ_y p(y | x)·a(x, y)."""
+
+    def __init__(self, task: Task, model: Architecture, sizes: tuple[int, int, int, int]) -> None:
+        super().__init__(task, model=model, sizes=sizes)
+        self.classifier = model.classifier(task)
+        # `lens` is the name under which a policy file stores it.
+        self.lens = CaseSummariser(sizes)
+        experts, width = len(task.experts), sum(self.lens.block_widths(len(task.classes)))
+        self.head = ExpertHead(torch.zeros(experts, width), torch.zeros(experts, width, width))
+
+    def forward(self, inputs: Tensor) -> Beliefs:
+        return self.head(self.lens(self.classifier, inputs))

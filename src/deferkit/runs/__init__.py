@@ -1,1 +1,1 @@
-"""A run from config to record: identity, stage cache, resuming, test scoring and logging."""
+"""A run of `deferkit train`: its identity, its folder and its record."""

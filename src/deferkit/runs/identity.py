@@ -3,39 +3,46 @@
 import copy
 import json
 import re
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from deferkit.core.code_digests import own_digest, targets_in, users_digest
 from deferkit.core.components import build
+from deferkit.core.config_keys import GROUPS, WITHOUT_EFFECT
 from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest
-from deferkit.core.records import FILLED_QUERY_FILES, POLICY_FILE, Record, read_record
-from deferkit.core.version import __version__
+from deferkit.core.records import CONFIG_FILE, FILLED_QUERY_FILES, POLICY_FILE, Record, read_record
+from deferkit.core.settings import Settings
 from deferkit.data.source import DataSource
 from deferkit.experts import Expert
-from deferkit.runs.settings import GROUPS, Settings
 
-_WITHOUT_EFFECT = {
-    "": ("output_dir", "logger", "stage_cache"),
-    "data": ("path", "root", "download"),
-    "expert": ("root",),
-    "trainer": ("name", "progress", "threads", "checkpoint_seconds"),
-}
 # Enough for the expert model to find an expert's strong classes.
 DEFAULT_ACTIVE_BUDGET = 50
 
 
 @dataclass(frozen=True)
 class Run:
-    """`config` is in normal form: defaults filled in, and None for keys that the method ignores."""
+    """`config` is in normal form: defaults filled in, and None for keys that the method ignores.
+
+    `code` holds the digests of deferkit and of each part that is the user's. `forced` marks the
+    command that gave `force=true`, so that its jobs and requeues still reuse each other's work.
+    """
 
     config: dict[str, Any]
     folder: Path
+    code: dict[str, str] = field(default_factory=dict)
+    forced: str | None = None
 
     @classmethod
-    def of(cls, config: dict[str, Any], fingerprints: dict[str, str] | None = None) -> Self:
-        """`fingerprints` lets a sweep read each data set once."""
+    def of(
+        cls,
+        config: dict[str, Any],
+        fingerprints: dict[str, str] | None = None,
+        command: str | None = None,
+    ) -> Self:
+        """`fingerprints` lets a sweep read each data set once. `command` marks a sweep."""
         config = _normal_form(config)
         known = {} if fingerprints is None else fingerprints
         sources = json.dumps([config["data"], config["expert"]], sort_keys=True)
@@ -45,8 +52,10 @@ class Run:
         config["data_fingerprint"] = known[sources]
         words = [config[group].get("name", group) for group in ("data", "method", "model")]
         name = re.sub(r"[^\w.-]+", "_", "-".join([*map(str, words), f"seed{config['seed']}"]))
-        folder = f"{name.lstrip('.')}-{digest([_what_matters(config), __version__])[:10]}"
-        return cls(config, Path(config["output_dir"]).expanduser().resolve() / folder)
+        code = code_of(config)
+        folder = f"{name.lstrip('.')}-{digest([_what_matters(config), code])[:10]}"
+        forced = (command or uuid.uuid4().hex) if config["force"] else None
+        return cls(config, Path(config["output_dir"]).expanduser().resolve() / folder, code, forced)
 
     def record(self) -> Record | None:
         """The stored record, if there is a sound one."""
@@ -58,9 +67,17 @@ class Run:
     def is_finished(self) -> bool:
         record = self.record()
         finished = record is not None and record["status"] == "finished"
+        if finished and self.forced:
+            started = self.folder / CONFIG_FILE
+            finished = started.is_file() and self.forced in started.read_text(encoding="utf-8")
         # A person may save their file once more after the run has put it away.
         unread = any((self.folder / name).exists() for name in FILLED_QUERY_FILES)
         return finished and not unread and (self.folder / POLICY_FILE).is_file()
+
+
+def code_of(config: dict[str, Any]) -> dict[str, str]:
+    parts = {key: users_digest(targets_in(value)) for key, value in _what_matters(config).items()}
+    return {key: found[:16] for key, found in {"deferkit": own_digest(), **parts}.items() if found}
 
 
 def data_fingerprint(source: DataSource, expert: Expert) -> str:
@@ -90,7 +107,6 @@ def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
 
 def _what_matters(config: dict[str, Any]) -> dict[str, Any]:
     kept = copy.deepcopy(config)
-    for group, keys in _WITHOUT_EFFECT.items():
-        for key in keys:
-            (kept[group] if group else kept).pop(key, None)
+    for group, _, key in (name.rpartition(".") for name in WITHOUT_EFFECT):
+        (kept[group] if group else kept).pop(key, None)
     return kept

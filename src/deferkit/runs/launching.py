@@ -4,8 +4,9 @@ from deferkit.core.components import build
 from deferkit.core.errors import require
 from deferkit.core.hardware import Hardware
 from deferkit.core.records import Record, read_record
-from deferkit.runs import ranks
 from deferkit.runs.identity import Run
+from deferkit.runs.workers import run_on_workers
+from deferkit.training import ranks
 
 
 def complete(run: Run, sweep: str | None = None, threads: int | None = None) -> Record:
@@ -21,12 +22,12 @@ def complete(run: Run, sweep: str | None = None, threads: int | None = None) -> 
             "cluster=nodes, or srun.",
         )
         if (count := ranks.ranks_on_a_node(hardware)) > 1:
-            return ranks.run_on_workers(run, sweep, count, threads or ranks.usable_cores())
+            return run_on_workers(run, sweep, count, threads or ranks.usable_cores())
 
-    from deferkit.runs.execution import Execution
+    from deferkit.runs.execution import execute
 
     if ranks.slurm_tasks() == 1:
-        return Execution(run, sweep).complete(threads)
+        return execute(run, sweep, threads)
     ranks.adopt_slurm_ranks(hardware)
     with ranks.joined(hardware):
-        return Execution(run, sweep).complete(threads)
+        return execute(run, sweep, threads)

@@ -1,14 +1,27 @@
 """Making and storing a run's record."""
 
+import errno
 import platform
+import traceback
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
+from deferkit.core.errors import TrainingError, UserError
 from deferkit.core.files import write_text
-from deferkit.core.records import RECORD_FORMAT, Record, write_record
+from deferkit.core.records import (
+    BASELINE_DECISIONS_FILE,
+    DECISIONS_FILE,
+    POLICY_FILE,
+    RECORD_FORMAT,
+    Record,
+    write_record,
+)
 from deferkit.core.version import __version__
 from deferkit.runs.identity import Run
+
+if TYPE_CHECKING:
+    from deferkit.policy.evaluation import Evaluation
 
 Status = Literal["finished", "waiting", "failed"]
 
@@ -26,6 +39,42 @@ def new_record(config: dict[str, Any], status: Status, **rest: Any) -> Record:
         "test": None,
     }
     return cast(Record, record | rest)
+
+
+def store_results(folder: Path, validation: "Evaluation", test: "Evaluation") -> dict[str, Any]:
+    """Write the policy and its decisions, and return what a finished record says of them."""
+    policy = test.policy
+    policy.save(folder / POLICY_FILE)
+    test.write_decisions(folder / DECISIONS_FILE)
+    (folder / BASELINE_DECISIONS_FILE).unlink(missing_ok=True)
+    if test.baseline is not None:
+        test.baseline.write_decisions(folder / BASELINE_DECISIONS_FILE)
+    return {
+        "validation": validation.scores(),
+        "test": test.scores(),
+        "parameters": policy.scorer.parameter_counts(),
+        "choices": policy.choices,
+        **test.details(),
+    }
+
+
+def record_error(run: Run, error: Exception, rank: int, **rest: Any) -> Record:
+    message, is_expected = str(error), isinstance(error, UserError | TrainingError)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        message = (
+            f"Cannot write under {run.folder.parent}: {error.strerror}. Free some disk space and "
+            "run the same command to go on. Finished runs are safe."
+        )
+    elif not is_expected:
+        message = f"{type(error).__name__}: {error}"
+        if not rank_failures(run.folder):
+            traceback.print_exception(error)
+    if rank == 0:
+        return record_failure(run, message, **rest)
+    # Every rank raises an expected error at once, so rank 0 knows of it.
+    if not is_expected:
+        note_rank_failure(run.folder, rank, message)
+    return new_record(run.config, "failed", message=message)
 
 
 def note_rank_failure(folder: Path, rank: int, message: str) -> None:

@@ -1,4 +1,4 @@
-"""One rank of a run that `ranks.run_on_workers` started."""
+"""One rank of a run that `workers.run_on_workers` started."""
 
 import json
 import os
@@ -12,20 +12,20 @@ from deferkit.core.errors import UserError
 from deferkit.core.files import write_text
 from deferkit.core.hardware import Hardware
 from deferkit.runs.identity import Run
-from deferkit.runs.ranks import joined
+from deferkit.training.ranks import joined
 
 
 def main(job_file: Path) -> int:
     # Ctrl-C reaches the command too, which then stops its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    from deferkit.runs.execution import Execution
+    from deferkit.runs.execution import execute
 
     job = json.loads(job_file.read_text())
-    run = Run(job["config"], Path(job["folder"]))
+    run = Run(**job["run"] | {"folder": Path(job["run"]["folder"])})
     try:
         with joined(build(run.config["trainer"], Hardware, "trainer")):
-            record = Execution(run, job["sweep"]).complete(job["threads"])
+            record = execute(run, job["sweep"], job["threads"])
     except UserError as error:
         write_text(Path(job["mistake"]), str(error))
         return 2

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from deferkit.core.cases import NO_ANSWER, Cases, Dataset
+from deferkit.core.answers import Answers, AnswersBySplit
+from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.hashing import digest, file_digest
-from deferkit.data.encoders.files import encoder_fingerprint
-from deferkit.data.preprocessor import Preprocessor
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import check_shares
 from deferkit.data.tables import targets
 from deferkit.data.tables.splits import SPLITS, divide
+from deferkit.preprocessing.base import Preprocessor
+from deferkit.preprocessing.encoders.files import encoder_fingerprint
 from deferkit.sheets.labels import folded
 from deferkit.sheets.reading import Sheet, first_rows, read_sheet
 from deferkit.sheets.sheet import listed
@@ -122,7 +123,8 @@ class LabelledTable(DataSource):
         classes = targets.read_classes(sheet, label)
         labels = targets.read_labels(sheet, label, classes)
         ids = targets.read_ids(sheet, id_column)
-        answers = [targets.read_answers(sheet, column, classes) for column in experts]
+        columns = (targets.read_answers(sheet, column, classes) for column in experts)
+        answers = Answers.from_columns(columns) if experts else Answers.of((len(sheet), 0))
         shares = (self.validation_share, self.test_share)
         splits = divide(sheet, labels, shares, seed, self.split, self.group)
         rows = Rows(sheet, id_column, classes, labels, splits)
@@ -133,22 +135,21 @@ class LabelledTable(DataSource):
             Cases(ids[split], part, labels[split])
             for split, part in zip(splits, values, strict=True)
         )
-        recorded = np.stack(answers, axis=1) if answers else None
+        recorded = dict(zip(SPLITS, map(answers.take, splits), strict=True)) if experts else {}
+        counts = dict(
+            zip(experts, np.bincount(answers.experts, minlength=len(experts)), strict=True)
+        )
         return Dataset(
             train,
             validation,
             test,
             classes,
-            recorded={
-                name: recorded[split]
-                for name, split in zip(SPLITS, splits, strict=True)
-                if recorded is not None
-            },
+            recorded=AnswersBySplit(recorded),
             recorded_experts=experts,
             preprocessing=inputs.preprocessor.state(),
             given_logits=inputs.given_logits,
             show=_by_id(ids, inputs.show),
-            notes=self._notes(rows, dict(zip(experts, answers, strict=True)), inputs.notes),
+            notes=self._notes(rows, counts, inputs.notes),
             warnings=(*warnings, *inputs.warnings),
         )
 
@@ -166,9 +167,7 @@ class LabelledTable(DataSource):
             return sheet.require(self.id)
         return None if "id" in map(folded, self.expected()) else sheet.find("id")
 
-    def _notes(
-        self, rows: Rows, answers: dict[str, np.ndarray], more: list[str]
-    ) -> tuple[str, ...]:
+    def _notes(self, rows: Rows, answers: dict[str, int], more: list[str]) -> tuple[str, ...]:
         sheet = rows.sheet
         sizes = ", ".join(f"{len(s):,} {name}" for name, s in zip(SPLITS, rows.splits, strict=True))
         ways = [sheet.require(column) for column in (self.split, self.group) if column]
@@ -176,10 +175,7 @@ class LabelledTable(DataSource):
         classes = [f"{name} ({count:,})" for name, count in zip(rows.classes, counts, strict=True)]
         lines = [
             f"label: {sheet.require(str(self.label))}, with the classes {listed(classes)}",
-            *(
-                f"expert: {name}, with {np.count_nonzero(given != NO_ANSWER):,} answers"
-                for name, given in answers.items()
-            ),
+            *(f"expert: {name}, with {count:,} answers" for name, count in answers.items()),
             f"id: {rows.id_column or 'none, so cases are numbered from 1'}",
             *more,
         ]

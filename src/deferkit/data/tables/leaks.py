@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from deferkit.data.tables.preprocessor import TablePreprocessor
+from deferkit.preprocessing.tables.preprocessor import TablePreprocessor
 
 _ROWS_TRIED = 4000
 # With fewer cases outside the largest class, a column can be right by luck.

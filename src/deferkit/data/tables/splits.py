@@ -4,8 +4,8 @@ import numpy as np
 
 from deferkit.core.errors import require
 from deferkit.data.splitting import stratified_rows
-from deferkit.data.tables.codings import places_among
 from deferkit.data.tables.targets import require_filled
+from deferkit.preprocessing.tables.codings import places_among
 from deferkit.sheets.labels import canonical
 from deferkit.sheets.sheet import Sheet
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from deferkit.core.errors import require
-from deferkit.data.tables.codings import CategoryCoding, NumberCoding
-from deferkit.data.tables.kinds import ColumnKind
 from deferkit.data.tables.labelled import Columns, Inputs, LabelledTable, Rows, as_names
 from deferkit.data.tables.leaks import leaking_columns
-from deferkit.data.tables.preprocessor import MAX_WORDS, TablePreprocessor
-from deferkit.data.tables.probabilities import ProbabilityCoding
-from deferkit.data.tables.text_codings import EmbeddingCoding, WordCoding
+from deferkit.preprocessing.tables.codings import CategoryCoding, NumberCoding
+from deferkit.preprocessing.tables.kinds import ColumnKind
+from deferkit.preprocessing.tables.preprocessor import MAX_WORDS, TablePreprocessor
+from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
+from deferkit.preprocessing.tables.text_codings import EmbeddingCoding, WordCoding
 from deferkit.sheets.sheet import Sheet, listed
 
 _KINDS: dict[str, ColumnKind] = {

@@ -4,7 +4,7 @@ import numpy as np
 
 from deferkit.core.cases import NO_ANSWER
 from deferkit.core.errors import require
-from deferkit.data.tables.codings import places_among, spellings
+from deferkit.preprocessing.tables.codings import places_among, spellings
 from deferkit.sheets.labels import canonical, in_order
 from deferkit.sheets.limits import MAX_CLASSES
 from deferkit.sheets.sheet import Sheet, listed

@@ -1,0 +1,9 @@
+from .active import DoD as DoD
+from .active import QueryCallback as QueryCallback
+from .core.errors import UserError as UserError
+from .core.version import __version__ as __version__
+from .data.datamodule import DeferralDataModule as DeferralDataModule
+from .estimator.deferrer import Deferrer as Deferrer
+from .methods import build_policy as build_policy
+from .modules import JointModule as JointModule
+from .policy.policy import Policy as Policy

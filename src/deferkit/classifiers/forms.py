@@ -1,0 +1,97 @@
+"""A torch network, a scikit-learn estimator and columns of numbers, each as a `Classifier`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from deferkit.classifiers.base import Outputs
+from deferkit.core.errors import require
+from deferkit.networks import Network
+from deferkit.networks.inference import on_arrays
+
+# Keeps the logarithm of a rounded-off probability finite.
+_SMALLEST = 1e-6
+
+
+def logits_and_views(classifier: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The classifier's logits, its embedding, and the inputs as flat features."""
+    if isinstance(classifier, Network):
+        standardised = classifier.standardise(inputs)
+        embedding = classifier.body(standardised)
+        return classifier.head(embedding), embedding, standardised.flatten(1)
+    logits = classifier(inputs)
+    return logits, logits, inputs.flatten(1).float()
+
+
+@dataclass(frozen=True)
+class NetworkClassifier:
+    """A torch module. The features are a `Network`'s embedding, or any other module's logits.
+
+    Args:
+        network: Takes a batch of inputs to (N, K) logits. It is read as it stands at each call.
+
+    Example:
+        >>> NetworkClassifier(nn.Linear(4, 3)).outputs(np.ones((2, 4), np.float32)).logits.shape
+        (2, 3)
+    """
+
+    network: nn.Module
+
+    def outputs(self, inputs: np.ndarray) -> Outputs:
+        return Outputs(*on_arrays(partial(logits_and_views, self.network), self.network)(inputs))
+
+
+@dataclass(frozen=True)
+class EstimatorClassifier:
+    """A scikit-learn classifier or pipeline.
+
+    Args:
+        estimator: It has `predict_proba`, and was fitted to flat inputs and class positions.
+
+    Example:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> inputs = np.float32([[-2], [-1], [1], [2]])
+        >>> classifier = EstimatorClassifier(LogisticRegression().fit(inputs, [0, 0, 1, 1]))
+        >>> classifier.outputs(inputs).logits.argmax(axis=1).tolist()
+        [0, 0, 1, 1]
+    """
+
+    estimator: Any
+
+    def __post_init__(self) -> None:
+        classes = list(getattr(self.estimator, "classes_", ()))
+        require(
+            classes and classes == list(range(len(classes))),
+            "Fit the estimator first, to the classes' positions (0, 1, 2…), with none absent.",
+        )
+
+    def outputs(self, inputs: np.ndarray) -> Outputs:
+        flat = inputs.reshape(len(inputs), -1)
+        return _from_probabilities(self.estimator.predict_proba(flat), flat)
+
+
+@dataclass(frozen=True)
+class ColumnClassifier:
+    """A classifier that lives elsewhere, whose probabilities are among each case's inputs.
+
+    Args:
+        columns: For each class, the position of its probability in the inputs.
+
+    Example:
+        >>> ColumnClassifier([1, 2]).outputs(np.float32([[7, 0.2, 0.8]])).logits.argmax().item()
+        1
+    """
+
+    columns: Sequence[int]
+
+    def outputs(self, inputs: np.ndarray) -> Outputs:
+        return _from_probabilities(inputs[:, list(self.columns)], inputs)
+
+
+def _from_probabilities(probabilities: np.ndarray, inputs: np.ndarray) -> Outputs:
+    logits = np.log(np.maximum(probabilities, _SMALLEST)).astype(np.float32)
+    return Outputs(logits, logits, inputs.astype(np.float32))

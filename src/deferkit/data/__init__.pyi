@@ -1,0 +1,11 @@
+from .cifar10 import Cifar10 as Cifar10
+from .datamodule import DeferralDataModule as DeferralDataModule
+from .datamodule import oracle_of as oracle_of
+from .digits import Digits as Digits
+from .hatespeech import HateSpeech as HateSpeech
+from .image_folder import ImageFolder as ImageFolder
+from .interval import Interval as Interval
+from .loader import Batch as Batch
+from .source import DataSource as DataSource
+from .splitting import divided as divided
+from .tables.table import Table as Table

@@ -1,0 +1,7 @@
+from .ledger import Feedback as Feedback
+from .ledger import Ledger as Ledger
+from .ledger import Oracle as Oracle
+from .pool_view import PoolView as PoolView
+from .query_loop import QueryLoop as QueryLoop
+from .rule import Rule as Rule
+from .rule import Verdicts as Verdicts

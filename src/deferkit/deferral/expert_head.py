@@ -1,0 +1,79 @@
+"""The label-aware expert model: a(x, y), the chance of a right answer given case and label."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from deferkit.losses import Beliefs
+
+
+class Summary(NamedTuple):
+    """All that the expert model sees of a batch of cases."""
+
+    probabilities: Tensor  # (N, K), calibrated
+    components: Tensor  # (N, C)
+
+
+def design(summary: Summary, labels: Tensor) -> Tensor:
+    """The features of (x, y): a constant, y, how likely the classifier finds y, and x."""
+    probabilities, components = summary
+    ease = _ease(probabilities.gather(1, labels[:, None]))
+    label = one_hot(labels, probabilities.shape[1]).to(ease.dtype)
+    return torch.cat([torch.ones_like(ease), label, ease, components], dim=1)
+
+
+def _ease(probabilities: Tensor) -> Tensor:
+    return 2 * probabilities - 1
+
+
+class ExpertHead(nn.Module):
+    """A Gaussian posterior over each expert's probit weights on the features of `design`.
+
+    `lapse` is the chance of a slip or a lucky guess, however far a case lies from the boundary.
+    """
+
+    mean: Tensor  # (E, D)
+    covariance: Tensor  # (E, D, D)
+    lapse: Tensor
+
+    def __init__(self, mean: Tensor, covariance: Tensor, lapse: float = 0.0) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("covariance", covariance)
+        self.register_buffer("lapse", mean.new_tensor(lapse))
+
+    def moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance of each expert's score, both (N, E)."""
+        variance = ((features @ self.covariance) * features).sum(dim=2).T
+        return features @ self.mean.T, variance.clamp(min=0)
+
+    def moments_by_label(self, summary: Summary) -> tuple[Tensor, Tensor]:
+        """`moments` for every label, (N, E, K), without building K copies of the features."""
+        probabilities, components = summary
+        classes = probabilities.shape[1]
+        label, slope = slice(1, classes + 1), classes + 1
+        ease = _ease(probabilities)[:, None]
+        blank = torch.zeros_like(probabilities)
+        shared = torch.cat([blank[:, :1] + 1, blank, blank[:, :1], components], dim=1)
+        mean = (shared @ self.mean.T)[..., None] + self.mean[:, label]
+        mean = mean + ease * self.mean[:, slope, None]
+        spread = (shared @ self.covariance).transpose(0, 1)
+        diagonal = self.covariance.diagonal(dim1=1, dim2=2)
+        variance = (
+            (spread * shared[:, None]).sum(dim=2, keepdim=True)
+            + 2 * (spread[..., label] + ease * spread[..., slope, None])
+            + diagonal[:, label]
+            + ease * (2 * self.covariance[:, label, slope] + ease * diagonal[:, slope, None])
+        )
+        return mean, variance.clamp(min=0)
+
+    def forward(self, summary: Summary) -> Beliefs:
+        by_label = self.chance_right(*self.moments_by_label(summary))
+        experts = (by_label * summary.probabilities[:, None]).sum(dim=2).clamp(max=1)
+        return Beliefs(summary.probabilities, experts, experts_by_label=by_label)
+
+    def chance_right(self, mean: Tensor, variance: Tensor) -> Tensor:
+        """a(x, y), averaged over the posterior, from the moments of its score."""
+        return self.lapse + (1 - 2 * self.lapse) * torch.special.ndtr(mean / (1 + variance).sqrt())

@@ -1,0 +1,200 @@
+"""The answers that were paid for, and the oracle that holds the rest.
+
+Both index a *pool*: the training cases followed by the validation cases.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from deferkit.core.answers import NO_ANSWER, Answers
+from deferkit.core.errors import require
+from deferkit.core.streams import case_uniforms
+
+_STORED = ("rows", "experts", "answers", "rounds")
+
+
+class Feedback(NamedTuple):
+    """What a learner is told about the experts on some cases.
+
+    Args:
+        correct: (N, E), whether each expert was right; from 0 to 1 where that is imputed.
+        observed: (N, E), whether anything is known.
+        answers: (N, E) classes, with `NO_ANSWER` where unknown or imputed.
+
+    Example:
+        >>> Feedback.imputed(np.array([[0.75]])).observed.tolist()
+        [[True]]
+    """
+
+    correct: np.ndarray
+    observed: np.ndarray
+    answers: np.ndarray
+
+    @classmethod
+    def of(cls, answers: Answers, labels: np.ndarray) -> "Feedback":
+        table = answers.dense()
+        return cls((table == labels[:, None]).astype(np.float32), table != NO_ANSWER, table)
+
+    @classmethod
+    def imputed(cls, correct: np.ndarray, observed: np.ndarray | None = None) -> "Feedback":
+        observed = np.ones(correct.shape, dtype=bool) if observed is None else observed
+        answers = np.full(correct.shape, NO_ANSWER)
+        return cls((correct * observed).astype(np.float32), observed, answers)
+
+    def take(self, rows: np.ndarray | slice) -> "Feedback":
+        return Feedback(*(array[rows] for array in self))
+
+
+class Oracle:
+    """Gives an answer only when asked for it.
+
+    Args:
+        answers: All that could be had about the pool: triples, or an (N, E) array of classes with
+            `NO_ANSWER` in the gaps.
+
+    Example:
+        >>> oracle = Oracle(np.array([[2], [NO_ANSWER], [0]]))
+        >>> oracle.available[:, 0].tolist(), oracle.ask(np.array([2]), np.array([0])).tolist()
+        ([True, False, True], [0])
+    """
+
+    def __init__(self, answers: Answers | np.ndarray) -> None:
+        self._answers = answers if isinstance(answers, Answers) else Answers.from_columns(answers.T)
+
+    @cached_property
+    def available(self) -> np.ndarray:
+        """(N, E): whether each expert can be asked about each case."""
+        return self._answers.dense(True, False)
+
+    def ask(self, rows: np.ndarray, experts: np.ndarray) -> np.ndarray:
+        return self._answers.at(rows, experts)
+
+    def open_questions(self, bought: Answers) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and experts of all that can still be asked."""
+        if hasattr(self, "_answers") and "available" not in vars(self):
+            rows, experts = self._answers.rows, self._answers.experts
+        else:
+            rows, experts = np.nonzero(self.available)
+        unbought = bought.at(rows, experts) == NO_ANSWER
+        return rows[unbought], experts[unbought]
+
+
+class Ledger:
+    """The answers that were paid for. It only grows, and `bought` is its value at any moment.
+
+    Args:
+        ids: The id of each case of the pool.
+        experts: The experts' names.
+
+    Example:
+        >>> ledger = Ledger(np.array(["a", "b"], dtype=object), ("reviewer",))
+        >>> ledger.record(np.array([1]), np.array([0]), np.array([4]), round_number=1)
+        >>> list(ledger.entries())
+        [('b', 'reviewer', 4, 1)]
+    """
+
+    def __init__(self, ids: np.ndarray, experts: tuple[str, ...]) -> None:
+        self.ids, self.experts = ids, experts
+        self.bought = Answers.of((len(ids), len(experts)))
+
+    def __len__(self) -> int:
+        return len(self.bought)
+
+    def record(
+        self,
+        rows: np.ndarray,
+        experts: np.ndarray,
+        answers: np.ndarray,
+        round_number: int | np.ndarray = 0,
+    ) -> None:
+        """Round 0 holds the answers that no query strategy chose."""
+        if (self.bought.at(rows, experts) != NO_ANSWER).any():
+            raise ValueError("An answer in the ledger is never replaced.")
+        if (answers == NO_ANSWER).any():
+            raise ValueError("A missing answer cannot be recorded.")
+        new = Answers.of(self.bought.shape, rows, experts, answers, round_number)
+        self.bought = self.bought.plus(new)
+
+    def up_to(self, round_number: int) -> Answers:
+        return self.bought.where(self.bought.rounds <= round_number)
+
+    def entries(self) -> Iterator[tuple[str, str, int, int]]:
+        """(case id, expert, answer, round), by round."""
+        triples = zip(*self.state_dict().values(), strict=True)
+        for row, expert, answer, number in sorted(triples, key=lambda triple: triple[3]):
+            yield self.ids[row], self.experts[expert], answer, number
+
+    def state_dict(self) -> dict[str, Any]:
+        bought = self.bought
+        columns = bought.rows, bought.experts, bought.values, bought.rounds
+        return {name: column.tolist() for name, column in zip(_STORED, columns, strict=True)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.bought = Answers.of(self.bought.shape, *(state[name] for name in _STORED))
+
+    # The rest are (cases, experts) arrays, made on demand. With many experts, use `bought`.
+
+    def feedback(self, labels: np.ndarray, up_to_round: int | None = None) -> Feedback:
+        return Feedback.of(self.bought if up_to_round is None else self.up_to(up_to_round), labels)
+
+    @property
+    def answers(self) -> np.ndarray:
+        return self.bought.dense()
+
+    @property
+    def observed(self) -> np.ndarray:
+        return self.bought.dense(True, False)
+
+    @property
+    def rounds(self) -> np.ndarray:
+        return self.bought.dense(self.bought.rounds, 0)
+
+
+def answer_count(available: int, label_fraction: float | None, label_budget: int | None) -> int:
+    """How many answers a run may use, out of those that could be had."""
+    require(
+        available > 0,
+        "The expert has answered no training or validation case. Fill in some answers, or use "
+        "expert=person to be asked for them.",
+    )
+    if label_budget is not None:
+        require(
+            1 <= label_budget <= available,
+            f"label_budget is {label_budget}, but it must be from 1 to {available}, the number of "
+            "answers that the training and validation cases offer.",
+        )
+        return label_budget
+    count = available if label_fraction is None else round(label_fraction * available)
+    require(
+        1 <= count <= available,
+        f"label_fraction={label_fraction} leaves {count} of {available} answers. Choose from "
+        f"{1 / available:.2g} to 1, or give a count as label_budget.",
+    )
+    return count
+
+
+def random_questions(
+    available: np.ndarray | tuple[np.ndarray, np.ndarray],
+    keys: np.ndarray,
+    training_cases: int,
+    count: int,
+    seed: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and experts of `count` answers, shared in proportion between training and validation.
+
+    `available` is a mask or its rows and experts. With one seed, a smaller count picks a
+    subset of a larger one.
+    """
+    rows, experts = available if isinstance(available, tuple) else np.nonzero(available)
+    draws = np.empty(len(rows))
+    for expert in np.unique(experts).tolist():
+        own = experts == expert
+        draws[own] = case_uniforms(keys[rows[own]], seed, "labelled", expert)
+    order = np.argsort(draws, kind="stable")
+    train, validation = order[rows[order] < training_cases], order[rows[order] >= training_cases]
+    from_train = min(len(train), max(1, round(count * len(train) / len(order))))
+    chosen = np.sort(np.concatenate([train[:from_train], validation[: count - from_train]]))
+    return rows[chosen], experts[chosen]

@@ -1,0 +1,162 @@
+"""One round after another: fit the committee, score the pool, ask the oracle."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deferkit import parallel
+from deferkit.core.answers import Answers
+from deferkit.core.errors import require
+from deferkit.core.streams import case_uniforms
+from deferkit.deferral.expert_head import ExpertHead
+from deferkit.deferral.ledger import Oracle
+from deferkit.deferral.pool_view import Pool, PoolView, chunks
+from deferkit.deferral.rule import Rule
+from deferkit.deferral.strategies.base import Committee, QueryStrategy, Questions
+from deferkit.networks.inference import shard
+
+_SHORTLIST = 1024
+
+
+class Round(NamedTuple):
+    """The state of knowledge once a round's answers are in. Round 0 is before any question."""
+
+    number: int
+    answers_used: int
+    disagreement: float  # the share of the unanswered pool on which the committee disagrees
+    head: ExpertHead
+
+
+class QueryLoop:
+    """Asks about training cases until the ledger holds `budget` answers.
+
+    Its only state is the ledger, so a restored ledger leads to the same questions. Every rank must
+    call each method.
+
+    Args:
+        data: The pool and its ledger, usually a `DeferralDataModule`.
+        oracle: Whom to ask.
+        strategy: How to choose the questions.
+        budget: The most answers that the ledger may come to hold.
+        rule: The fees and limits under which cases will be routed.
+
+    Example:
+        >>> from deferkit.active import DoD
+        >>> from deferkit.data import DeferralDataModule, Interval, oracle_of
+        >>> from deferkit.experts import IntervalExpert
+        >>> dataset = Interval(cases=200).load(0)
+        >>> data = DeferralDataModule(dataset)
+        >>> loop = QueryLoop(data, oracle_of(dataset, IntervalExpert()), DoD(batch=4), budget=8)
+        >>> loop.step(PoolView(torch.nn.Linear(1, 2), data)), len(data.ledger)
+        (True, 4)
+    """
+
+    def __init__(
+        self,
+        data: Pool,
+        oracle: Oracle,
+        strategy: QueryStrategy,
+        budget: int,
+        rule: Rule | None = None,
+    ) -> None:
+        self.data, self.oracle, self.strategy, self.budget = data, oracle, strategy, budget
+        self.rule = rule or Rule()
+        most = len(data.ledger) + int(self._open(data.ledger.bought).sum())
+        require(
+            1 <= budget <= most,
+            f"The budget is {budget} answers, but it must be from 1 to {most}, the number that "
+            "the pool of training cases offers. Change label_budget.",
+        )
+        self._assessed: tuple[PoolView | None, dict[int, Round]] = None, {}
+
+    def rounds_left(self) -> int:
+        """How many more rounds it takes to reach the budget."""
+        used, rounds = len(self.data.ledger), 0
+        while used < self.budget:
+            used, rounds = used + self.strategy.batch_size(used, self.budget), rounds + 1
+        return rounds
+
+    def latest(self, view: PoolView) -> Round:
+        return self.assess(view, int(self.data.ledger.bought.rounds.max(initial=0)))
+
+    def assess(self, view: PoolView, number: int) -> Round:
+        if self._assessed[0] is not view:
+            self._assessed = view, {}
+        known = self._assessed[1]
+        if number not in known:
+            answers = self.data.ledger.up_to(number)
+            head, pool = view.fit(answers), self._open(answers)
+            mine = sum(int(q.in_disagreement().sum()) for q in self._shard(view, head, pool, 0))
+            share = sum(parallel.gather(mine)) / max(1, pool.sum())
+            known[number] = Round(number, len(answers), float(share), head)
+        return known[number]
+
+    def step(self, view: PoolView) -> bool:
+        """Ask one batch. Returns False, having asked nothing, when the loop is over."""
+        ledger, latest = self.data.ledger, self.latest(view)
+        count = self.strategy.batch_size(len(ledger), self.budget)
+        if count <= 0 or (self.strategy.stops_without_disagreement and not latest.disagreement):
+            return False
+        rows, experts = self.propose(view, count)
+        answers = parallel.from_first_rank(lambda: self.oracle.ask(rows, experts))
+        ledger.record(rows, experts, answers, latest.number + 1)
+        return bool(len(rows))
+
+    def propose(self, view: PoolView, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and experts of up to `count` next questions, best first."""
+        latest = self.latest(view)
+        committee = Committee(latest.head, view.reference(), self.rule)
+        score = self.strategy.scorer(committee)
+        size = max(_SHORTLIST, 2 * count)
+        pool = self._open(self.data.ledger.bought)
+        mine: list[Questions] = []
+        for questions in self._shard(view, latest.head, pool, latest.number + 1):
+            mine = [_shortlist([*mine, questions], score, size)]
+        parts = [part for held in parallel.gather(mine) for part in held]
+
+        def choose() -> tuple[np.ndarray, np.ndarray]:
+            shortlist = _shortlist(parts, score, size)
+            chosen = shortlist.take(self.strategy.choose(committee, shortlist, count))
+            return chosen.rows.numpy(), chosen.experts.numpy()
+
+        return parallel.from_first_rank(choose) if parts else (np.zeros(0, int), np.zeros(0, int))
+
+    def _open(self, bought: Answers) -> np.ndarray:
+        return (self.oracle.available & bought.dense(False, True))[: len(self.data.train)]
+
+    def _shard(
+        self, view: PoolView, head: ExpertHead, pool: np.ndarray, round_number: int
+    ) -> Iterator[Questions]:
+        """This rank's part of the pool, a chunk at a time."""
+        cases = np.flatnonzero(pool.any(axis=1))
+        for rows in chunks(cases[shard(len(cases))]):
+            features = view.features(rows)
+            mean, variance = head.moments(features)
+            for expert in range(pool.shape[1]):
+                keys = self.data.train.keys[rows]
+                lot = case_uniforms(keys, self.data.seed, "queries", round_number, expert)
+                questions = Questions(
+                    torch.from_numpy(rows),
+                    torch.full((len(rows),), expert),
+                    features,
+                    mean[:, expert],
+                    variance[:, expert],
+                    torch.from_numpy(lot),
+                )
+                yield questions.take(torch.from_numpy(pool[rows, expert]))
+
+
+def _shortlist(
+    parts: list[Questions], score: Callable[[Questions], Tensor], size: int
+) -> Questions:
+    """The best questions, and as many at random, since the best tend to resemble one another."""
+    questions = Questions(*(torch.cat(column) for column in zip(*parts, strict=True)))
+    scores = score(questions)
+    by_lot = questions.lot.argsort()
+    by_lot = by_lot[scores[by_lot] > -torch.inf]
+    order = scores[by_lot].argsort(descending=True, stable=True)
+    kept = (torch.arange(len(order)) < size) | (order < size)
+    return questions.take(by_lot[order[kept]])

@@ -1,0 +1,143 @@
+"""From beliefs to a prediction, a gain from deferring, and a route."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deferkit.core.cases import KEPT
+from deferkit.core.errors import require
+from deferkit.core.task import Costs, Task
+from deferkit.deferral.assignment import assign
+from deferkit.losses import Beliefs
+
+Array = TypeVar("Array", Tensor, np.ndarray)
+# 0.29 × 100 is 28.999… in floating point, and must still give 29 places.
+ROUNDING_SLACK = 1e-9
+
+
+class Verdicts(NamedTuple, Generic[Array]):
+    prediction: Array  # (N,)
+    model_confidence: Array  # (N,)
+    expert_confidence: Array  # (N, E); NaN when the method does not estimate it
+    gain: Array  # (N, E): positive where deferring is better
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Defer when the gain, less the fee and `threshold`, is positive and there is room.
+
+    Args:
+        costs: The fees, and what each mistake costs.
+        costs_in_loss: Whether training allowed for the costs, so that they are not applied again.
+        threshold: Taken off every gain.
+        max_defer: The largest share of a batch that may be deferred.
+        capacity: The same for each expert: one share for all, or one for each.
+        lone_threshold: A batch too small to have a single place under `max_defer` defers the cases
+            whose gain passes this instead.
+
+    Example:
+        >>> Rule(max_defer=0.5).route(np.array([[0.1], [0.4], [-0.2], [0.3]])).tolist()
+        [-1, 0, -1, 0]
+    """
+
+    costs: Costs = Costs()  # noqa: RUF009 (frozen)
+    costs_in_loss: bool = False
+    threshold: float = 0.0
+    max_defer: float | None = None
+    capacity: tuple[float, ...] | None = None
+    lone_threshold: float = 0.0
+
+    def __post_init__(self) -> None:
+        require(
+            self.max_defer is None or 0 <= self.max_defer <= 1,
+            f"max_defer is a share of the cases, from 0 to 1, but it is {self.max_defer}.",
+        )
+        require(
+            all(0 <= share <= 1 for share in self.capacity or ()),
+            "capacity holds shares of the cases, each from 0 to 1.",
+        )
+
+    def check(self, task: Task) -> None:
+        self.costs.check(task)
+        require(
+            self.capacity is None or len(self.capacity) in (1, len(task.experts)),
+            f"capacity needs one share, or one for each of: {', '.join(task.experts)}.",
+        )
+
+    def verdicts(self, beliefs: Beliefs) -> Verdicts[Tensor]:
+        costs = Costs() if self.costs_in_loss else self.costs
+        classes, experts, gain = beliefs.classes, beliefs.experts, beliefs.preference
+        if costs.matrix is None:
+            best, prediction = classes.max(dim=1)
+            if gain is None and experts is not None:
+                gain = experts - best[:, None]
+        else:
+            least, prediction = (classes @ classes.new_tensor(costs.matrix)).min(dim=1)
+            if experts is not None:
+                by_label = beliefs.experts_by_label
+                right = experts[:, :, None] if by_label is None else by_label
+                if_right, if_wrong = (
+                    classes.new_tensor(cost.tolist())
+                    for cost in costs.of_right_and_wrong(classes.shape[1])
+                )
+                expected = classes[:, None] * (right * if_right + (1 - right) * if_wrong)
+                gain = least[:, None] - expected.sum(dim=2)
+        if gain is None:
+            raise ValueError("Beliefs need either `experts` or `preference`.")
+        return Verdicts(
+            prediction,
+            classes.gather(1, prediction[:, None])[:, 0],
+            torch.full_like(gain, torch.nan) if experts is None else experts,
+            gain - gain.new_tensor(costs.fees) - self.threshold,
+        )
+
+    def route(self, gain: np.ndarray, capacities: np.ndarray | None = None) -> np.ndarray:
+        """The expert for each case of a batch, or `KEPT`. `capacities` are counts of cases."""
+        if capacities is None:
+            capacities = self.capacities(*gain.shape)
+        total, bar = self.room(len(gain))
+        return assign(gain - bar, int(total), capacities)
+
+    def route_tensor(self, gain: Tensor) -> Tensor:
+        """`route` in operations that can be exported. It keeps one expert's capacity only."""
+        best, expert = gain.max(dim=1)
+        place = best.sort(descending=True, stable=True).indices.argsort()
+        cases = torch.ones_like(best, dtype=torch.float64).sum()
+        total, bar = self.room(cases)
+        defer = (best > bar) & (place < total)
+        if self.capacity is not None:
+            defer = defer & (place < _places(self.capacity[0], cases))
+        return torch.where(defer, expert, KEPT)
+
+    def room(self, cases: Any) -> tuple[Any, Any]:
+        """How many cases of a batch may be deferred, and the gain that each must pass.
+
+        It is plain arithmetic, so that the count may be a tensor in an exported program.
+        """
+        if self.max_defer is None:
+            return cases, 0.0
+        total = _places(self.max_defer, cases)
+        too_small = (total == 0) & (self.max_defer > 0)
+        return total + too_small * cases, too_small * self.lone_threshold
+
+    def capacities(self, cases: int, experts: int) -> np.ndarray | None:
+        if self.capacity is None:
+            return None
+        return np.broadcast_to([places(share, cases) for share in self.capacity], experts)
+
+    def cap_threshold(self, gain: np.ndarray) -> float:
+        """The gain above which `max_defer` of these cases lie, or 0 if the cap does not bind."""
+        if self.max_defer is None:
+            return 0.0
+        return max(0.0, float(np.quantile(gain.max(axis=1), 1 - self.max_defer)))
+
+
+def places(share: float, cases: int) -> int:
+    return int(_places(share, cases))
+
+
+def _places(share: float, cases: Any) -> Any:
+    return (share * cases + ROUNDING_SLACK) // 1

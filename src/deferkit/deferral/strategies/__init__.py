@@ -1,0 +1,1 @@
+"""Ways to choose which cases to ask about: the `active` group."""

@@ -1,0 +1,126 @@
+"""What the expert model sees of a case, and how that is fitted. No expert's answer is used."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from deferkit import parallel
+from deferkit.classifiers import Classifier, NetworkClassifier
+from deferkit.classifiers.forms import logits_and_views
+from deferkit.core.cases import Cases
+from deferkit.deferral.expert_head import Summary
+from deferkit.networks.inference import chunk_by_chunk, shared_out
+
+COMPONENTS = 16
+_SAMPLE_CASES = 4096
+_SAMPLE_VALUES = 1 << 24
+# Halfway to white: leading components are likelier to matter, but the others must have a chance.
+_WHITENING = 0.5
+
+
+class Projection(nn.Module):
+    """Onto the leading principal components."""
+
+    centre: Tensor
+    basis: Tensor
+
+    def __init__(self, width: int, components: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("basis", torch.zeros(width, components))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.centre) @ self.basis
+
+
+class CaseSummariser(nn.Module):
+    """Summarises a case by calibrated probabilities and components of its embedding and input.
+
+    The input is there because a classifier learns to discard what does not bear on the label,
+    such as brightness, and an expert's errors may depend on just that.
+    """
+
+    temperature: Tensor
+
+    def __init__(self, sizes: tuple[int, int, int, int]) -> None:
+        """`sizes` are the width and the components of the embedding, then those of the input."""
+        super().__init__()
+        self.sizes = sizes
+        self.register_buffer("temperature", torch.ones(()))
+        self.of_embedding, self.of_input = Projection(*sizes[:2]), Projection(*sizes[2:])
+
+    def forward(self, classifier: nn.Module, inputs: Tensor) -> Summary:
+        return self.summarise(*logits_and_views(classifier, inputs))
+
+    def of_cases(self, classifier: Classifier, inputs: np.ndarray) -> list[np.ndarray]:
+        """The columns of a `Summary`, for a chunk of cases and any classifier."""
+        summary = self.summarise(*map(torch.from_numpy, classifier.outputs(inputs)))
+        return [column.numpy() for column in summary]
+
+    def summarise(self, logits: Tensor, embedding: Tensor, flat: Tensor) -> Summary:
+        components = torch.cat([self.of_embedding(embedding), self.of_input(flat)], dim=1)
+        return Summary((logits / self.temperature).softmax(dim=1), components)
+
+    def block_widths(self, classes: int) -> tuple[int, ...]:
+        """The widths of the groups of `design`'s columns. Each group has its own prior scale."""
+        return 1, classes, 1, self.sizes[1], self.sizes[3]
+
+
+def as_classifier(classifier: Classifier | nn.Module) -> Classifier:
+    return NetworkClassifier(classifier) if isinstance(classifier, nn.Module) else classifier
+
+
+def fit_summariser(
+    classifier: Classifier | nn.Module, train: Cases, validation: Cases
+) -> CaseSummariser:
+    """Every rank must call it, and gets the same one."""
+    outputs = as_classifier(classifier).outputs
+    (logits,) = shared_out(lambda inputs: outputs(inputs)[:1], validation.inputs)
+
+    def fit() -> CaseSummariser:
+        size = min(_SAMPLE_CASES, max(64, _SAMPLE_VALUES // math.prod(train.inputs.shape[1:])))
+        sample = train.inputs[:: math.ceil(len(train) / size)]
+        views = chunk_by_chunk(lambda inputs: outputs(inputs)[1:], sample)
+        embedding, inputs = map(_principal_components, views)
+        summariser = CaseSummariser((*embedding[1].shape, *inputs[1].shape))
+        summariser.temperature.fill_(temperature(logits, validation.labels))
+        for projection, (centre, basis) in (
+            (summariser.of_embedding, embedding),
+            (summariser.of_input, inputs),
+        ):
+            projection.centre.copy_(torch.from_numpy(centre))
+            projection.basis.copy_(torch.from_numpy(basis))
+        return summariser
+
+    return parallel.from_first_rank(fit)
+
+
+def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The temperature with the least log loss on cases that the classifier was not fitted to."""
+    # Loading a policy needs neither SciPy nor scikit-learn.
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
+    def loss(log_temperature: float) -> float:
+        scaled = log_softmax(logits.astype(float) / math.exp(log_temperature), axis=1)
+        # A split with no error would drive the temperature to 0, so it is drawn gently to 1.
+        return -scaled[np.arange(len(labels)), labels].sum() + log_temperature**2
+
+    return math.exp(minimize_scalar(loss, bounds=(-4, 4), method="bounded").x)
+
+
+def _principal_components(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre, and a basis scaled so that the components' variances sum to 1."""
+    from sklearn.utils.extmath import randomized_svd
+
+    centre = features.mean(axis=0)
+    count = min(COMPONENTS, *features.shape)
+    _, singular, directions = randomized_svd(features - centre, count, n_iter=4, random_state=0)
+    deviation = singular / math.sqrt(len(features))
+    # Dead units leave directions that hold only rounding error.
+    real = deviation > 1e-4 * max(deviation[0], 1e-6)
+    deviation, directions = deviation[real], directions[real]
+    kept = deviation ** (1 - _WHITENING)
+    return centre, directions.T * (kept / deviation / max(np.linalg.norm(kept), 1e-12))

@@ -1,0 +1,79 @@
+"""What a teacher says about cases. It is all that a student learns from."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from deferkit.core.answers import Answers
+from deferkit.core.cases import KEPT, Cases, Dataset
+from deferkit.core.settings import Settings
+from deferkit.deferral.rule import Verdicts
+from deferkit.methods import AnswerSource, Method, Recipe, TrainingSetup, build_policy
+from deferkit.networks import Linear
+from deferkit.networks.inference import in_chunks
+from deferkit.policy.policy import Policy
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """An *action* is a class to predict or, counting on from K, an expert to defer to."""
+
+    inputs: np.ndarray
+    probabilities: np.ndarray
+    verdicts: Verdicts[np.ndarray]
+    assigned: np.ndarray
+    # (N, K + E): what the teacher expects each action to save, against its own prediction.
+    worth: np.ndarray
+
+    @classmethod
+    def of(cls, teacher: Policy, cases: Cases) -> Self:
+        rule = teacher.rule
+        verdicts = teacher.verdicts(cases.inputs)
+        (chances,) = in_chunks(lambda x: [teacher.scorer(x).classes], teacher, cases.inputs)
+        classes = chances.shape[1]
+        table = 1 - np.eye(classes) if rule.costs_in_loss else rule.costs.table(classes)
+        costs = chances @ table
+        deferring = verdicts.gain - rule.lone_threshold
+        worth = np.column_stack([costs.min(axis=1, keepdims=True) - costs, deferring])
+        return cls(cases.inputs, chances, verdicts, rule.route(verdicts.gain), worth)
+
+    @property
+    def actions(self) -> np.ndarray:
+        classes = self.probabilities.shape[1]
+        return np.where(self.assigned == KEPT, self.verdicts.prediction, classes + self.assigned)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Student(ABC):
+    @abstractmethod
+    def imitate(self, teacher: Policy, setup: TrainingSetup) -> Policy:
+        """Fit on the teacher's decisions for the training cases, and choose on validation's."""
+
+    def learn(self, teacher: Policy, dataset: Dataset, config: dict[str, object]) -> Policy:
+        """The student's cases carry the teacher's predictions, and no true label or answer."""
+        splits = dataset.train, dataset.validation
+        train, validation = (
+            replace(c, labels=teacher.verdicts(c.inputs).prediction) for c in splits
+        )
+        relabelled = replace(dataset, train=train, validation=validation)
+        experts = teacher.task.experts
+        answers = AnswerSource(Answers.of((len(train) + len(validation), len(experts))), experts)
+        settings = replace(Settings.of(config), augment=False, baselines=False)
+        recipe = Recipe(settings, _Imitation(student=self, teacher=teacher), Linear())
+        policy = build_policy(relabelled, answers, recipe).policy
+        policy.baseline, policy.extras = teacher.baseline, teacher.extras
+        policy.choices = {k: v for k, v in teacher.choices.items() if k == "best_expert"}
+        return policy
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Imitation(Method):
+    student: Student
+    teacher: Policy
+
+    trains_rejector: ClassVar[bool] = False
+
+    def fit(self, setup: TrainingSetup) -> Policy:
+        return self.student.imitate(self.teacher, setup)

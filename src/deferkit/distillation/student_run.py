@@ -1,0 +1,158 @@
+"""From a teacher's run folder to a student's."""
+
+import csv
+import dataclasses
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deferkit.core.cases import KEPT, NO_ANSWER, Cases, Dataset
+from deferkit.core.choices import chosen
+from deferkit.core.components import build, describe
+from deferkit.core.errors import require
+from deferkit.core.files import atomic_path, write_text
+from deferkit.core.records import (
+    ANSWERS_FILE,
+    DECISIONS_FILE,
+    RESULT_FILE,
+    Record,
+    read_record,
+    write_record,
+)
+from deferkit.core.task import Task
+from deferkit.data.source import DataSource
+from deferkit.data.splitting import restricted
+from deferkit.distillation.lessons import Student
+from deferkit.distillation.network_student import NetworkStudent
+from deferkit.distillation.rules import rules_of
+from deferkit.distillation.tree_student import TreeStudent
+from deferkit.experts import Expert
+from deferkit.networks import Architecture
+from deferkit.policy.evaluation import Evaluation
+from deferkit.policy.routing import policy_at, table_features
+from deferkit.policy.tree import TreeScorer
+from deferkit.runs.identity import data_fingerprint
+from deferkit.runs.recording import new_record, store_results
+from deferkit.sheets.writing import unguard
+
+_RULES_FILE = "rules.txt"
+
+
+def student_of(depth: int, model: str | None, width: int | None) -> Student:
+    architecture = None if model is None else chosen("model", model, Architecture)
+    if width is not None:
+        require(hasattr(architecture, "width"), "--width goes with --model mlp or resnet9.")
+        architecture = dataclasses.replace(architecture, width=width)  # type: ignore[type-var]
+    return (
+        TreeStudent(depth=depth)
+        if architecture is None
+        else NetworkStudent(architecture=architecture)
+    )
+
+
+def distil(run: Path, folder: Path, student: Student, data_path: str | None = None) -> Record:
+    started = time.monotonic()
+    teacher, taught = policy_at(run), read_record(run)
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    is_student = (folder / RESULT_FILE).is_file() and "distillation" in read_record(folder)
+    require(
+        (is_free or is_student) and folder.resolve() != run.resolve(),
+        f"{folder} is in use. Give the student a new folder.",
+    )
+    config = taught["config"]
+    dataset = _dataset(config, data_path)
+    policy = student.learn(teacher, dataset, config)
+
+    task, answers = teacher.task, _test_answers(run, teacher.task, dataset.test)
+    test, original = (Evaluation.of(p, dataset.test, answers) for p in (policy, teacher))
+    unchosen = _random_answers(run, task, dataset.validation)
+    figures = _comparison(test, original)
+    if isinstance(policy.scorer, TreeScorer):
+        figures["rules"] = rules_of(policy.scorer, table_features(teacher))
+    kind = "tree" if isinstance(student, TreeStudent) else "network"
+    record = new_record(
+        config | {"student": {"name": kind, **describe(student)}},
+        "finished",
+        expert_answers_used=taught["expert_answers_used"],
+        timings={"total": time.monotonic() - started},
+        distillation=figures,
+        code=taught.get("code"),
+        **store_results(folder, Evaluation.of(policy, dataset.validation, unchosen), test),
+    )
+    with atomic_path(folder / ANSWERS_FILE) as scratch:
+        shutil.copyfile(run / ANSWERS_FILE, scratch)
+    (folder / _RULES_FILE).unlink(missing_ok=True)
+    if "rules" in figures:
+        write_text(folder / _RULES_FILE, figures["rules"] + "\n")
+    write_record(folder, record)
+    return record
+
+
+def _dataset(config: dict[str, Any], moved_to: str | None) -> Dataset:
+    described = {group: dict(config[group]) for group in ("data", "expert")}
+    for settings in described.values():
+        for key in {"path", "root"} & settings.keys() if moved_to else ():
+            settings[key] = moved_to
+    source = build(described["data"], DataSource, "data", may_import=False)
+    expert = build(described["expert"], Expert, "expert", may_import=False)
+    path = described["data"].get("path")
+    require(
+        path is None or Path(path).exists(),
+        f"The run's data is not at {path}. Say where it is with --data PATH.",
+    )
+    require(
+        data_fingerprint(source, expert) == config["data_fingerprint"],
+        "The data has changed since the run was trained, so its held-out cases are no longer "
+        "known. Give the original with --data PATH, or train again.",
+    )
+    return restricted(source.load(config["seed"]), expert.covers, config["seed"])
+
+
+def _comparison(student: Evaluation, teacher: Evaluation) -> dict[str, Any]:
+    mine, theirs = student.decisions, teacher.decisions
+    same_prediction, same_route = (
+        mine.predictions == theirs.predictions,
+        mine.assigned == theirs.assigned,
+    )
+    accuracy, before = mine.system_accuracy(), teacher.scores()
+    best = before["system_accuracy"]
+    alone = (teacher.baseline or teacher).scores()["classifier_accuracy"]
+    known = accuracy is not None and best is not None and best > alone
+    return {
+        "agreement": float((same_route & (same_prediction | (mine.assigned != KEPT))).mean()),
+        "prediction_agreement": float(same_prediction.mean()),
+        "deferral_agreement": float(same_route.mean()),
+        "teacher_system_accuracy": best,
+        "student_system_accuracy": accuracy,
+        "share_of_gain_kept": (accuracy - alone) / (best - alone) if known else None,  # type: ignore[operator]
+    }
+
+
+def _test_answers(run: Path, task: Task, cases: Cases) -> np.ndarray:
+    """The teacher's own files hold every answer that it was scored on."""
+    columns = ["expert_answer"] if len(task.experts) == 1 else [f"answer:{e}" for e in task.experts]
+    rows = _rows(run / DECISIONS_FILE)
+    require(
+        [row["id"] for row in rows] == list(cases.ids),
+        f"{run / DECISIONS_FILE} no longer lists the run's test cases. Restore it, or train again.",
+    )
+    places = {name: place for place, name in enumerate(task.classes)}
+    return np.array([[places.get(row[column], NO_ANSWER) for column in columns] for row in rows])
+
+
+def _random_answers(run: Path, task: Task, cases: Cases) -> np.ndarray:
+    answers = np.full((len(cases), len(task.experts)), NO_ANSWER)
+    places = {case: place for place, case in enumerate(cases.ids)}
+    for row in _rows(run / ANSWERS_FILE):
+        if row["round"] == "0" and row["id"] in places:
+            expert = task.experts.index(row["expert"])
+            answers[places[row["id"]], expert] = task.classes.index(row["answer"])
+    return answers
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return [{key: unguard(cell) for key, cell in row.items()} for row in csv.DictReader(file)]

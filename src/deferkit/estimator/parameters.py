@@ -1,0 +1,105 @@
+"""Between a `Deferrer`'s parameters and the recipe or the run that they stand for."""
+
+import dataclasses
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deferkit.core.choices import chosen
+from deferkit.core.components import build, describe
+from deferkit.core.errors import UserError, require
+from deferkit.core.hardware import Hardware
+from deferkit.core.records import RESULT_FILE, read_record
+from deferkit.core.settings import Settings
+from deferkit.methods.recipe import PARTS, Recipe
+from deferkit.policy.policy import Policy
+
+_SETTINGS = {field.name for field in dataclasses.fields(Settings)}
+# All that tells the method of a first-release policy file that has left its run's folder.
+_METHOD_OF_SCORER = {
+    "JointScorer": "joint",
+    "StagedScorer": "staged",
+    "GateScorer": "triage",
+    "ConfidenceScorer": "selective",
+}
+
+
+def recipe_of(parameters: dict[str, Any]) -> Recipe:
+    seed = parameters["random_state"]
+    settings = describe({key: parameters[key] for key in _SETTINGS & parameters.keys()})
+    hardware = describe(Hardware(progress=False)) | {"accelerator": parameters["device"]}
+    return Recipe(
+        Settings.of(
+            settings | {"seed": np.random.SeedSequence().entropy if seed is None else seed}
+        ),
+        **{name: chosen(name, parameters[name], kind) for name, kind in PARTS.items()},
+        hardware=build(hardware, Hardware, "device"),
+        impute_answers=parameters["impute_answers"],
+    )
+
+
+def nested(parameters: dict[str, Any]) -> dict[str, Any]:
+    """`model__width` and the like."""
+    found: dict[str, Any] = {}
+    for name, kind in PARTS.items():
+        # scikit-learn leaves a wrong parameter for `fit` to refuse.
+        with suppress(UserError):
+            part = chosen(name, parameters[name], kind)
+            found |= {f"{name}__{f.name}": getattr(part, f.name) for f in dataclasses.fields(part)}
+    return found
+
+
+def unnested(current: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The changes, with those to a part's fields turned into a new part."""
+    whole = {key: value for key, value in changes.items() if "__" not in key}
+    for key in changes.keys() - whole.keys():
+        name, _, field = key.partition("__")
+        require(name in PARTS, f"There is no parameter {key}. Only {', '.join(PARTS)} have fields.")
+        part = chosen(name, (current | whole)[name], PARTS[name])
+        fields = [each.name for each in dataclasses.fields(part)]
+        require(field in fields, f"There is no parameter {key}. {name} has: {', '.join(fields)}.")
+        whole[name] = dataclasses.replace(part, **{field: changes[key]})
+    return whole
+
+
+def of_policy(policy: Policy, path: Path, defaults: dict[str, Any]) -> dict[str, Any]:
+    """The parameters that the policy at this path was made with, by `Deferrer` or by a run."""
+    if "estimator" in policy.extras:
+        given = policy.extras["estimator"]["parameters"]
+    else:
+        config = policy.extras.get("config") or _first_release_config(policy, path)
+        given = {key: config[key] for key in defaults if config.get(key) is not None}
+        given |= {"random_state": config.get("seed", 0)}
+        given |= {"impute_answers": "_target_" in config.get("active", {})}
+    return {key: _part(key, value) if key in PARTS else value for key, value in given.items()}
+
+
+def _first_release_config(policy: Policy, path: Path) -> dict[str, Any]:
+    if (path / RESULT_FILE).is_file():
+        return read_record(path)["config"]
+    rule = policy.rule
+    return {
+        **describe(policy.scorer.parts),
+        "method": _METHOD_OF_SCORER.get(type(policy.scorer).__name__, "label_aware"),
+        "defer_cost": rule.costs.fees,
+        "cost_matrix": rule.costs.matrix,
+        "max_defer": rule.max_defer,
+        "capacity": rule.capacity,
+    }
+
+
+def _part(group: str, stored: Any) -> Any:
+    """Its name if that says everything, or if its class is the user's and is not imported."""
+    if not isinstance(stored, dict):
+        return stored
+    name = stored.get("name", stored["_target_"])
+    try:
+        part = build(stored, PARTS[group], group, may_import=False)
+    except UserError:
+        return name
+    with suppress(UserError):
+        if chosen(group, name, PARTS[group]) == part:
+            return name
+    return part

@@ -1,0 +1,45 @@
+"""The answers that a policy may learn from."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from deferkit.core.answers import Answers
+from deferkit.core.cases import Dataset
+from deferkit.data.datamodule import oracle_of
+from deferkit.deferral.ledger import Oracle, answer_count
+from deferkit.experts import Expert
+from deferkit.methods.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class AnswerSource:
+    """Answers about the training cases followed by the validation cases.
+
+    Args:
+        held: Those already paid for.
+        experts: The experts' names.
+        oracle: Whom to ask for more.
+        to_buy: How many more to ask for.
+
+    Example:
+        >>> source = AnswerSource(Answers.of((80, 1), rows=[3, 40], values=[1, 0]), ("reviewer",))
+        >>> len(source.held), source.to_buy
+        (2, 0)
+    """
+
+    held: Answers
+    experts: tuple[str, ...] = ("expert",)
+    oracle: Oracle | None = None
+    to_buy: int = 0
+
+    @classmethod
+    def of(cls, expert: Expert, dataset: Dataset, recipe: Recipe) -> Self:
+        """An expert who has the answers ready, and as many of them as the recipe allows."""
+        settings, names, train = recipe.settings, expert.names(dataset), len(dataset.train)
+        nothing = Answers.of((train + len(dataset.validation), len(names)))
+        oracle = oracle_of(dataset, expert, settings.seed)
+        rows, _ = oracle.open_questions(nothing)
+        # A strategy asks about training cases only.
+        on_offer = len(rows if recipe.strategy is None else rows[rows < train])
+        count = answer_count(on_offer, settings.label_fraction, settings.label_budget)
+        return cls(nothing, names, oracle, count)

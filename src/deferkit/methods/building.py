@@ -1,0 +1,120 @@
+"""From cases, answers and a recipe to a policy. Every entry point comes through here."""
+
+import math
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import NamedTuple
+
+from deferkit.core.cases import Dataset
+from deferkit.core.errors import require
+from deferkit.data.datamodule import NO_TRAINING_ANSWERS, DeferralDataModule
+from deferkit.deferral.ledger import Ledger
+from deferkit.deferral.query_loop import QueryLoop, Round
+from deferkit.methods.answer_source import AnswerSource
+from deferkit.methods.querying import ask_the_expert
+from deferkit.methods.recipe import Recipe
+from deferkit.methods.selective import Selective
+from deferkit.methods.setup import TrainingSetup
+from deferkit.policy.policy import Policy
+from deferkit.training.devices import thread_limit
+from deferkit.training.fitting import Fitter
+
+
+class Built(NamedTuple):
+    policy: Policy
+    ledger: Ledger
+    rounds: list[Round]
+
+
+def build_policy(
+    dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: Fitter | None = None
+) -> Built:
+    """Buy answers, train, and choose on validation. The test cases are never read.
+
+    Args:
+        dataset: The cases.
+        answers: The answers at hand, and where to get more.
+        recipe: The method, its parts and its settings.
+        fitter: Trains the stages. By default in memory, on the recipe's hardware.
+
+    Returns:
+        The `policy`, the `ledger` of the answers that it used, and the query loop's `rounds`.
+
+    Example:
+        >>> from deferkit.core import Hardware, Settings
+        >>> from deferkit.data import Interval
+        >>> from deferkit.experts import IntervalExpert
+        >>> from deferkit.methods import LabelAware
+        >>> from deferkit.networks import Linear
+        >>> dataset = Interval(cases=400).load(seed=0)
+        >>> settings = Settings(epochs=3, batch_size=32, learning_rate=0.1, label_budget=30)
+        >>> recipe = Recipe(settings, LabelAware(), Linear(), hardware=Hardware(progress=False))
+        >>> answers = AnswerSource.of(IntervalExpert(), dataset, recipe)
+        >>> built = build_policy(dataset, answers, recipe)
+        >>> len(built.ledger), built.policy.verdicts(dataset.test.inputs).gain.shape
+        (30, (100, 1))
+    """
+    plain = setup = prepare(dataset, answers, recipe, fitter)
+    rounds: list[Round] = []
+    with threads_for(dataset, recipe):
+        if loop := _query_loop(setup, answers, recipe):
+            setup, rounds = ask_the_expert(recipe.method, setup, loop)
+        elif answers.oracle and answers.to_buy:
+            setup.data.buy(answers.oracle, label_budget=answers.to_buy)
+        if recipe.impute_answers and not loop:
+            setup = setup.with_imputed_answers()
+        policy = recipe.method.fit(replace(setup))
+        if recipe.settings.baselines:
+            # From the real answers alone, since a user without deferkit could impute none.
+            policy.baseline = Selective().fit(replace(plain, tune_threshold=None)).cpu()
+    policy.extras["preprocessing"] = dataset.preprocessing
+    return Built(policy, setup.data.ledger, rounds)
+
+
+def prepare(
+    dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: Fitter | None = None
+) -> TrainingSetup:
+    """Raises `UserError` if the parts do not fit together. Nothing is asked or trained."""
+    settings, held, train = recipe.settings, answers.held, len(dataset.train)
+    data = DeferralDataModule(
+        dataset,
+        answers.experts,
+        batch_size=settings.batch_size_for(train),
+        seed=settings.seed,
+        augment=settings.augment,
+    )
+    data.ledger.record(held.rows, held.experts, held.values, held.rounds)
+    setup = TrainingSetup(
+        data,
+        fitter or Fitter(recipe.hardware),
+        recipe.model,
+        recipe.rejector,
+        recipe.loss,
+        settings.epochs_for(train),
+        recipe.optimisation,
+        recipe.rule,
+        alpha=None if settings.alpha == "auto" else settings.alpha,
+        post_hoc_fee=bool(settings.post_hoc_fee),
+        tune_threshold=settings.tune_threshold,
+    )
+    recipe.method.check(setup)
+    imputes = _query_loop(setup, answers, recipe) or recipe.impute_answers
+    if recipe.method.trains_rejector and not imputes and not (held.rows < train).any():
+        oracle = answers.oracle if answers.to_buy else None
+        require(oracle and oracle.open_questions(held)[0].min() < train, NO_TRAINING_ANSWERS)
+    return setup
+
+
+def threads_for(
+    dataset: Dataset, recipe: Recipe, share: int | None = None
+) -> AbstractContextManager[None]:
+    cases, *shape = dataset.train.inputs.shape
+    values = recipe.settings.batch_size_for(cases) * math.prod(shape)
+    return thread_limit(recipe.hardware, values, share)
+
+
+def _query_loop(setup: TrainingSetup, answers: AnswerSource, recipe: Recipe) -> QueryLoop | None:
+    if recipe.strategy is None or answers.oracle is None:
+        return None
+    budget = len(answers.held) + answers.to_buy
+    return QueryLoop(setup.data, answers.oracle, recipe.strategy, budget, recipe.rule)

@@ -1,0 +1,77 @@
+"""How to build a policy: the settings, and the parts that they name."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from deferkit.active import QueryStrategy
+from deferkit.core.components import build
+from deferkit.core.hardware import Hardware
+from deferkit.core.settings import Settings
+from deferkit.deferral.rule import Rule
+from deferkit.losses import CrossEntropyLoss, DeferralLoss
+from deferkit.methods.base import Method
+from deferkit.modules import Optimisation
+from deferkit.networks import Architecture, Linear
+
+PARTS: dict[str, Any] = {
+    "method": Method,
+    "model": Architecture,
+    "rejector": Architecture,
+    "loss": DeferralLoss,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that `build_policy` needs besides the cases and the answers.
+
+    Args:
+        settings: The top-level keys of `deferkit train`.
+        method: The stages to train.
+        model: The classifier's architecture.
+        rejector: The rejector's, for a method that has one.
+        loss: The deferral loss, for a method that has one.
+        strategy: How to choose the questions. Without one they are drawn at random.
+        hardware: Where to train.
+        impute_answers: Whether the method learns from an expected answer where there is no real
+            one. With a strategy it always does.
+
+    Example:
+        >>> from deferkit.methods import Staged
+        >>> settings = Settings(epochs=5, batch_size=64, learning_rate=0.01, max_defer=0.2)
+        >>> Recipe(settings, Staged(), Linear()).rule.max_defer
+        0.2
+    """
+
+    settings: Settings
+    method: Method
+    model: Architecture
+    rejector: Architecture = field(default_factory=Linear)
+    loss: DeferralLoss = field(default_factory=CrossEntropyLoss)
+    strategy: QueryStrategy | None = None
+    hardware: Hardware = field(default_factory=Hardware)
+    impute_answers: bool = False
+
+    def __post_init__(self) -> None:
+        _ = self.rule, self.optimisation  # each checks its own settings
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> Self:
+        """From a run's config. It makes every check that needs no data."""
+        fields = {"active": "strategy", "trainer": "hardware"}
+        parts = {
+            fields.get(group, group): build(config[group], kind, group)
+            for group, kind in {**PARTS, "active": QueryStrategy, "trainer": Hardware}.items()
+            if config[group] is not None and config[group].keys() - {"name"}
+        }
+        return cls(Settings.of(config), **parts)
+
+    @property
+    def rule(self) -> Rule:
+        given = self.settings
+        return Rule(given.costs(), max_defer=given.max_defer, capacity=given.capacities())
+
+    @property
+    def optimisation(self) -> Optimisation:
+        given = self.settings
+        return Optimisation(given.learning_rate, given.weight_decay, given.warmup)

@@ -1,0 +1,155 @@
+"""Everything a method has to work with, and the steps that several methods share."""
+
+import copy
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from deferkit.data.datamodule import DeferralDataModule
+from deferkit.deferral.pool_view import PoolView
+from deferkit.deferral.rule import Rule, Verdicts
+from deferkit.losses import DeferralLoss
+from deferkit.metrics.selection import CaseCosts
+from deferkit.modules import ClassifierModule, Optimisation
+from deferkit.networks import Architecture, Network
+from deferkit.networks.inference import across_ranks
+from deferkit.policy.policy import Policy
+from deferkit.policy.scorers import Scorer
+from deferkit.training.fitting import Fitter
+from deferkit.training.stage import Stage
+
+
+class Candidate(NamedTuple):
+    policy: Policy
+    validation_cost: float
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """What `Method.fit` is given. `dataclasses.replace` makes one with other settings.
+
+    Args:
+        data: The training and validation cases, with the answers at hand.
+        fitter: Trains a `Stage`.
+        model: The classifier's architecture.
+        rejector: The rejector's.
+        loss: The deferral loss.
+        epochs: The length of a full stage.
+        optimisation: To pass on to each module.
+        rule: The fees and limits, before any threshold is tuned.
+        alpha: The loss's α, or None to choose it on validation.
+        post_hoc_fee: Whether to keep the costs out of the loss.
+        tune_threshold: Whether `candidate` tunes the threshold. None leaves that to the method.
+        trained_rejector: The rejector as the query loop left it, if it trained one.
+        known_view: A view of the pool that need not be made again.
+
+    Example:
+        >>> from deferkit.core import Hardware
+        >>> from deferkit.data import Interval
+        >>> from deferkit.losses import CrossEntropyLoss
+        >>> from deferkit.networks import Linear
+        >>> from deferkit.policy import ConfidenceScorer
+        >>> data = DeferralDataModule(Interval(cases=100).load(0))
+        >>> fitter = Fitter(Hardware(progress=False))
+        >>> setup = TrainingSetup(data, fitter, Linear(), Linear(), CrossEntropyLoss(), epochs=2)
+        >>> scorer = ConfidenceScorer(data.task, setup.model, accuracy=(0.9,))
+        >>> scorer.classifier = setup.trained_classifier()
+        >>> setup.candidate(scorer).policy.rule.threshold
+        0.0
+    """
+
+    data: DeferralDataModule
+    fitter: Fitter
+    model: Architecture
+    rejector: Architecture
+    loss: DeferralLoss
+    epochs: int
+    optimisation: Optimisation = field(default_factory=Optimisation)
+    rule: Rule = field(default_factory=Rule)
+    alpha: float | None = None
+    post_hoc_fee: bool = False
+    tune_threshold: bool | None = None
+    trained_rejector: Network | None = None
+    known_view: PoolView | None = None
+
+    @property
+    def fine_tuning_epochs(self) -> int:
+        return math.ceil(self.epochs / 4)
+
+    def trained_classifier(self) -> Network:
+        """A copy of the ordinary classifier: trained on all cases, with no thought of experts."""
+        return self.fit_classifier("classifier")
+
+    def fit_classifier(self, stage: str, loss: DeferralLoss | None = None) -> Network:
+        """Trains a new classifier on all cases, with cross-entropy unless `loss` is given."""
+        classifier = self.model.classifier(self.data.task, self.data.seed)
+        module = ClassifierModule(classifier, self.optimisation, loss)
+        self.fitter.fit(Stage(stage, module, self.data.without_answers(), self.epochs, shared=True))
+        return classifier
+
+    def starting_rejector(self) -> Network:
+        """A copy of the rejector as it stands before a method trains it."""
+        return copy.deepcopy(self.first_rejector)
+
+    @property
+    def first_rejector(self) -> Network:
+        return self.trained_rejector or self.rejector.rejector(self.data.task, self.data.seed)
+
+    @cached_property
+    def pool_view(self) -> PoolView:
+        """The pool as the ordinary classifier sees it."""
+        if self.known_view is not None:
+            return self.known_view
+        return PoolView(self.trained_classifier().to(self.fitter.device), self.data)
+
+    def with_imputed_answers(self) -> Self:
+        """DoD's second stage: every case has a real answer, or else an expected one."""
+        known, view = self.data.feedback(), self.pool_view
+        imputed = self.data.view(feedback=view.imputed(view.fit(known), known))
+        return replace(self, data=imputed, known_view=view)
+
+    def impute_answers(self) -> None:
+        """The first release's form of `with_imputed_answers`. Each method has its own copy."""
+        object.__setattr__(self, "data", self.with_imputed_answers().data)
+
+    def usual_accuracy(self) -> tuple[float, ...]:
+        return self.data.usual_accuracy()
+
+    def candidate(
+        self, scorer: Scorer, rule: Rule | None = None, *, tune: bool = False, **choices: Any
+    ) -> Candidate:
+        """Set a trained scorer's thresholds on validation, and find what it costs there.
+
+        `tune` is the method's wish to tune the threshold. `choices` go into the record.
+        """
+        rule, usual = rule or self.rule, np.array(self.usual_accuracy())
+        if len(usual) > 1:
+            choices["best_expert"] = scorer.task.experts[usual.argmax()]
+        policy = Policy(scorer, rule, choices).to(self.fitter.device).eval()
+        cases = self.data.validation
+        verdicts = Verdicts(*across_ranks(policy, policy, cases.inputs))
+        costs = CaseCosts.of(
+            rule.costs,
+            len(scorer.task.classes),
+            cases.labels,
+            verdicts.prediction,
+            self.data.validation_feedback(),
+            usual,
+        )
+        # A score that is no probability cannot be weighed against a cost, except by tuning.
+        to_weigh = not (rule.costs.is_plain or rule.costs_in_loss)
+        unscaled = to_weigh and np.isnan(verdicts.expert_confidence).any()
+        if (tune or unscaled) if self.tune_threshold is None else self.tune_threshold:
+            rule = replace(rule, threshold=costs.best_threshold(verdicts.gain))
+            policy.choices["threshold"] = rule.threshold
+        gain = verdicts.gain - rule.threshold
+        policy.rule = replace(rule, lone_threshold=rule.cap_threshold(gain))
+        return Candidate(policy, costs.mean(policy.rule.route(gain)))
+
+
+def cheapest(candidates: list[Candidate]) -> Policy:
+    """Among equals, the last."""
+    return min(reversed(candidates), key=lambda candidate: candidate.validation_cost).policy

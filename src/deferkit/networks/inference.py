@@ -1,0 +1,76 @@
+"""Running a model over many cases in bounded memory."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from deferkit import parallel
+
+_VALUES_IN_A_CHUNK = 1 << 20
+_MOST_CASES_IN_A_CHUNK = 2048
+
+OnArrays = Callable[[np.ndarray], Sequence[np.ndarray]]
+OnTensors = Callable[[Tensor], Sequence[Tensor]]
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode that ends with the block, since it may be entered in the middle of a fit."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+def device_of(module: nn.Module) -> torch.device:
+    tensors = (*module.parameters(), *module.buffers())
+    return tensors[0].device if tensors else torch.device("cpu")
+
+
+def chunk_by_chunk(function: OnArrays, inputs: np.ndarray) -> list[np.ndarray]:
+    """Each of the function's outputs for all inputs."""
+    size = min(_MOST_CASES_IN_A_CHUNK, max(1, _VALUES_IN_A_CHUNK // math.prod(inputs.shape[1:])))
+    starts = range(0, max(1, len(inputs)), size)
+    return _joined(function(np.array(inputs[start : start + size])) for start in starts)
+
+
+def shared_out(function: OnArrays, inputs: np.ndarray) -> list[np.ndarray]:
+    """`chunk_by_chunk`, a part on each rank. Every rank must call it, and gets all the results."""
+    return _joined(parallel.gather(chunk_by_chunk(function, inputs[shard(len(inputs))])))
+
+
+def on_arrays(function: OnTensors, module: nn.Module) -> OnArrays:
+    """The function, called on the module's device with the module in evaluation mode."""
+    device = device_of(module)
+
+    def call(inputs: np.ndarray) -> list[np.ndarray]:
+        with evaluating(module):
+            return [part.cpu().numpy() for part in function(torch.from_numpy(inputs).to(device))]
+
+    return call
+
+
+def in_chunks(function: OnTensors, module: nn.Module, inputs: np.ndarray) -> list[np.ndarray]:
+    return chunk_by_chunk(on_arrays(function, module), inputs)
+
+
+def across_ranks(function: OnTensors, module: nn.Module, inputs: np.ndarray) -> list[np.ndarray]:
+    return shared_out(on_arrays(function, module), inputs)
+
+
+def shard(count: int) -> slice:
+    """This rank's part of `count` cases. The parts are in order and do not overlap."""
+    rank, ranks = parallel.rank(), parallel.world_size()
+    return slice(count * rank // ranks, count * (rank + 1) // ranks)
+
+
+def _joined(parts: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]

@@ -1,0 +1,72 @@
+"""What text and image encoders share: loading the model, and standardising its output."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from deferkit.core.errors import UserError, require
+from deferkit.preprocessing.encoders.files import EncoderFiles
+
+
+class Encoder:
+    """Nothing is loaded until a vector is needed that the cache does not hold."""
+
+    reads: ClassVar[str]
+    input_name: ClassVar[str]
+
+    def __init__(self, files: EncoderFiles) -> None:
+        self.files = files
+
+    @cached_property
+    def model(self) -> Any:
+        import torch
+
+        model = self.load("AutoModel", use_safetensors=True, dtype=torch.float32)
+        require(
+            model.main_input_name == self.input_name,
+            f"The encoder {self.files.name} does not read {self.reads}. Choose one that does.",
+        )
+        if getattr(model.config, "is_encoder_decoder", False):
+            model = model.get_encoder()
+        return model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+
+    def load(self, loader: str, **options: Any) -> Any:
+        """One of the model's parts, through the `Auto…` class of that name."""
+        location = self._location
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        try:
+            return getattr(transformers, loader).from_pretrained(
+                location, trust_remote_code=False, **options
+            )
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise UserError(
+                f"Cannot load {self.files.name} as an encoder of {self.reads} ({reason}). It needs "
+                "safetensors weights and an architecture that transformers or timm knows."
+            ) from error
+
+    @cached_property
+    def _location(self) -> str:
+        return self.files.location()
+
+
+@dataclass(frozen=True)
+class Scaling:
+    centre: list[float]
+    scale: list[float]
+
+    @classmethod
+    def of(cls, vectors: np.ndarray) -> Self:
+        spread = vectors.std(axis=0, dtype=np.float64)
+        # A dimension that hardly varies in training must not blow up on a later case.
+        spread = np.maximum(spread, 0.1 * spread.mean() or 1.0)
+        return cls(vectors.mean(axis=0, dtype=np.float64).tolist(), spread.tolist())
+
+    def apply(self, vectors: np.ndarray) -> np.ndarray:
+        centre, scale = np.array([self.centre, self.scale], dtype=np.float32)
+        return (np.asarray(vectors) - centre) / scale

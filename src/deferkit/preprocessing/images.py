@@ -1,0 +1,81 @@
+"""From a column of image paths to pixels, or to an encoder's vectors."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from deferkit.core.errors import require
+from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
+from deferkit.preprocessing.encoders.base import Scaling
+from deferkit.preprocessing.encoders.files import EncoderFiles
+from deferkit.preprocessing.encoders.image import ImageEncoder
+
+if TYPE_CHECKING:
+    from deferkit.sheets.sheet import Sheet
+
+_SIZES = range(8, 1025)
+
+
+@dataclass(frozen=True)
+class ImageEmbedding:
+    """`size` is the side of the images that the encoder is given."""
+
+    encoder: ImageEncoder
+    size: int
+    scaling: Scaling
+
+
+@dataclass(frozen=True)
+class ImagePreprocessor(Preprocessor):
+    """`size` is the side to which each file is decoded."""
+
+    column: str
+    id_column: str | None
+    size: int
+    embedding: ImageEmbedding | None = None
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        embedding = None
+        if stored := state["embedding"]:
+            encoder = ImageEncoder(EncoderFiles(**stored["encoder"]))
+            embedding = ImageEmbedding(encoder, stored["size"], Scaling(**stored["scaling"]))
+        return cls(state["column"], state["id_column"], state["size"], embedding)
+
+    def state(self) -> dict[str, Any]:
+        embedding = self.embedding and {
+            "encoder": asdict(self.embedding.encoder.files),
+            "size": self.embedding.size,
+            "scaling": asdict(self.embedding.scaling),
+        }
+        return {
+            **vars(self),
+            "format": PREPROCESSING_FORMAT,
+            "kind": "images",
+            "embedding": embedding,
+        }
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    def transform(self, sheet: "Sheet") -> np.ndarray:
+        from deferkit.preprocessing.image_files import ImageFiles
+
+        files, embedding = ImageFiles(sheet, self.column), self.embedding
+        if embedding is None:
+            return files.pixels(slice(None), self.size)
+        if not files:
+            return np.empty((0, len(embedding.scaling.centre)), dtype=np.float32)
+        vectors = embedding.encoder.embed(
+            len(files), lambda rows: files.pixels(rows, self.size), embedding.size
+        )
+        return embedding.scaling.apply(vectors)
+
+
+def check_image_size(size: int | None) -> None:
+    require(
+        size is None or size in _SIZES,
+        f"data.image_size must be from {_SIZES[0]} to {_SIZES[-1]} pixels, but it is {size}.",
+    )

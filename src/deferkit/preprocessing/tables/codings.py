@@ -1,0 +1,121 @@
+"""How a column of numbers, dates or categories becomes features."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from deferkit.preprocessing.tables.features import Feature
+from deferkit.sheets.labels import canonical, in_order, is_numeral
+from deferkit.sheets.sheet import Sheet
+
+# Far beyond any real case, and small enough that a network's float32 sums stay finite.
+_LARGEST_FEATURE = 1e12
+_LARGEST_NUMBER = 1e100
+_FEW_CATEGORIES = 20
+
+
+class Coding(ABC):
+    """A fitted rule for one column. It is a dataclass of plain values, so it can be stored."""
+
+    column: str
+
+    @abstractmethod
+    def features(self) -> list[Feature]: ...
+
+    @abstractmethod
+    def write(self, sheet: Sheet, out: np.ndarray) -> None:
+        """Fill `out`, which has a row for each case and starts as zeros."""
+
+
+@dataclass(frozen=True)
+class NumberCoding(Coding):
+    column: str
+    centre: float
+    scale: float
+    fill: float
+    flags_missing: bool
+    is_date: bool
+
+    @classmethod
+    def fit(cls, sheet: Sheet, column: str, rows: np.ndarray, is_date: bool) -> Self | None:
+        """None if the column never varies in those rows."""
+        values = _values(sheet, column, is_date)[rows]
+        known = values[~np.isnan(values)]
+        has_blanks = len(known) < len(values)
+        if not len(known) or (np.ptp(known) == 0 and not has_blanks):
+            return None
+        scale = float(known.std()) if np.ptp(known) else 1.0
+        return cls(column, float(known.mean()), scale, float(np.median(known)), has_blanks, is_date)
+
+    def features(self) -> list[Feature]:
+        number = Feature(
+            self.column, "number", None, self.centre, self.scale, self.fill, self.is_date
+        )
+        return [number, Feature(self.column, "missing")] if self.flags_missing else [number]
+
+    def write(self, sheet: Sheet, out: np.ndarray) -> None:
+        values = _values(sheet, self.column, self.is_date)
+        blank = np.isnan(values)
+        standard = (np.where(blank, self.fill, values) - self.centre) / self.scale
+        out[:, 0] = standard.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
+        if self.flags_missing:
+            out[:, 1] = blank
+
+
+@dataclass(frozen=True)
+class CategoryCoding(Coding):
+    """A feature for each of `values`, where "" is the blank cell. Any other value sets none."""
+
+    column: str
+    values: list[str]
+
+    @classmethod
+    def fit(cls, train: Sheet, column: str, most: int) -> Self | None:
+        """Keeps the `most` commonest values. None if the column never varies."""
+        counts, names = spellings(train, column)
+        least = 1 if len(counts) <= _FEW_CATEGORIES else 2
+        common = sorted(in_order(counts), key=lambda key: -counts[key])[:most]
+        kept = in_order(key for key in common if counts[key] >= least)
+        return cls(column, [names[key] for key in kept]) if kept and len(counts) > 1 else None
+
+    def features(self) -> list[Feature]:
+        return [
+            Feature(self.column, "category", value) if value else Feature(self.column, "missing")
+            for value in self.values
+        ]
+
+    def write(self, sheet: Sheet, out: np.ndarray) -> None:
+        places = places_among(self.values, sheet, self.column)
+        rows = np.flatnonzero(places >= 0)
+        out[rows, places[rows]] = 1
+
+
+def spellings(sheet: Sheet, column: str) -> tuple[Counter[str], dict[str, str]]:
+    """By canonical key: how many rows hold the value, and its commonest spelling."""
+    values, codes = sheet.distinct(column)
+    counts: Counter[str] = Counter()
+    names: dict[str, str] = {}
+    tally = zip(np.bincount(codes).tolist(), values, strict=True)
+    for count, text in sorted(tally, reverse=True):
+        key = canonical(text)
+        counts[key] += count
+        names.setdefault(key, key if not key or is_numeral(text) else " ".join(text.split()))
+    return counts, names
+
+
+def places_among(names: list[str] | tuple[str, ...], sheet: Sheet, column: str) -> np.ndarray:
+    """For each row, the position of its value among the names, or -1."""
+    places = {canonical(name): place for place, name in enumerate(names)}
+    values, codes = sheet.distinct(column)
+    return np.array([places.get(canonical(text), -1) for text in values], dtype=np.int64)[codes]
+
+
+def _values(sheet: Sheet, column: str, is_date: bool) -> np.ndarray:
+    values = sheet.dates(column) if is_date else sheet.numbers(column)
+    if (huge := np.abs(values) > _LARGEST_NUMBER).any():
+        problem = "is too large to be a measurement. Correct it, or leave the cell blank"
+        raise sheet.fault(int(huge.argmax()), column, problem)
+    return values

@@ -1,0 +1,183 @@
+"""From a table's columns to a matrix of features, with rules fitted on the training rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from deferkit.core.errors import UserError, require
+from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
+from deferkit.preprocessing.encoders.files import EncoderFiles
+from deferkit.preprocessing.tables.codings import CategoryCoding, Coding, NumberCoding
+from deferkit.preprocessing.tables.features import Feature
+from deferkit.preprocessing.tables.kinds import ColumnKind, judge
+from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
+from deferkit.preprocessing.tables.text_codings import EmbeddingCoding, WordCoding
+from deferkit.sheets.labels import folded
+from deferkit.sheets.sheet import Sheet, listed
+
+IDENTIFIER = "an identifier"
+MAX_WORDS = 2000
+MAX_CATEGORIES = 200
+# Rare words and categories give way to keep the matrix near this size: 1 GB of float32.
+_MATRIX_CELLS = 250_000_000
+_MAX_MATRIX_CELLS = 4_000_000_000
+_FEWEST_VALUES = 16
+_CHUNK_CELLS = 25_000_000
+_CHUNK_ROWS = 25_000
+
+_CODINGS: dict[str, Any] = {
+    "number": NumberCoding,
+    "category": CategoryCoding,
+    "words": WordCoding,
+    "embedding": EmbeddingCoding,
+    "probabilities": ProbabilityCoding,
+}
+
+
+@dataclass(frozen=True)
+class TablePreprocessor(Preprocessor):
+    """`left_out` gives the reason for each column that `fit` found no use for."""
+
+    codings: tuple[Coding, ...]
+    id_column: str | None = None
+    left_out: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def fit(
+        cls,
+        sheet: Sheet,
+        columns: Sequence[str],
+        rows: np.ndarray,
+        *,
+        kinds: Mapping[str, ColumnKind] | None = None,
+        id_column: str | None = None,
+        encoder: str | None = None,
+        probabilities: ProbabilityCoding | None = None,
+        max_words: int = MAX_WORDS,
+    ) -> Self:
+        """`rows` are the positions of the training rows. `kinds` overrides what a column holds.
+
+        Features follow the columns' names, so the order of a file's columns makes no difference.
+        """
+        given = {sheet.require(name): kind for name, kind in (kinds or {}).items()}
+        names = sorted(map(sheet.require, columns), key=folded)
+        judged = {name: given.get(name) or judge(sheet, name) for name in names}
+        require(
+            encoder is None or "text" in judged.values(),
+            f"data.encoder embeds free text, and {sheet.source} has no such column. Name one "
+            "with data.text=COLUMN.",
+        )
+        files = None if encoder is None else EncoderFiles.find(encoder)
+        rows = np.arange(len(sheet))[rows]
+
+        def fitted(name: str, most: int) -> Coding | None:
+            kind = judged[name]
+            if kind in ("number", "date"):
+                return _fit_number(sheet, name, rows, kind == "date", name not in given)
+            train = sheet.select([name]).take(rows)
+            if kind == "category":
+                return CategoryCoding.fit(train, name, min(most, MAX_CATEGORIES))
+            if files is not None:
+                return EmbeddingCoding.fit(sheet, train, name, files)
+            return WordCoding.fit(train, name, min(most, max_words))
+
+        useful = [name for name in names if judged[name] != "identifier"]
+        codings = {name: c for name in useful if (c := fitted(name, _MATRIX_CELLS))}
+        most = _most_values(list(codings.values()), len(sheet))
+        for name, coding in codings.items():
+            if _can_shrink(coding) and len(coding.features()) > most:
+                codings[name] = fitted(name, most) or coding
+        left_out = {
+            name: "nothing to learn from" if name in useful else IDENTIFIER
+            for name in names
+            if name not in codings
+        }
+        require(
+            codings or probabilities,
+            f"{sheet.source} has no column to learn from. Add one that varies between cases"
+            + (f", or set the type of one of: {listed(list(left_out))}." if left_out else "."),
+        )
+        return cls((*codings.values(), *filter(None, [probabilities])), id_column, left_out)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        codings = tuple(_CODINGS[entry["kind"]](**entry["fields"]) for entry in state["codings"])
+        return cls(codings, state["id_column"])
+
+    def state(self) -> dict[str, Any]:
+        kinds = {coding: kind for kind, coding in _CODINGS.items()}
+        return {
+            "format": PREPROCESSING_FORMAT,
+            "kind": "table",
+            "id_column": self.id_column,
+            "codings": [
+                {"kind": kinds[type(coding)], "fields": asdict(coding)}  # type: ignore[call-overload]
+                for coding in self.codings
+            ],
+        }
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        return tuple(feature for coding in self.codings for feature in coding.features())
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """For each coding, where its features are."""
+        ends = np.cumsum([0, *(len(coding.features()) for coding in self.codings)]).tolist()
+        return list(map(slice, ends, ends[1:]))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(feature.column for feature in self.features))
+
+    def transform(self, sheet: Sheet, order: np.ndarray | None = None) -> np.ndarray:
+        """`order` is a permutation of the rows, which spares a second copy of a large matrix."""
+        sheet.require_whole(self.columns)
+        width = len(self.features)
+        require(
+            len(sheet) * width <= _MAX_MATRIX_CELLS,
+            f"{len(sheet):,} rows of {width:,} features are over the limit of "
+            f"{_MAX_MATRIX_CELLS:,} values. Use fewer rows or columns.",
+        )
+        matrix = np.empty((len(sheet), width), dtype=np.float32)
+        places = np.arange(len(sheet)) if order is None else np.argsort(order)
+        size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // width))
+        for start in range(0, len(sheet), size):
+            chunk = sheet.take(slice(start, start + size))
+            block = np.zeros((len(chunk), width), dtype=np.float32)
+            for coding, span in zip(self.codings, self.spans, strict=True):
+                coding.write(chunk, block[:, span])
+            matrix[places[start : start + size]] = block
+        return matrix
+
+
+def _fit_number(
+    sheet: Sheet, name: str, rows: np.ndarray, is_date: bool, is_guess: bool
+) -> Coding | None:
+    try:
+        return NumberCoding.fit(sheet, name, rows, is_date)
+    except UserError as error:
+        if not is_guess:
+            raise
+        raise UserError(
+            f"{error} If the column holds categories, list it in data.categorical; to leave it "
+            "out, in data.ignore."
+        ) from None
+
+
+def _can_shrink(coding: Coding) -> bool:
+    return isinstance(coding, CategoryCoding | WordCoding)
+
+
+def _most_values(codings: list[Coding], rows: int) -> int:
+    """How many words or categories each column may keep. Those that need fewer leave more."""
+    wanted = sorted(len(coding.features()) for coding in codings if _can_shrink(coding))
+    room = _MATRIX_CELLS // rows - sum(len(c.features()) for c in codings if not _can_shrink(c))
+    for served, width in enumerate(wanted):
+        if width > (share := room // (len(wanted) - served)):
+            return max(share, _FEWEST_VALUES)
+        room -= width
+    return _MATRIX_CELLS

@@ -1,0 +1,89 @@
+"""An existing classifier's probabilities, as the last features of each case."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from deferkit.core.errors import UserError, require
+from deferkit.preprocessing.tables.codings import Coding
+from deferkit.preprocessing.tables.features import Feature
+from deferkit.sheets.labels import canonical, folded
+from deferkit.sheets.sheet import Sheet, listed
+
+# Keeps the logarithm of a rounded-off probability finite.
+_SMALLEST = 1e-6
+# Room for probabilities that were rounded to two decimals.
+_SLACK_FOR_EACH_CLASS = 0.0051
+_MOST_SLACK = 0.1
+
+
+@dataclass(frozen=True)
+class ProbabilityCoding(Coding):
+    """`sources` has a column for each class. One of two classes may have None: it gets the rest."""
+
+    column: str
+    classes: list[str]
+    sources: list[str | None]
+
+    @classmethod
+    def match(cls, columns: Sequence[str], classes: Sequence[str]) -> Self:
+        """By name if each column names a class, or else in the classes' order."""
+        require(
+            len(columns) == len(classes) or (len(columns), len(classes)) == (1, 2),
+            f"data.probabilities names {len(columns)} column(s), but there are {len(classes)} "
+            f"classes: {listed(classes)}. Give a column for each.",
+        )
+        named = [_class_named(column, classes) for column in columns]
+        places = list(range(len(classes) - len(columns), len(classes)))
+        if None not in named and len(set(named)) == len(named):
+            places = [place for place in named if place is not None]
+        elif any(name not in (None, place) for name, place in zip(named, places, strict=True)):
+            raise UserError(
+                f"It is unclear which of the columns {listed(columns)} belongs to which of the "
+                f"classes {listed(classes)}. Name each after its class, like p_{classes[0]}."
+            )
+        by_place = dict(zip(places, columns, strict=True))
+        return cls(columns[0], list(classes), [by_place.get(n) for n in range(len(classes))])
+
+    def features(self) -> list[Feature]:
+        return [
+            Feature(source or self.column, "probability", name)
+            for source, name in zip(self.sources, self.classes, strict=True)
+        ]
+
+    def write(self, sheet: Sheet, out: np.ndarray) -> None:
+        given = [None if source is None else _shares(sheet, source) for source in self.sources]
+        total = np.sum([shares for shares in given if shares is not None], axis=0)
+        table = np.stack([1 - total if shares is None else shares for shares in given], axis=1)
+        total = table.sum(axis=1)
+        slack = min(_SLACK_FOR_EACH_CLASS * len(self.classes), _MOST_SLACK)
+        if (wrong := np.abs(total - 1) > slack).any():
+            position = int(wrong.argmax())
+            raise UserError(
+                f"{sheet.where(position)}: the probabilities add up to {total[position]:.4g}. "
+                "Give probabilities that add up to 1, not scores or logits."
+            )
+        out[:] = np.log(np.maximum(table / total[:, None], _SMALLEST))
+
+
+def _shares(sheet: Sheet, column: str) -> np.ndarray:
+    values = sheet.numbers(column)
+    if (wrong := ~(np.abs(values - 0.5) <= 0.5 + _SMALLEST)).any():
+        problem = "is not a probability. Give every case a number from 0 to 1"
+        raise sheet.fault(int(wrong.argmax()), column, problem)
+    return values
+
+
+def _class_named(column: str, classes: Sequence[str]) -> int | None:
+    """The class in a name such as `p_cat`, `P(cat)` or `prob1`. The longest fit wins."""
+    name = _spaced(folded(column))
+    fits = [place for place, text in enumerate(classes) if _spaced(canonical(text)) in name]
+    return max(fits, key=lambda place: len(classes[place]), default=None)
+
+
+def _spaced(text: str) -> str:
+    pieces = re.findall(r"[^\W\d_]+|(?:(?<![^\W_])-)?\d+", text)
+    return f" {' '.join(pieces) or text} "

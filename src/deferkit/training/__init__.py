@@ -1,0 +1,6 @@
+"""Stages, the Trainer that fits them, the stage cache, ranks and loggers."""
+
+import lazy_loader
+
+# The names are listed in the stub beside this file, and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

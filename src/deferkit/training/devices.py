@@ -1,0 +1,91 @@
+"""From the `trainer` settings to a device, and to Lightning's view of the ranks."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+from threadpoolctl import threadpool_limits
+
+from deferkit import parallel
+from deferkit.core.errors import require
+from deferkit.core.hardware import Hardware
+
+# Below this many input values in a batch, more threads cost more than they save.
+_SMALL_BATCH = 1 << 15
+
+
+def device_for(hardware: Hardware) -> torch.device:
+    """This rank's device."""
+    gpus = 0 if hardware.accelerator == "cpu" else torch.cuda.device_count()
+    wanted = 1 if hardware.devices == "auto" else hardware.devices
+    if gpus == 0 and hardware.accelerator != "gpu":
+        return torch.device("cpu")
+    require(
+        gpus >= wanted,
+        f"The trainer needs {wanted} CUDA GPU(s), and {gpus} can be seen. Use trainer=cpu or "
+        "trainer=ddp_cpu, or lower trainer.devices.",
+    )
+    return torch.device("cuda", _local_rank())
+
+
+def precision_for(hardware: Hardware, device: torch.device) -> str:
+    if hardware.precision != "auto":
+        return hardware.precision
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bf16-mixed" if native else "32-true"
+
+
+@contextmanager
+def thread_limit(hardware: Hardware, batch_values: int, share: int | None = None) -> Iterator[None]:
+    """`batch_values` counts the numbers in a batch. `share` is this process's part of the cores."""
+    before, threads = torch.get_num_threads(), hardware.threads
+    if threads == "auto":
+        threads = 1 if batch_values < _SMALL_BATCH else share or before
+    torch.set_num_threads(threads)
+    try:
+        with threadpool_limits(threads):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def trainer_arguments(hardware: Hardware, device: torch.device) -> dict[str, Any]:
+    ranks = parallel.world_size()
+    return {
+        "accelerator": device.type,
+        "devices": ranks // hardware.nodes,
+        "num_nodes": hardware.nodes,
+        "precision": precision_for(hardware, device),
+        "strategy": DDPStrategy() if ranks > 1 else "auto",
+        "plugins": [_JoinedRanks(ranks // hardware.nodes)],
+        "use_distributed_sampler": False,
+    }
+
+
+class _JoinedRanks(LightningEnvironment):
+    """The ranks already exist and know each other.
+
+    Left to itself, Lightning would start more processes, or take over Slurm's signals.
+    """
+
+    def __init__(self, ranks_on_a_node: int) -> None:
+        super().__init__()
+        self._ranks_on_a_node = ranks_on_a_node
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return _local_rank()
+
+    def node_rank(self) -> int:
+        return parallel.rank() // self._ranks_on_a_node
+
+
+def _local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0)) if parallel.world_size() > 1 else 0

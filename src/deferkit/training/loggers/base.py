@@ -1,0 +1,56 @@
+"""What every logger provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from deferkit.core.records import Record
+
+
+class LoggedRun(Protocol):
+    @property
+    def config(self) -> dict[str, Any]: ...
+
+    @property
+    def folder(self) -> Path: ...
+
+
+class Tracker(ABC):
+    """One run's log. Only rank 0 has one.
+
+    Example:
+        >>> class Printed(Tracker):
+        ...     def epoch(self, stage, figures):
+        ...         print(stage, figures["epoch"])
+        ...
+        ...     def finish(self, record):
+        ...         print("done")
+        >>> Printed().epoch("classifier", {"epoch": 1})
+        classifier 1
+    """
+
+    @abstractmethod
+    def epoch(self, stage: str, figures: dict[str, float]) -> None:
+        """Called for every epoch, including those of cached and resumed stages."""
+
+    @abstractmethod
+    def finish(self, record: Record | None) -> None:
+        """`record` is None if the run was interrupted."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logger(ABC):
+    """A choice of the `logger` group. `open` gets the run's `config` and `folder`.
+
+    Example:
+        >>> from deferkit.training.loggers.csv_file import CsvTracker
+        >>> class OneFolderUp(Logger):
+        ...     def open(self, run, sweep):
+        ...         return CsvTracker(run.folder.parent)
+        >>> isinstance(OneFolderUp(), Logger)
+        True
+    """
+
+    @abstractmethod
+    def open(self, run: LoggedRun, sweep: str | None) -> Tracker: ...

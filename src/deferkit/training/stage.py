@@ -1,0 +1,66 @@
+"""A stage is one objective, one LightningModule and one fresh Trainer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback
+
+from deferkit.core.code_digests import own_digest, targets_in, users_digest
+from deferkit.core.components import describe, target_of
+from deferkit.core.hashing import array_digest
+from deferkit.data.datamodule import DeferralDataModule
+from deferkit.modules import StageModule
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One fit of a method. Afterwards the module holds the weights of its best epoch.
+
+    Args:
+        name: Shown in the progress bar and the logs.
+        module: What to train.
+        data: What to train it on, usually a `view` of the setup's data.
+        epochs: How long.
+        callbacks: Lightning callbacks for this stage alone.
+        shared: A promise that the module's `settings` list all that the fit depends on, besides
+            the data, the networks and their code. Other runs may then reuse the result.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> from deferkit.modules import ClassifierModule
+        >>> data = DeferralDataModule(Interval(cases=100).load(0))
+        >>> Stage("classifier", ClassifierModule(torch.nn.Linear(1, 2)), data, epochs=3).shared
+        False
+    """
+
+    name: str
+    module: StageModule
+    data: DeferralDataModule
+    epochs: int
+    callbacks: Sequence[Callback] = ()
+    shared: bool = False
+
+    def fingerprint(self) -> list[Any]:
+        """What the result depends on, apart from the machine and the callbacks."""
+        layers = [
+            {"_target_": target_of(type(layer)), **_plain_attributes(layer)}
+            for layer in self.module.modules()
+        ]
+        described = [layers, repr(self.module), describe(self.module.settings())]
+        weights = [
+            value.detach().cpu().flatten().view(torch.uint8).numpy()
+            for value in self.module.state_dict().values()
+        ]
+        code = [own_digest(), users_digest(targets_in(described))]
+        return [code, described, array_digest(*weights), self.data.fingerprint(), self.epochs]
+
+
+def _plain_attributes(layer: torch.nn.Module) -> dict[str, Any]:
+    kept = {name: v for name, v in vars(layer).items() if name[0] != "_" and name != "training"}
+    return {
+        name: value
+        for name, value in kept.items()
+        if isinstance(value, int | float | str) or name == "description"
+    }

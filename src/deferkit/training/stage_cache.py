@@ -1,0 +1,139 @@
+"""Stages that are trained once, and that resume from their last epoch.
+
+A stage's folder is named by a digest of everything its result depends on. While it trains, the
+folder holds the two latest checkpoints; afterwards, only `result.pt`.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from deferkit import parallel
+from deferkit.core.hardware import Hardware
+from deferkit.policy.tensor_files import load_tensors, save_tensors
+from deferkit.training.fitting import EpochListener, Fitter
+from deferkit.training.progress import tell
+from deferkit.training.recorder import EpochRecorder
+from deferkit.training.stage import Stage
+
+STAGE_FORMAT = 1
+STAGES_FOLDER = ".stages"
+_LATEST, _PREVIOUS, _RESULT = "latest.ckpt", "previous.ckpt", "result.pt"
+
+
+class CachingFitter(Fitter):
+    """Keeps stages under `shared`, or under `private` if no other run may reuse them.
+
+    With a `forced` mark, only what was stored under the same mark is reused.
+    """
+
+    def __init__(
+        self,
+        hardware: Hardware,
+        listener: EpochListener | None,
+        shared: Path,
+        private: Path,
+        forced: str | None = None,
+    ) -> None:
+        super().__init__(hardware, listener)
+        self._shared, self._private, self._forced = shared, private, forced
+
+    def _complete(self, stage: Stage, key: str, recorder: EpochRecorder) -> None:
+        root = self._shared if stage.shared and not stage.callbacks else self._private
+        folder = root / f"{stage.name}-{key[:20]}"
+        with held(folder, f"{stage.name}: waiting for another job that is training it"):
+            result = parallel.from_first_rank(lambda: self._usable(folder / _RESULT))
+            if result is not None:
+                if self.hardware.progress:
+                    tell(f"{stage.name}: already trained")
+                recorder.load_state_dict(result["recorder"])
+                stage.data.load_state_dict(result["data"])
+                return
+            files = _RotatingFiles({"format": STAGE_FORMAT, "forced": self._forced})
+            self._train(
+                stage,
+                [recorder, _SaveEpochs(folder / _LATEST, self.hardware.checkpoint_seconds)],
+                [files],
+                parallel.from_first_rank(lambda: self._last_good_checkpoint(folder)),
+            )
+            trained = {"recorder": recorder.state_dict(), "data": stage.data.state_dict()}
+            parallel.from_first_rank(lambda: _keep_result(folder, files.header | trained))
+
+    def _usable(self, path: Path) -> dict[str, Any] | None:
+        """The file's content. One that will not do is removed, so that the work is done again."""
+        content = load_tensors(path)
+        if content is None or content.get("format") != STAGE_FORMAT:
+            if path.exists():
+                tell(f"warning: {path} is damaged. Going on from the last good state before it.")
+        elif self._forced in (None, content.get("forced")):
+            return content
+        path.unlink(missing_ok=True)
+        return None
+
+    def _last_good_checkpoint(self, folder: Path) -> str | None:
+        paths = (folder / name for name in (_LATEST, _PREVIOUS))
+        return next((str(path) for path in paths if self._usable(path) is not None), None)
+
+
+@contextmanager
+def held(folder: Path, waiting_message: str) -> Iterator[None]:
+    """Rank 0 holds the folder's lock. The system frees it if the process is killed."""
+    lock = FileLock(folder / ".lock")
+
+    def acquire() -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            tell(waiting_message)
+            lock.acquire()
+        for leftover in folder.glob(".partial-*"):
+            leftover.unlink()
+
+    parallel.from_first_rank(acquire)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _SaveEpochs(Checkpoint):
+    """Saves after an epoch, unless the last save was less than `seconds` ago."""
+
+    def __init__(self, path: Path, seconds: float) -> None:
+        self._path, self._seconds = path, seconds
+        self._saved = time.monotonic()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        due = parallel.from_first_rank(lambda: time.monotonic() - self._saved >= self._seconds)
+        is_last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if due and not is_last:
+            trainer.save_checkpoint(self._path, weights_only=False)
+            self._saved = time.monotonic()
+
+
+class _RotatingFiles(TorchCheckpointIO):
+    def __init__(self, header: dict[str, Any]) -> None:
+        super().__init__()
+        self.header = header
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        latest = Path(path)
+        if latest.exists():
+            latest.replace(latest.with_name(_PREVIOUS))
+        save_tensors(latest, checkpoint | self.header)
+
+
+def _keep_result(folder: Path, result: dict[str, Any]) -> None:
+    save_tensors(folder / _RESULT, result)
+    for name in (_LATEST, _PREVIOUS):
+        (folder / name).unlink(missing_ok=True)
