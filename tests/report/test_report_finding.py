@@ -80,3 +80,16 @@ def test_a_record_needs_only_its_status_config_and_test_figures(tmp_path):
     record = {"format": 1, "status": "finished", "config": {}, "test": {"system_accuracy": 0.5}}
     (tmp_path / "result.json").write_text(json.dumps(record))
     assert table_data(tmp_path)[0]["system_accuracy_mean"] == 0.5
+
+
+def test_the_reason_names_the_misshapen_value(tmp_path):
+    make_run(tmp_path, record={"test": {"coverage": "0.5"}})
+    assert "'test.coverage'" in table_data(tmp_path, "left_out")[0]["reason"]
+
+
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "9" * 400])
+def test_a_number_that_cannot_be_averaged_counts_as_missing(tmp_path, number):
+    path = make_run(tmp_path, team=0.8125) / "result.json"
+    path.write_text(path.read_text().replace("0.8125", number))
+    [row] = table_data(tmp_path)
+    assert (row["system_accuracy_mean"], row["coverage_mean"]) == (None, 0.6)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from deferkit.core.errors import UserError, require
 from deferkit.core.records import CONFIG_FILE, RESULT_FILE, Record, read_record
-from deferkit.report.conforming import conform
 from deferkit.report.settings import Settings, identity, settings_of
+from deferkit.report.validating import validated
 
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. Its record has every key of the format (see `conform`)."""
+    """A finished run. Its record has every key of the format (see `validated`)."""
 
     folder: Path
     record: Record
@@ -74,7 +74,7 @@ def _read(folder: Path) -> Run | LeftOut:
     if not (folder / RESULT_FILE).exists():
         return LeftOut(folder, "unfinished", "It is still running, or was stopped.")
     try:
-        record = conform(read_record(folder))
+        record = validated(read_record(folder))
         seed = record["config"].get("seed")
         require(isinstance(seed, int | None), "The record is damaged: its seed is not a number.")
     except (UserError, OSError) as error:
