@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from deferkit.core.config_keys import WITHOUT_EFFECT
 from deferkit.core.records import Record
 
 Settings = Mapping[str, Any]
@@ -16,18 +17,7 @@ Settings = Mapping[str, Any]
 METHODS = ("joint", "staged", "semi_supervised", "label_aware", "selective", "triage")
 LABEL_KEYS = ("label_fraction", "label_budget")
 
-_NOT_FACTORS = {
-    "seed",
-    "output_dir",
-    "logger",
-    "stage_cache",
-    "trainer.progress",
-    "trainer.threads",
-    "trainer.checkpoint_seconds",
-    "data.root",
-    "data.path",
-    "expert.root",
-}
+_NOT_FACTORS = {"seed", "baselines", *WITHOUT_EFFECT}
 # Null means "ignored" for these and for keys under a group's `ignores`. For any other key it is a
 # choice: a run with no `max_defer` must not be paired with one that has a cap.
 _NULL_MEANS_IGNORED = {"alpha", "loss", "rejector", "post_hoc_fee"}
