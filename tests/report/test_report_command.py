@@ -53,6 +53,7 @@ def page(tmp_path_factory):
     wider = {"model": {"name": "mlp", "width": 99}}
     make_run(root, name=MARKUP, alpha=0, record=record)
     make_run(root, "staged")
+    make_run(root, "label_aware", record=record)
     make_run(root, "staged", **wider)
     for change in (wider, {"label_fraction": 0.1}, {"label_budget": 5}, {"alpha": 1}):
         make_run(root, **{"alpha": 0, **change})

@@ -19,7 +19,7 @@ def coverage_chart(groups: Sequence[Group]) -> Chart:
         "coverage",
         "Accuracy against coverage",
         "Coverage is the share of cases that the model keeps: at 0 the expert decides them all, "
-        "at 100 the model does. A diamond marks the policy as it was trained.",
+        "at 100 the policy's own classifier does. A diamond marks the policy as it was trained.",
         COVERAGE,
         TEAM_ACCURACY,
         [
@@ -42,14 +42,15 @@ def class_chart(groups: Sequence[Group]) -> Chart:
 
 
 def rounds_chart(groups: Sequence[Group]) -> Chart:
+    # The first release stored label_aware's curve in the records of every method.
+    own_curves = [group for group in groups if group.settings.get("method") == "label_aware"]
     return Chart(
         "query_rounds",
         "Accuracy against answers used, round by round",
-        "The test score after each round of the query loop, computed afterwards. Training that "
-        "follows the loop can move a run's final score away from its last point.",
+        "The test score of label_aware after each round of the query loop, computed afterwards.",
         Axis("answers_used", "Expert answers used", "number"),
         TEAM_ACCURACY,
-        _lines(groups, _round_points),
+        _lines(own_curves, _round_points),
     )
 
 
