@@ -6,12 +6,13 @@ import shutil
 import pytest
 
 from deferkit.core.errors import UserError
+from deferkit.report.contents import gather_report
 from deferkit.report.finding import find_runs
 from tests.report.made_up_runs import make_run, table_data
 
 
 def statuses(*roots):
-    return {run.folder.name: run.status for run in find_runs(roots)[1]}
+    return {run.name: run.status for run in find_runs(roots)[1]}
 
 
 def test_runs_that_did_not_finish_are_listed_and_never_averaged(tmp_path):
@@ -30,13 +31,31 @@ def test_runs_that_did_not_finish_are_listed_and_never_averaged(tmp_path):
 def test_a_run_reached_twice_counts_once(tmp_path):
     folder = make_run(tmp_path / "first")
     shutil.copytree(folder, tmp_path / "copy" / folder.name)
-    early_copy = tmp_path / "early" / folder.name
-    early_copy.mkdir(parents=True)
-    (early_copy / "config.json").write_text("{}")
     (tmp_path / "first" / "loop").symlink_to(tmp_path)
 
     runs, left_out = find_runs([tmp_path, tmp_path / "first", folder])
     assert (len(runs), left_out) == (1, [])
+
+
+def test_namesakes_with_other_results_are_both_shown(tmp_path):
+    make_run(tmp_path / "a" / "outputs", team=0.924, name="run")
+    make_run(tmp_path / "b" / "outputs", team=0.579, name="run")
+    make_run(tmp_path / "c", "staged", team=0.5, name="run")
+    tables = gather_report([tmp_path]).tables
+    shown = [(row["Run"].text, row["Team"].text) for row in tables["runs"].rows]
+    assert shown == [("a/outputs/run", "92.4"), ("c/run", "50.0")]
+    [row] = tables["left_out"].rows
+    assert (row["Run"].text, row["Status"].text) == ("b/outputs/run", "repeated")
+    assert "of a/outputs/run, and other test figures" in row["Reason"].text
+
+
+def test_namesakes_that_did_not_finish_are_all_listed(tmp_path):
+    make_run(tmp_path / "a", name="run")
+    for root in "bc":
+        make_run(tmp_path / root, name="run", record={"status": "failed", "message": root})
+    (tmp_path / "d" / "run").mkdir(parents=True)
+    (tmp_path / "d" / "run" / "config.json").write_text("{}")
+    assert statuses(tmp_path) == {"b/run": "failed", "c/run": "failed", "d/run": "unfinished"}
 
 
 def test_a_renamed_copy_is_not_a_second_seed(tmp_path):

@@ -63,7 +63,7 @@ def _number(value: Any) -> float | None:
 def student_rules(groups: Sequence[Group]) -> list[tuple[str, str]]:
     """The name and the rules of each student that has any."""
     return [
-        (printable(run.folder.name), "\n".join(map(printable, str(rules).splitlines())))
+        (printable(run.name), "\n".join(map(printable, str(rules).splitlines())))
         for group in groups
         for run in group.runs
         if (rules := run.record["distillation"].get("rules"))
@@ -77,7 +77,7 @@ def run_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
         answers, choices = run.record["expert_answers_used"], run.record["choices"]
         chosen = ", ".join(f"{key}={_choice_text(value)}" for key, value in choices.items())
         cells = {
-            "Run": text_cell(run.folder.name),
+            "Run": text_cell(run.name),
             **{title: Cell(percent(scores[name])) for name, title in SCORE_TITLES.items()},
             "Answers used": Cell(count_text(summarise([answers]))),
             "Chosen on validation": text_cell(chosen),
@@ -105,7 +105,7 @@ def left_out_table(left_out: Sequence[LeftOut]) -> Table:
     table = Table("left_out", "Runs left out", "None of these enters a table or a figure.")
     for run in left_out:
         cells = {
-            "Run": text_cell(run.folder.name),
+            "Run": text_cell(run.name),
             "Status": Cell(run.status, kind="bad" if run.status == "failed" else "unsure"),
             "Reason": text_cell(run.reason),
         }

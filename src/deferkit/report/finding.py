@@ -1,11 +1,13 @@
 """Find the runs under some folders, and set aside those that must not be averaged."""
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from deferkit.core.errors import UserError, require
+from deferkit.core.hashing import file_digest
 from deferkit.core.records import CONFIG_FILE, RESULT_FILE, Record, read_record
 from deferkit.report.settings import Settings, identity, settings_of
 from deferkit.report.validating import validated
@@ -13,9 +15,13 @@ from deferkit.report.validating import validated
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. Its record has every key of the format (see `validated`)."""
+    """A finished run. Its record has every key of the format (see `validated`).
+
+    `name` is the folder's, with as many of its parents as tell it from the others found.
+    """
 
     folder: Path
+    name: str
     record: Record
     settings: Settings
     seed: int | None
@@ -26,32 +32,44 @@ class LeftOut:
     """`status` is failed, waiting, unfinished, unreadable or repeated."""
 
     folder: Path
+    name: str
     status: str
     reason: str
 
 
 def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
-    found = [_read(folder) for folder in _run_folders(roots)]
+    folders = _without_copies(_run_folders(roots))
     require(
-        found,
+        folders,
         f"There are no runs under {', '.join(map(str, roots))}. "
         "Give the output_dir of deferkit train.",
     )
     runs: dict[Hashable, Run] = {}
-    repeats = []
-    for run in found:
-        if isinstance(run, Run):
-            first = runs.setdefault((identity(run.settings), run.seed), run)
-            if first.folder.name != run.folder.name:
-                reason = f"It has the same settings and seed as {first.folder.name}."
-                repeats.append(LeftOut(run.folder, "repeated", reason))
-    # A copy taken before its run finished is still that run.
-    finished_names = {run.folder.name for run in runs.values()}
-    others = [
-        run for run in found if isinstance(run, LeftOut) and run.folder.name not in finished_names
-    ]
-    left_out = {run.folder.name: run for run in [*others, *repeats]}
-    return list(runs.values()), sorted(left_out.values(), key=lambda run: (run.status, run.folder))
+    left_out = []
+    for run in map(_read, folders, _distinct_names(folders)):
+        if isinstance(run, LeftOut):
+            left_out.append(run)
+        elif (first := runs.setdefault((identity(run.settings), run.seed), run)) is not run:
+            results = "the same" if run.record["test"] == first.record["test"] else "other"
+            reason = f"It has the settings and seed of {first.name}, and {results} test figures."
+            left_out.append(LeftOut(run.folder, run.name, "repeated", reason))
+    return list(runs.values()), sorted(left_out, key=lambda run: (run.status, run.folder))
+
+
+def _without_copies(folders: Iterable[Path]) -> list[Path]:
+    originals: dict[Hashable, Path] = {}
+    for folder in folders:
+        try:
+            originals.setdefault((folder.name, file_digest(folder / RESULT_FILE)), folder)
+        except OSError:
+            originals[folder] = folder
+    return list(originals.values())
+
+
+def _distinct_names(folders: Sequence[Path]) -> list[str]:
+    ends = [[path.parts[start:] for start in reversed(range(len(path.parts)))] for path in folders]
+    uses = Counter(end for own in ends for end in own)
+    return [str(Path(*next(end for end in own if uses[end] == 1))) for own in ends]
 
 
 def _run_folders(roots: Sequence[Path]) -> Iterator[Path]:
@@ -70,15 +88,15 @@ def _run_folders(roots: Sequence[Path]) -> Iterator[Path]:
                 yield folder
 
 
-def _read(folder: Path) -> Run | LeftOut:
+def _read(folder: Path, name: str) -> Run | LeftOut:
     if not (folder / RESULT_FILE).exists():
-        return LeftOut(folder, "unfinished", "It is still running, or was stopped.")
+        return LeftOut(folder, name, "unfinished", "It is still running, or was stopped.")
     try:
         record = validated(read_record(folder))
         seed = record["config"].get("seed")
         require(isinstance(seed, int | None), "The record is damaged: its seed is not a number.")
     except (UserError, OSError) as error:
-        return LeftOut(folder, "unreadable", str(error).replace(f"{folder}{os.sep}", ""))
+        return LeftOut(folder, name, "unreadable", str(error).replace(f"{folder}{os.sep}", ""))
     if record["status"] != "finished":
-        return LeftOut(folder, record["status"], record["message"])
-    return Run(folder, record, settings_of(record), seed)
+        return LeftOut(folder, name, record["status"], record["message"])
+    return Run(folder, name, record, settings_of(record), seed)
