@@ -70,5 +70,11 @@ def make_run(
     return folder
 
 
+def code(deferkit: str = "d" * 64, **parts: str) -> dict[str, Any]:
+    """The part of a record that says which code made it."""
+    parts = {"deferkit": deferkit, **parts}
+    return {"code": {"commit": None, "dirty": None, "digest": digest(parts), "parts": parts}}
+
+
 def table_data(root: Path, name: str = "comparison") -> list[dict[str, Any]]:
     return gather_report([root]).tables[name].data

@@ -6,7 +6,7 @@ import pytest
 
 from deferkit.core.records import read_record, write_record
 from deferkit.report.contents import gather_report
-from tests.report.made_up_runs import make_run, table_data
+from tests.report.made_up_runs import code, make_run, table_data
 
 
 def table(root, name="comparison"):
@@ -34,9 +34,17 @@ def test_paths_and_logging_are_not_factors(tmp_path):
         tmp_path / "elsewhere",
         seed=1,
         stage_cache=False,
+        force=True,
+        baselines=False,
         logger={"name": "wandb", "project": "p"},
-        trainer={"name": "cpu", "threads": 4, "progress": False, "checkpoint_seconds": 5},
-        data={"name": "digits", "root": "a", "path": "b", "_target_": "moved.Digits"},
+        trainer={"name": "quiet", "threads": 4, "progress": False, "checkpoint_seconds": 5},
+        data={
+            "name": "digits",
+            "root": "a",
+            "path": "b",
+            "download": False,
+            "_target_": "moved.Digits",
+        },
         expert={"name": "class_subset", "k": 5, "root": "c", "ignores": ["d"]},
     )
     assert [row["seeds"] for row in table_data(tmp_path)] == [2]
@@ -59,6 +67,31 @@ def test_any_other_difference_keeps_runs_apart_and_is_shown(tmp_path, change, co
     make_run(tmp_path, seed=1, **change)
     assert [row["seeds"] for row in table_data(tmp_path)] == [1, 1]
     assert set(setting_columns(tmp_path)) == {"method", column}
+
+
+@pytest.mark.parametrize(
+    ("part", "column"), [("deferkit", "code"), ("loss", "loss.code"), ("method", "method.code")]
+)
+def test_runs_made_with_edited_code_are_not_averaged(tmp_path, part, column):
+    make_run(tmp_path, team=0.924, record=code(**{part: "a" * 64}))
+    make_run(tmp_path, seed=1, team=0.579, record=code(**{part: "b" * 64}))
+    assert set(setting_columns(tmp_path)) == {"method", column}
+    shown = [(row[column].text, row["Team"].text) for row in table(tmp_path).rows]
+    assert shown == [("aaaaaaaa", "92.4"), ("bbbbbbbb", "57.9")]
+
+
+def test_two_classes_under_one_name_are_not_averaged(tmp_path):
+    for seed, target in enumerate(["torch.optim.Adam", "torch.optim.RMSprop"]):
+        make_run(tmp_path, seed=seed, record=code(), optimizer={"name": "x", "_target_": target})
+    assert setting_columns(tmp_path) == ["method", "optimizer._target_"]
+
+
+def test_the_code_of_a_loss_needs_no_column_and_bars_no_pair(tmp_path):
+    make_run(tmp_path, "joint", team=0.8, record=code(loss="a" * 64, logger="b" * 64))
+    make_run(tmp_path, "staged", team=0.7, record=code(logger="c" * 64))
+    assert setting_columns(tmp_path) == ["method"]
+    [row] = table_data(tmp_path, "paired_differences")
+    assert row["difference_mean"] == pytest.approx(0.1)
 
 
 def test_sub_keys_show_only_when_the_name_does_not_determine_them(tmp_path):
@@ -88,8 +121,8 @@ def test_a_method_can_declare_further_ignored_keys(tmp_path):
 
 
 def test_few_answers_and_warnings_are_stated(tmp_path):
-    make_run(tmp_path, test={"answered_cases": 30}, record={"warnings": ["Not random."]})
-    make_run(tmp_path, seed=1, team=None, test={"answered_cases": 30})
+    make_run(tmp_path, "staged", test={"answered_cases": 30}, record={"warnings": ["Not random."]})
+    make_run(tmp_path, "staged", seed=1, team=None, test={"answered_cases": 30})
     comparison = table(tmp_path)
     [row] = comparison.rows
     assert (row["Team"].text, row["Team"].detail) == ("80.0", "1 of 2 seeds")
@@ -103,7 +136,8 @@ def test_few_answers_and_warnings_are_stated(tmp_path):
 )
 def test_a_single_run_gets_a_verdict(tmp_path, low, high, verdict):
     gain = {"estimate": (low + high) / 2, "low": low, "high": high}
-    make_run(tmp_path, record={"intervals": {"level": 0.95, "gain_over_classifier": gain}})
+    intervals = {"level": 0.95, "gain_over_classifier": gain}
+    make_run(tmp_path, "staged", record={"intervals": intervals})
     [row] = table(tmp_path, "intervals").rows
     assert row["Against the model alone"].text == verdict
     assert row["Against the expert alone"].text == "not enough answers to tell"

@@ -26,31 +26,42 @@ _FAMILY_OF = {"data_fingerprint": "data", **dict.fromkeys(LABEL_KEYS, "labels")}
 
 
 def settings_of(record: Record) -> Settings:
-    ignored = set(_NULL_MEANS_IGNORED)
-    for group in record["config"].values():
+    ignored = ignored_keys(record)
+    config = {key: value for key, value in record["config"].items() if key not in ignored}
+    parts = dict(record["code"]["parts"])
+    # Without a digest of the code, a class that moved cannot be told from another class.
+    hidden = ("ignores",) if parts else ("ignores", "_target_")
+    settings = dict(_flatten(config, "", hidden))
+    settings["student"] = bool(record["distillation"])
+    settings["version"] = record["versions"].get("deferkit")
+    settings["code"] = parts.pop("deferkit", None)
+    for group, digest in parts.items():
+        if group not in ignored | _NOT_FACTORS:
+            key = f"{group}.code"
+            # The user's class may have an argument of that name.
+            settings[key] = (settings[key], digest) if key in settings else digest
+    return settings
+
+
+def ignored_keys(record: Record) -> set[str]:
+    config, keys = record["config"], set(_NULL_MEANS_IGNORED)
+    for group in config.values():
         if isinstance(group, dict) and isinstance(group.get("ignores"), list):
-            ignored.update(map(str, group["ignores"]))
-    config = {
-        key: value
-        for key, value in record["config"].items()
-        if value is not None or key not in ignored
-    }
-    return {
-        **dict(_flatten(config, "")),
-        "student": bool(record.get("distillation")),
-        "version": record["versions"].get("deferkit"),
-    }
+            keys.update(map(str, group["ignores"]))
+    return {key for key in keys if config.get(key) is None}
 
 
-def _flatten(group: Mapping[str, Any], path: str) -> Iterator[tuple[str, Hashable]]:
+def _flatten(
+    group: Mapping[str, Any], path: str, hidden: Sequence[str]
+) -> Iterator[tuple[str, Hashable]]:
     for name, value in group.items():
         key = f"{path}.{name}" if path else name
-        if key in _NOT_FACTORS or name in ("_target_", "ignores"):
+        if key in _NOT_FACTORS or name in hidden:
             continue
         if isinstance(value, list) and any(isinstance(item, dict) for item in value):
             value = {str(position): item for position, item in enumerate(value)}
         if isinstance(value, dict):
-            yield from _flatten(value, key)
+            yield from _flatten(value, key, hidden)
         else:
             yield path if path and name == "name" else key, _frozen(value)
 
@@ -113,6 +124,8 @@ def telling_keys(among: Sequence[Settings]) -> list[str]:
 
 
 def _owners(key: str, keys: Sequence[str]) -> list[str]:
+    if key == "code":
+        return [other for other in keys if other == "version"]
     if key == "data_fingerprint":
         # A real expert's files are part of the fingerprint.
         return [other for other in keys if family(other) in ("data", "expert") and other != key]

@@ -1,6 +1,7 @@
 """Settings and numbers as a reader sees them."""
 
 import json
+import re
 from typing import Any
 
 from deferkit.report.settings import LABEL_KEYS, Settings
@@ -8,7 +9,8 @@ from deferkit.report.summary import Summary
 
 NO_VALUE = "–"
 CANNOT_TELL = "not enough answers to tell"
-_FINGERPRINT_LENGTH = 8
+_DIGEST_KEY = re.compile(r"data_fingerprint|(.+\.)?code")
+_DIGEST_LENGTH = 8
 
 
 def printable(text: str) -> str:
@@ -36,8 +38,8 @@ def value_text(key: str, value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, tuple):
         return printable(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
-    if key == "data_fingerprint":
-        value = str(value)[:_FINGERPRINT_LENGTH]
+    if _DIGEST_KEY.fullmatch(key) and re.fullmatch("[0-9a-f]+", str(value)):
+        value = str(value)[:_DIGEST_LENGTH]
     return f"{value:.10g}" if isinstance(value, float) else printable(str(value))
 
 
@@ -45,7 +47,7 @@ def setting_phrases(settings: Settings) -> list[str]:
     """Each setting as an override would give it, leaving out those that only say "off"."""
     phrases = []
     for key, value in settings.items():
-        is_off = (key, value) in (("active", "none"), ("student", False))
+        is_off = (key, value) in (("active", "none"), ("student", False), ("code", None))
         if is_off or (value is None and key in LABEL_KEYS):
             continue
         text = "null" if value is None else shortened(value_text(key, value), 40)
