@@ -76,5 +76,18 @@ def code(deferkit: str = "d" * 64, **parts: str) -> dict[str, Any]:
     return {"code": {"commit": None, "dirty": None, "digest": digest(parts), "parts": parts}}
 
 
+def baselines(model_alone: float = 0.72, threshold: float = 0.75) -> dict[str, Any]:
+    """The part of a record that holds its baselines."""
+    return {
+        "baselines": {
+            name: {"system_accuracy": accuracy, "system_cost": 1 - accuracy, "coverage": coverage}
+            for name, accuracy, coverage in [
+                ("model_alone", model_alone, 1.0),
+                ("threshold", threshold, 0.9),
+            ]
+        }
+    }
+
+
 def table_data(root: Path, name: str = "comparison") -> list[dict[str, Any]]:
     return gather_report([root]).tables[name].data

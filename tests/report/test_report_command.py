@@ -99,7 +99,7 @@ def test_a_pipe_gets_the_whole_table_and_torch_is_not_imported(tmp_path):
         text=True,
     )
     rows = [" ".join(line.split()) for line in output.splitlines()]
-    assert "semi_supervised 1 81.2 70.0 55.0 60.0 1,000" in rows
+    assert "semi_supervised 1 81.2 ? 70.0 55.0 60.0 1,000" in rows
     assert rows[-1] == f"Report: {tmp_path / 'report.html'}"
     assert "\x1b" not in output
     row = read_csv(tmp_path / "report_files" / "comparison.csv")[0]

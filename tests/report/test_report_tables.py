@@ -6,7 +6,7 @@ import pytest
 
 from deferkit.core.records import read_record, write_record
 from deferkit.report.contents import gather_report
-from tests.report.made_up_runs import code, make_run, table_data
+from tests.report.made_up_runs import baselines, code, make_run, table_data
 
 
 def table(root, name="comparison"):
@@ -141,6 +141,63 @@ def test_a_single_run_gets_a_verdict(tmp_path, low, high, verdict):
     [row] = table(tmp_path, "intervals").rows
     assert row["Against the model alone"].text == verdict
     assert row["Against the expert alone"].text == "not enough answers to tell"
+
+
+GAINS = {
+    "level": 0.95,
+    "gain_over_classifier": {"estimate": 0.18, "low": 0.16, "high": 0.2},
+    "gain_over_threshold": {"estimate": -0.03, "low": -0.05, "high": -0.01},
+}
+NEGLECTED = {"classifier_accuracy": 0.36}
+
+
+def test_a_team_is_judged_against_its_baselines(tmp_path):
+    make_run(tmp_path, test=NEGLECTED, record={**baselines(0.485, 0.7), "intervals": GAINS})
+    for name in ("comparison", "runs"):
+        [row] = table(tmp_path, name).rows
+        assert (row["Model alone"].text, row["Threshold"].text) == ("48.5", "70.0")
+        assert "Own classifier" not in row
+    [data] = table_data(tmp_path)
+    names = ("classifier_accuracy", "model_alone", "threshold", "threshold_coverage")
+    assert [data[f"{name}_mean"] for name in names] == [0.36, 0.485, 0.7, 0.9]
+    [row] = table(tmp_path, "intervals").rows
+    assert row["Against the model alone"].text == "better"
+    assert row["Against the threshold"].text == "worse"
+
+
+@pytest.mark.parametrize(
+    ("method", "record", "is_ordinary"),
+    [
+        ("staged", {}, True),
+        ("label_aware", {}, True),
+        ("selective", {"baselines": None}, True),
+        ("joint", {}, False),
+        ("triage", {"baselines": None}, False),
+        ("mine", {}, False),
+        ("staged", {"distillation": {"agreement": 0.9}}, False),
+    ],
+)
+def test_only_an_ordinary_classifier_stands_for_the_model_alone(
+    tmp_path, method, record, is_ordinary
+):
+    make_run(tmp_path, method, test=NEGLECTED, record={**record, "intervals": GAINS})
+    tables = gather_report([tmp_path]).tables
+    [figures], [verdicts] = tables["comparison"].rows, tables["intervals"].rows
+    shown = (figures["Model alone"].text, verdicts["Against the model alone"].text)
+    assert shown == (("36.0", "better") if is_ordinary else ("–", "no baseline"))
+    [data] = tables["runs"].data
+    stored = (data["model_alone"], data["gain_over_model_alone_estimate"])
+    assert stored == ((0.36, 0.18) if is_ordinary else (None, None))
+    if not is_ordinary:
+        assert figures["Own classifier"].text == "36.0"
+        assert verdicts["Against its own classifier"].text == "better"
+
+
+def test_an_own_classifier_is_not_averaged_into_the_model_alone(tmp_path):
+    make_run(tmp_path, test=NEGLECTED, record=baselines(0.485))
+    make_run(tmp_path, seed=1, test=NEGLECTED, baselines=False)
+    cell = table(tmp_path).rows[0]["Model alone"]
+    assert (cell.text, cell.detail) == ("48.5", "1 of 2 seeds")
 
 
 def test_differences_are_paired_by_seed_with_every_alpha(tmp_path):

@@ -5,7 +5,14 @@ from typing import Any
 
 from deferkit.core.records import Interval
 from deferkit.report.finding import Run
-from deferkit.report.grouping import Group, Pair, score_of
+from deferkit.report.grouping import Group, Pair
+from deferkit.report.scores import (
+    BASELINE_SCORES,
+    TEST_SCORES,
+    has_model_alone,
+    score_of,
+    score_titles,
+)
 from deferkit.report.settings import telling_keys
 from deferkit.report.summary import Summary, summarise
 from deferkit.report.table import Cell, Table, text_cell
@@ -18,28 +25,31 @@ from deferkit.report.wording import (
     printable,
 )
 
-SCORE_TITLES = {
-    "system_accuracy": "Team",
-    "classifier_accuracy": "Model alone",
-    "expert_accuracy": "Expert alone",
-    "coverage": "Coverage",
-}
+_OWN_CLASSIFIER = (
+    "Own classifier is the one inside the policy, which training may have neglected. It is no "
+    "measure of the model alone: for that, train with baselines=true."
+)
+_THRESHOLD = ", and Threshold is that classifier deferring when it is unsure."
+_NO_BASELINE = Cell("no baseline", kind="unsure")
 
 
 def comparison_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
+    runs = [run for group in groups for run in group.runs]
+    titles = score_titles(runs)
     table = Table(
         "comparison",
         "Comparison",
-        "Test accuracy and coverage in percent: mean ± standard deviation over seeds.",
+        "Test accuracy and coverage in percent: mean ± standard deviation over seeds. Model alone "
+        "is an ordinarily trained classifier" + (_THRESHOLD if "threshold" in titles else "."),
     )
     warnings = [_warnings(group) for group in groups]
     distinct = dict.fromkeys(warning for own in warnings for warning in own)
     numbers = {warning: number for number, warning in enumerate(distinct, 1)}
     table.notes.extend(f"[{number}] {printable(warning)}" for warning, number in numbers.items())
-    some_unanswered = any(_has_unanswered(run) for group in groups for run in group.runs)
+    some_unanswered = any(map(_has_unanswered, runs))
     for group, own in zip(groups, warnings, strict=True):
         cells = {"Seeds": Cell(str(len(group.runs)))}
-        for name, title in SCORE_TITLES.items():
+        for name, title in titles.items():
             cells[title] = share_cell(group.score(name), len(group.runs))
         cells["Answers used"] = Cell(count_text(group.answers_used()))
         if some_unanswered:
@@ -49,7 +59,9 @@ def comparison_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
             cells["Warnings"] = text_cell(" ".join(f"[{numbers[warning]}]" for warning in own))
         table.add(group.settings, keys, cells, _comparison_data(group))
     if any(not group.score("system_accuracy").seeds for group in groups):
-        table.notes.append(f"{NO_VALUE} in place of an accuracy: {CANNOT_TELL}.")
+        table.notes.append(f"{NO_VALUE} in place of the team's accuracy: {CANNOT_TELL}.")
+    if "classifier_accuracy" in titles:
+        table.notes.append(_OWN_CLASSIFIER)
     return table
 
 
@@ -69,17 +81,19 @@ def _has_unanswered(run: Run) -> bool:
 
 def _comparison_data(group: Group) -> dict[str, Any]:
     data: dict[str, Any] = {"seeds": len(group.runs)}
-    for name in (*SCORE_TITLES, "system_cost"):
+    for name in (*TEST_SCORES, "system_cost"):
         data |= group.score(name).columns(name)
     calibrations = [run.record["calibration"] for run in group.runs]
-    return {
-        **data,
+    data |= {
         **group.answers_used().columns("answers_used"),
         "test_cases": group.score("cases").mean,
         "answered_test_cases": group.score("answered_cases").mean,
         "calibration_error": summarise(each["error"] for each in calibrations if each).mean,
         "warnings": " | ".join(_warnings(group)),
     }
+    for name in BASELINE_SCORES:
+        data |= group.score(name).columns(name)
+    return data
 
 
 def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
@@ -93,20 +107,29 @@ def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
         f"{levels} intervals from the test cases of single runs, in points. "
         "They allow for the choice of test cases, not for another seed.",
     )
+    titles = score_titles(runs)
     for run in runs:
         intervals = run.record["intervals"]
-        team = _complete(intervals["system_accuracy"])
+        team, gain = _complete(intervals["system_accuracy"]), intervals["gain_over_classifier"]
         cells = {
             "Team": Cell(percent(team["estimate"]), _range(team)) if team else Cell(NO_VALUE),
-            "Against the model alone": _verdict(intervals["gain_over_classifier"]),
-            "Against the expert alone": _verdict(intervals["gain_over_expert"]),
+            "Against the model alone": _verdict(gain) if has_model_alone(run) else _NO_BASELINE,
         }
+        if "threshold" in titles:
+            verdict = _verdict(intervals["gain_over_threshold"])
+            cells["Against the threshold"] = verdict if run.record["baselines"] else _NO_BASELINE
+        if "classifier_accuracy" in titles:
+            own = text_cell(NO_VALUE) if has_model_alone(run) else _verdict(gain)
+            cells["Against its own classifier"] = own
+        cells["Against the expert alone"] = _verdict(intervals["gain_over_expert"])
         table.add(run.settings, keys, cells, interval_data(run))
     return table
 
 
 def interval_data(run: Run) -> dict[str, Any]:
     intervals: dict[str, Any] = dict(run.record["intervals"])
+    gain = intervals["gain_over_classifier"]
+    intervals["gain_over_model_alone"] = gain if has_model_alone(run) else None
     data = {"interval_level": intervals.pop("level")}
     for name, interval in intervals.items():
         for end in ("estimate", "low", "high"):

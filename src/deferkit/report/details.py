@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from deferkit.report.comparison import SCORE_TITLES, interval_data, share_cell
+from deferkit.report.comparison import interval_data, share_cell
 from deferkit.report.finding import LeftOut
-from deferkit.report.grouping import Group, score_of
+from deferkit.report.grouping import Group
+from deferkit.report.scores import BASELINE_SCORES, TEST_SCORES, score_of, score_titles
 from deferkit.report.summary import summarise
 from deferkit.report.table import Cell, Table, text_cell
 from deferkit.report.wording import count_text, number_text, percent, printable, value_text
@@ -72,26 +73,28 @@ def student_rules(groups: Sequence[Group]) -> list[tuple[str, str]]:
 
 def run_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     table = Table("runs", "Finished runs", "Test accuracy and coverage of each run, in percent.")
-    for run in (run for group in groups for run in group.runs):
-        scores = {name: score_of(run, name) for name in SCORE_TITLES}
+    runs = [run for group in groups for run in group.runs]
+    titles = score_titles(runs)
+    for run in runs:
         answers, choices = run.record["expert_answers_used"], run.record["choices"]
         chosen = ", ".join(f"{key}={_choice_text(value)}" for key, value in choices.items())
         cells = {
             "Run": text_cell(run.name),
-            **{title: Cell(percent(scores[name])) for name, title in SCORE_TITLES.items()},
+            **{title: Cell(percent(score_of(run, name))) for name, title in titles.items()},
             "Answers used": Cell(count_text(summarise([answers]))),
             "Chosen on validation": text_cell(chosen),
         }
         data = {
             "seed": run.seed,
             "run": run.folder.name,
-            **scores,
+            **{name: score_of(run, name) for name in TEST_SCORES},
             "answers_used": answers,
             "test_cases": score_of(run, "cases"),
             "answered_test_cases": score_of(run, "answered_cases"),
             **interval_data(run),
             "chosen": chosen,
             "folder": str(run.folder),
+            **{name: score_of(run, name) for name in BASELINE_SCORES},
         }
         table.add(run.settings, keys, cells, data)
     return table

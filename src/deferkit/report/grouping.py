@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from deferkit.report.finding import Run
+from deferkit.report.scores import score_of
 from deferkit.report.settings import (
     Settings,
     agree,
@@ -47,10 +48,6 @@ class Pair:
     settings: Settings
     parameters: float | None
     difference: Summary
-
-
-def score_of(run: Run, name: str) -> float | None:
-    return cast(dict[str, float | None], run.record["test"])[name]
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
