@@ -6,6 +6,7 @@ import pytest
 
 from deferkit.core.records import read_record, write_record
 from deferkit.report.contents import gather_report
+from deferkit.report.wording import setting_phrases
 from tests.report.made_up_runs import baselines, code, make_run, table_data
 
 
@@ -198,6 +199,24 @@ def test_an_own_classifier_is_not_averaged_into_the_model_alone(tmp_path):
     make_run(tmp_path, seed=1, test=NEGLECTED, baselines=False)
     cell = table(tmp_path).rows[0]["Model alone"]
     assert (cell.text, cell.detail) == ("48.5", "1 of 2 seeds")
+
+
+def test_a_run_that_stopped_early_shows_the_epochs_that_it_trained(tmp_path):
+    for method, seed, trained in [("joint", 0, 100), ("staged", 0, 37), ("staged", 1, 12)]:
+        stages = [
+            {"name": "classifier", "epochs": trained, "planned_epochs": 100},
+            {"name": "expert", "epochs": 100, "planned_epochs": 100},
+        ]
+        make_run(tmp_path, method, seed, epochs=100, record={"stages": stages})
+    make_run(tmp_path, "triage", epochs=100)
+    report = gather_report([tmp_path])
+    comparison, runs = report.tables["comparison"], report.tables["runs"]
+    shown = [row["Epochs trained"].text for row in comparison.rows]
+    assert shown == ["as planned", "classifier 12–37 of 100", "–"]
+    assert runs.rows[1]["Epochs trained"].text == "classifier 37 of 100"
+    assert [row["epochs_trained"] for row in runs.data] == [200, 137, 112, None]
+    assert "planned epochs=100" in setting_phrases(report.shared)
+    assert "2 stopped before the planned epochs" in report.tally
 
 
 def test_differences_are_paired_by_seed_with_every_alpha(tmp_path):

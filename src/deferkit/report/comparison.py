@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from deferkit.core.records import Interval
+from deferkit.report.epochs import epochs_data, epochs_text, stopped_early
 from deferkit.report.finding import Run
 from deferkit.report.grouping import Group, Pair
 from deferkit.report.scores import (
@@ -47,11 +48,14 @@ def comparison_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     numbers = {warning: number for number, warning in enumerate(distinct, 1)}
     table.notes.extend(f"[{number}] {printable(warning)}" for warning, number in numbers.items())
     some_unanswered = any(map(_has_unanswered, runs))
+    some_stopped = any(map(stopped_early, runs))
     for group, own in zip(groups, warnings, strict=True):
         cells = {"Seeds": Cell(str(len(group.runs)))}
         for name, title in titles.items():
             cells[title] = share_cell(group.score(name), len(group.runs))
         cells["Answers used"] = Cell(count_text(group.answers_used()))
+        if some_stopped:
+            cells["Epochs trained"] = text_cell(epochs_text(group.runs))
         if some_unanswered:
             answered, cases = group.score("answered_cases"), group.score("cases")
             cells["Test cases answered"] = Cell(f"{count_text(answered)} of {count_text(cases)}")
@@ -93,7 +97,8 @@ def _comparison_data(group: Group) -> dict[str, Any]:
     }
     for name in BASELINE_SCORES:
         data |= group.score(name).columns(name)
-    return data
+    epochs = summarise(epochs_data(run)["epochs_trained"] for run in group.runs)
+    return data | epochs.columns("epochs_trained")
 
 
 def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:

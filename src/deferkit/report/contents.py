@@ -7,6 +7,7 @@ from pathlib import Path
 
 from deferkit.report import comparison, details, run_charts, sweep_charts
 from deferkit.report.chart import Chart
+from deferkit.report.epochs import stopped_early
 from deferkit.report.finding import find_runs
 from deferkit.report.grouping import group_runs, pair_joint_with_staged
 from deferkit.report.settings import Settings, shared_settings, telling_keys
@@ -54,6 +55,8 @@ def gather_report(folders: Sequence[Path]) -> Report:
     tally = f"{counted(len(runs), 'finished run')} of {counted(len(groups), 'setting')}."
     if not runs:
         tally = "No run has finished."
+    if stopped := sum(map(stopped_early, runs)):
+        tally += f" {stopped:,} stopped before the planned epochs."
     if statuses := Counter(run.status for run in left_out):
         tally += f" Left out: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}."
     return Report(

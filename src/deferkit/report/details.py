@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from deferkit.report.comparison import interval_data, share_cell
+from deferkit.report.epochs import epochs_data, epochs_text, stopped_early
 from deferkit.report.finding import LeftOut
 from deferkit.report.grouping import Group
 from deferkit.report.scores import BASELINE_SCORES, TEST_SCORES, score_of, score_titles
@@ -74,7 +75,7 @@ def student_rules(groups: Sequence[Group]) -> list[tuple[str, str]]:
 def run_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     table = Table("runs", "Finished runs", "Test accuracy and coverage of each run, in percent.")
     runs = [run for group in groups for run in group.runs]
-    titles = score_titles(runs)
+    titles, some_stopped = score_titles(runs), any(map(stopped_early, runs))
     for run in runs:
         answers, choices = run.record["expert_answers_used"], run.record["choices"]
         chosen = ", ".join(f"{key}={_choice_text(value)}" for key, value in choices.items())
@@ -84,6 +85,8 @@ def run_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
             "Answers used": Cell(count_text(summarise([answers]))),
             "Chosen on validation": text_cell(chosen),
         }
+        if some_stopped:
+            cells["Epochs trained"] = text_cell(epochs_text([run]))
         data = {
             "seed": run.seed,
             "run": run.folder.name,
@@ -95,6 +98,7 @@ def run_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
             "chosen": chosen,
             "folder": str(run.folder),
             **{name: score_of(run, name) for name in BASELINE_SCORES},
+            **epochs_data(run),
         }
         table.add(run.settings, keys, cells, data)
     return table

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from deferkit.report.settings import Settings, columns
-from deferkit.report.wording import printable, shortened, value_text
+from deferkit.report.wording import key_text, printable, shortened, value_text
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Table:
         """Add a row that starts with the settings' values of `keys`."""
         values = columns(settings, keys)
         leading = {
-            printable(key): Cell(shortened(value_text(key, value), 60), kind="setting")
+            key_text(key): Cell(shortened(value_text(key, value), 60), kind="setting")
             for key, value in values.items()
         }
         self.rows.append({**leading, **cells})

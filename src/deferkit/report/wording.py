@@ -31,6 +31,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def key_text(key: str) -> str:
+    # A stage may stop early, so the setting must not read as what was trained.
+    return "planned epochs" if key == "epochs" else printable(key)
+
+
 def value_text(key: str, value: Any) -> str:
     if value is None:
         return NO_VALUE
@@ -51,7 +56,7 @@ def setting_phrases(settings: Settings) -> list[str]:
         if is_off or (value is None and key in LABEL_KEYS):
             continue
         text = "null" if value is None else shortened(value_text(key, value), 40)
-        phrases.append({"method": text, "student": key}.get(key, f"{printable(key)}={text}"))
+        phrases.append({"method": text, "student": key}.get(key, f"{key_text(key)}={text}"))
     return phrases
 
 
