@@ -106,6 +106,16 @@ def test_a_pipe_gets_the_whole_table_and_torch_is_not_imported(tmp_path):
     assert (row["system_accuracy_mean"], row["system_accuracy_sd"]) == ("0.8125", "")
 
 
+def test_differences_from_a_baseline_reach_the_terminal_the_page_and_a_file(tmp_path, capsys):
+    make_run(tmp_path, "staged", team=0.5)
+    make_run(tmp_path, "triage", team=0.625)
+    assert main(["report", str(tmp_path), "--baseline", "method=staged"]) == 0
+    assert ["triage", "1", "+12.5"] in map(str.split, capsys.readouterr().out.splitlines())
+    assert "+12.5" in Page(tmp_path / "report.html").texts
+    [row] = read_csv(tmp_path / "report_files" / "baseline_differences.csv")
+    assert (row["method"], row["difference_mean"]) == ("triage", "0.125")
+
+
 def test_a_later_report_removes_only_its_own_stale_files(tmp_path):
     make_run(tmp_path, record={"status": "waiting", "test": None})
     folder = tmp_path / "report_files"
@@ -121,6 +131,9 @@ def test_a_later_report_removes_only_its_own_stale_files(tmp_path):
     ("arguments", "message"),
     [
         (["run", "missing"], "no folder missing"),
+        (["run", "--baseline", "staged"], "KEY=VALUE"),
+        (["run", "--baseline", "a=1", "--baseline", "b=1"], "once"),
+        (["run", "--baseline", "method=joint"], "None varies"),
         (["empty"], "no runs under empty"),
         (["run/result.json"], "is a file"),
         (["run", "-o", "empty"], "ending in .html"),

@@ -236,6 +236,7 @@ def test_differences_are_paired_by_seed_with_every_alpha(tmp_path):
         {"max_defer": 0.2},
         {"cost_matrix": [[0, 1], [5, 0]]},
         {"label_budget": 50},
+        {"trainer": {"name": "cpu", "gradient_clip_val": 1}},
         {"data_fingerprint": "other"},
     ],
 )

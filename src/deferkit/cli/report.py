@@ -5,12 +5,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from deferkit.core.errors import require
+
 
 def run(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="deferkit report",
-        description="Compare the runs under some folders, in one web page. Its data (CSV) and "
-        "figures (PDF) go in a folder beside it.",
+        description="Compare the runs under some folders, in one web page. Its tables (CSV, "
+        "LaTeX) and figures (PDF) go in a folder beside it.",
     )
     parser.add_argument(
         "folders", nargs="+", type=Path, metavar="DIR", help="a run, or a folder that holds runs"
@@ -22,14 +24,22 @@ def run(arguments: Sequence[str]) -> int:
         metavar="FILE",
         help="the page to write (default: report.html in the first DIR)",
     )
+    parser.add_argument(
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="add each setting's paired difference from this one, such as method=staged",
+    )
     options = parser.parse_args(arguments)
+    require(len(options.baseline) < 2, "Give --baseline once. For another, write another report.")
 
     # Imported here so that --help does not wait for Matplotlib.
     from deferkit.report.contents import gather_report
     from deferkit.report.publishing import publish
     from deferkit.report.terminal import report_text
 
-    report = gather_report(options.folders)
+    report = gather_report(options.folders, *options.baseline)
     page = options.output or options.folders[0] / "report.html"
     publish(report, page)
     text = f"{report_text(report)}\nReport: {page}"

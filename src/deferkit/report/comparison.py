@@ -6,7 +6,7 @@ from typing import Any
 from deferkit.core.records import Interval
 from deferkit.report.epochs import epochs_data, epochs_text, stopped_early
 from deferkit.report.finding import Run
-from deferkit.report.grouping import Group, Pair
+from deferkit.report.grouping import Group
 from deferkit.report.scores import (
     BASELINE_SCORES,
     TEST_SCORES,
@@ -14,7 +14,6 @@ from deferkit.report.scores import (
     score_of,
     score_titles,
 )
-from deferkit.report.settings import telling_keys
 from deferkit.report.summary import Summary, summarise
 from deferkit.report.table import Cell, Table, text_cell
 from deferkit.report.wording import (
@@ -160,22 +159,3 @@ def _verdict(interval: Interval | None) -> Cell:
     if gain["high"] < 0:
         return Cell("worse", detail, "bad")
     return Cell("no clear difference", detail, "unsure")
-
-
-def paired_table(pairs: Sequence[Pair]) -> Table:
-    table = Table(
-        "paired_differences",
-        "Joint minus staged",
-        "The difference in team accuracy between runs with the same seed, in points: mean ± "
-        "standard deviation. A seed that only one of the methods has is not counted.",
-    )
-    keys = telling_keys([pair.settings for pair in pairs])
-    for pair in pairs:
-        cells = {
-            "Classifier parameters": Cell(count_text(summarise([pair.parameters]))),
-            "Paired seeds": Cell(str(pair.difference.seeds)),
-            "Joint − staged": Cell(percent_text(pair.difference, "+")),
-        }
-        data = {"classifier_parameters": pair.parameters, **pair.difference.columns("difference")}
-        table.add(pair.settings, keys, cells, data)
-    return table

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from deferkit.report import comparison, details, run_charts, sweep_charts
+from deferkit.report import comparison, details, differences, run_charts, sweep_charts
 from deferkit.report.chart import Chart
 from deferkit.report.epochs import stopped_early
 from deferkit.report.finding import find_runs
-from deferkit.report.grouping import group_runs, pair_joint_with_staged
+from deferkit.report.grouping import group_runs
+from deferkit.report.pairing import pair_joint_with_staged
 from deferkit.report.settings import Settings, shared_settings, telling_keys
 from deferkit.report.table import Table
 from deferkit.report.wording import counted
@@ -26,7 +27,7 @@ class Report:
     rules: list[tuple[str, str]]
 
 
-def gather_report(folders: Sequence[Path]) -> Report:
+def gather_report(folders: Sequence[Path], baseline: str | None = None) -> Report:
     runs, left_out = find_runs(folders)
     groups = group_runs(runs)
     pairs = pair_joint_with_staged(groups)
@@ -35,7 +36,8 @@ def gather_report(folders: Sequence[Path]) -> Report:
     tables = [
         comparison.comparison_table(groups, keys),
         comparison.verdict_table(groups, keys),
-        comparison.paired_table(pairs),
+        differences.baseline_table(groups, baseline),
+        differences.paired_table(pairs),
         details.expert_table(groups, keys),
         details.student_table(groups, keys),
         details.left_out_table(left_out),

@@ -63,12 +63,12 @@ def _flatten(
         if isinstance(value, dict):
             yield from _flatten(value, key, hidden)
         else:
-            yield path if path and name == "name" else key, _frozen(value)
+            yield path if path and name == "name" else key, frozen(value)
 
 
-def _frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> Hashable:
     if isinstance(value, list):
-        return tuple(map(_frozen, value))
+        return tuple(map(frozen, value))
     return str(value) if isinstance(value, dict) else value
 
 

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from deferkit.report.chart import COVERAGE, TEAM_ACCURACY, Axis, Chart, Line
-from deferkit.report.grouping import Group, Pair
+from deferkit.report.grouping import Group
+from deferkit.report.pairing import Pair
 from deferkit.report.settings import Settings, determines, family, identity, without
 from deferkit.report.summary import Summary
 

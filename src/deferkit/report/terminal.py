@@ -5,7 +5,7 @@ from deferkit.report.table import Cell, Table
 
 
 def report_text(report: Report) -> str:
-    tables = [report.tables[name] for name in ("comparison", "intervals")]
+    tables = [report.tables[name] for name in ("comparison", "intervals", "baseline_differences")]
     return "\n\n".join([*(_table_text(table) for table in tables if table.rows), report.tally])
 
 
