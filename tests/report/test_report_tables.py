@@ -219,6 +219,42 @@ def test_a_run_that_stopped_early_shows_the_epochs_that_it_trained(tmp_path):
     assert "2 stopped before the planned epochs" in report.tally
 
 
+def seeds_of(root, method, teams, **overrides):
+    for seed, team in enumerate(teams):
+        make_run(root, method, seed, team, **overrides)
+
+
+def leads(root, name="comparison", title="Team"):
+    return [row[title].is_lead for row in table(root, name).rows]
+
+
+# With 3 seeds and a deviation of 0.01 on each side, t(4) = 2.776 asks for a gap of 0.0227.
+@pytest.mark.parametrize(
+    ("rival", "is_lead"),
+    [([0.767, 0.777, 0.787], True), ([0.768, 0.778, 0.788], False), ([0.1], False)],
+)
+def test_bold_marks_only_a_lead_that_the_spread_supports(tmp_path, rival, is_lead):
+    seeds_of(tmp_path, "joint", rival)
+    seeds_of(tmp_path, "staged", [0.79, 0.8, 0.81])
+    seeds_of(tmp_path, "triage", [0.2, 0.21])
+    assert leads(tmp_path) == [False, is_lead, False]
+
+
+@pytest.mark.parametrize("change", [{"data": {"name": "cifar10"}}, {"max_defer": 0.1}])
+def test_a_row_on_another_problem_is_no_rival(tmp_path, change):
+    seeds_of(tmp_path, "joint", [0.9, 0.91])
+    seeds_of(tmp_path, "staged", [0.2, 0.21], **change)
+    assert leads(tmp_path) == [False, False]
+
+
+# With 3 differences whose deviation is 0.01, t(2) = 4.303 asks for a mean of 0.0248.
+@pytest.mark.parametrize(("mean", "is_lead"), [(0.025, True), (-0.025, True), (0.024, False)])
+def test_a_paired_difference_is_bold_when_it_is_clear_of_zero(tmp_path, mean, is_lead):
+    seeds_of(tmp_path, "staged", [0.2, 0.5, 0.8])
+    seeds_of(tmp_path, "joint", [0.19 + mean, 0.5 + mean, 0.81 + mean])
+    assert leads(tmp_path, "paired_differences", "Joint − staged") == [is_lead]
+
+
 def test_differences_are_paired_by_seed_with_every_alpha(tmp_path):
     for seed, accuracy in [(0, 0.5), (1, 0.7), (2, 0.1)]:
         make_run(tmp_path, "staged", seed, accuracy)

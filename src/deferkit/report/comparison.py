@@ -1,12 +1,14 @@
 """The tables that say how well each team did, and how sure that is."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from deferkit.core.records import Interval
 from deferkit.report.epochs import epochs_data, epochs_text, stopped_early
 from deferkit.report.finding import Run
 from deferkit.report.grouping import Group
+from deferkit.report.leads import leaders
 from deferkit.report.scores import (
     BASELINE_SCORES,
     TEST_SCORES,
@@ -48,10 +50,11 @@ def comparison_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     table.notes.extend(f"[{number}] {printable(warning)}" for warning, number in numbers.items())
     some_unanswered = any(map(_has_unanswered, runs))
     some_stopped = any(map(stopped_early, runs))
-    for group, own in zip(groups, warnings, strict=True):
+    for group, own, is_lead in zip(groups, warnings, leaders(groups), strict=True):
         cells = {"Seeds": Cell(str(len(group.runs)))}
         for name, title in titles.items():
             cells[title] = share_cell(group.score(name), len(group.runs))
+        cells["Team"] = replace(cells["Team"], is_lead=is_lead)
         cells["Answers used"] = Cell(count_text(group.answers_used()))
         if some_stopped:
             cells["Epochs trained"] = text_cell(epochs_text(group.runs))

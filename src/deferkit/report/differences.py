@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from deferkit.report.grouping import Group
+from deferkit.report.leads import differs_from_zero
 from deferkit.report.pairing import Pair, pair_with_baseline
 from deferkit.report.settings import in_order, telling_keys
 from deferkit.report.summary import Summary, summarise
@@ -52,5 +53,5 @@ def baseline_table(groups: Sequence[Group], baseline: str | None) -> Table:
 def _cells(difference: Summary, title: str) -> dict[str, Cell]:
     return {
         "Paired seeds": Cell(str(difference.seeds)),
-        title: Cell(percent_text(difference, "+")),
+        title: Cell(percent_text(difference, "+"), is_lead=differs_from_zero(difference)),
     }

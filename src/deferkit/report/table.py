@@ -10,11 +10,12 @@ from deferkit.report.wording import key_text, printable, shortened, value_text
 
 @dataclass(frozen=True)
 class Cell:
-    """`detail` qualifies the text, and is printed smaller or in brackets."""
+    """`detail` qualifies the text, and is printed smaller or in brackets. A lead is bold."""
 
     text: str
     detail: str = ""
     kind: Literal["number", "text", "setting", "good", "bad", "unsure"] = "number"
+    is_lead: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Table:
     @property
     def header(self) -> list[str]:
         return list(self.rows[0])
+
+    @property
+    def has_lead(self) -> bool:
+        return any(cell.is_lead for row in self.rows for cell in row.values())
 
     def add(
         self,

@@ -1,0 +1,57 @@
+"""Which leads are too large for the spread over seeds to explain."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from scipy.stats import ttest_ind_from_stats
+
+from deferkit.report.grouping import Group
+from deferkit.report.settings import family, identity
+from deferkit.report.summary import Summary
+
+# Rows that differ in these were set different problems, so neither leads the other.
+_PROBLEM = {
+    "data",
+    "expert",
+    "labels",
+    "defer_cost",
+    "cost_matrix",
+    "max_defer",
+    "max_error",
+    "capacity",
+}
+_SIGNIFICANCE = 0.05
+
+
+def leaders(groups: Sequence[Group]) -> list[bool]:
+    """For each group, whether its team is clearly ahead of every other on the same problem."""
+    teams = [group.score("system_accuracy") for group in groups]
+    contests = defaultdict(list)
+    for position, group in enumerate(groups):
+        problem = {
+            k: v for k, v in group.settings.items() if family(k) in _PROBLEM and v is not None
+        }
+        contests[identity(problem)].append(position)
+    ahead = set()
+    for positions in contests.values():
+        best, *rivals = sorted(positions, key=lambda position: -(teams[position].mean or 0))
+        if rivals and all(is_ahead(teams[best], teams[rival]) for rival in rivals):
+            ahead.add(best)
+    return [position in ahead for position in range(len(groups))]
+
+
+def is_ahead(first: Summary, second: Summary) -> bool:
+    """Welch's t-test, two-sided. A single seed has no spread, and so supports nothing."""
+    if first.mean is None or second.mean is None or first.spread is None or second.spread is None:
+        return False
+    if first.mean <= second.mean or not (first.spread or second.spread):
+        return first.mean > second.mean
+    test = ttest_ind_from_stats(*astuple(first), *astuple(second), equal_var=False)
+    return bool(test.pvalue < _SIGNIFICANCE)
+
+
+def differs_from_zero(difference: Summary) -> bool:
+    """The paired t-test, which is Welch's against a figure that has no spread."""
+    zero = Summary(0.0, 0.0, difference.seeds)
+    return is_ahead(difference, zero) or is_ahead(zero, difference)
