@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -116,14 +117,34 @@ def test_differences_from_a_baseline_reach_the_terminal_the_page_and_a_file(tmp_
     assert (row["method"], row["difference_mean"]) == ("triage", "0.125")
 
 
+def test_tables_are_written_as_latex_in_which_users_text_stays_text(tmp_path):
+    for seed, team in enumerate([0.79, 0.8, 0.81]):
+        make_run(tmp_path, "staged", seed, team)
+        make_run(tmp_path, "[a_b] & 5% \\input{x}--", seed, team - 0.3)
+    assert main(["report", str(tmp_path), "--baseline", "method=staged"]) == 0
+    text = (tmp_path / "report_files" / "baseline_differences.tex").read_text(encoding="utf-8")
+    assert [line for line in text.splitlines() if not line.startswith("%")] == [
+        r"\begin{tabular}{lrr}",
+        r"\toprule",
+        r"method & Paired seeds & Difference \\",
+        r"\midrule",
+        r"{[}a\_b{]} \& 5\% \textbackslash{}input\{x\}-{}- & 3 & \textbf{$-$30.0 $\pm$ 0.0} \\",
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    comparison = (tmp_path / "report_files" / "comparison.tex").read_text(encoding="utf-8")
+    assert re.findall(r"\\textbf{(.*?)}", comparison) == [r"80.0 $\pm$ 1.0"]
+    assert Page(tmp_path / "report.html").values("class").count("number lead") == 2
+
+
 def test_a_later_report_removes_only_its_own_stale_files(tmp_path):
     make_run(tmp_path, record={"status": "waiting", "test": None})
     folder = tmp_path / "report_files"
     folder.mkdir()
-    for name in ("alpha.pdf", "comparison.csv", "mine.csv"):
+    for name in ("alpha.pdf", "comparison.csv", "comparison.tex", "mine.csv"):
         (folder / name).touch()
     assert main(["report", str(tmp_path)]) == 0
-    assert {file.name for file in folder.iterdir()} == {"left_out.csv", "mine.csv"}
+    assert {file.name for file in folder.iterdir()} == {"left_out.csv", "left_out.tex", "mine.csv"}
     assert "No run has finished. Left out: 1 waiting." in Page(tmp_path / "report.html").texts
 
 

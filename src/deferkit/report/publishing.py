@@ -1,4 +1,4 @@
-"""Write a report's page, and its CSV and PDF files in a folder beside it."""
+"""Write a report's page, and its CSV, LaTeX and PDF files in a folder beside it."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ from deferkit.core.files import write_text
 from deferkit.core.version import __version__
 from deferkit.report.contents import Report
 from deferkit.report.drawing import draw
+from deferkit.report.latex import latex_of
 from deferkit.report.layout import lay_out
 from deferkit.report.settings import only
 from deferkit.report.wording import printable, setting_phrases
@@ -28,6 +29,11 @@ def publish(report: Report, page: Path) -> None:
     folder = page.with_name(f"{page.stem}_files")
     for table in report.tables.values():
         _write_data(folder / f"{table.name}.csv", table.data)
+        tex = folder / f"{table.name}.tex"
+        if table.rows:
+            write_text(tex, latex_of(table))
+        else:
+            tex.unlink(missing_ok=True)
     figures = []
     for chart in report.charts:
         is_called_for = bool(chart.leading_lines())

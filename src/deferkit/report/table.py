@@ -1,4 +1,4 @@
-"""A table in the form that the page, the terminal and a CSV file all read."""
+"""A table in the form that the page, the terminal, CSV and LaTeX all read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +16,10 @@ class Cell:
     detail: str = ""
     kind: Literal["number", "text", "setting", "good", "bad", "unsure"] = "number"
     is_lead: bool = False
+
+    @property
+    def full_text(self) -> str:
+        return f"{self.text} ({self.detail})" if self.detail else self.text
 
 
 @dataclass(frozen=True)
