@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from deferkit.report import comparison, details, differences, run_charts, sweep_charts
 from deferkit.report.chart import Chart
@@ -24,6 +25,7 @@ class Report:
     shared: Settings
     tables: dict[str, Table]
     charts: list[Chart]
+    methods: list[Any]
     rules: list[tuple[str, str]]
 
 
@@ -66,5 +68,6 @@ def gather_report(folders: Sequence[Path], baseline: str | None = None) -> Repor
         shared_settings(settings),
         {table.name: table for table in tables},
         charts,
+        [each["method"] for each in settings if "method" in each],
         details.student_rules(groups),
     )

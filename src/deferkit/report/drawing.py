@@ -10,25 +10,24 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from deferkit.core.files import atomic_path
 from deferkit.report.chart import Chart, Line
 from deferkit.report.layout import MOST_CATEGORIES, Layout, Panel, categories
-from deferkit.report.settings import METHODS
+from deferkit.report.looks import Look, Palette, looks_of
 from deferkit.report.wording import printable, setting_phrases, shortened
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, with violet for their yellow.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5e3c99", "#333333")
-_MARKERS = "os^vPX<>"
 _GUIDE = "#8a939e"
 _MOST_MARKERS = 15
 # A full figure's width in inches, the characters that fit across it, and a legend key's share.
-_WIDTH, _LINE_LENGTH, _HANDLE_LENGTH = 10.5, 140, 7
+_WIDTH, _LINE_LENGTH, _HANDLE_LENGTH = 10.5, 140, 9
 _STYLE = {
     # A class called "$5 to $10" is text, not a formula.
     "text.parse_math": False,
@@ -48,17 +47,19 @@ _STYLE = {
     "ytick.major.size": 0,
     "lines.markersize": 4.5,
     "legend.frameon": False,
+    "legend.handlelength": 3.2,
+    "hatch.linewidth": 0.6,
 }
 
 
-def draw(chart: Chart, layout: Layout, pdf: Path) -> str:
+def draw(chart: Chart, layout: Layout, palette: Palette, pdf: Path) -> str:
     """Write the PDF and return the same figure as an `<svg>` element."""
     # Each figure has its own salt, because the page holds all their ids together.
     style = {**_STYLE, "svg.hashsalt": chart.name}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         # The browser draws SVG text with its own fonts, which cover more scripts than ours.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = _figure(chart, layout)
+        figure = figure_of(chart, layout, palette)
         svg = io.StringIO()
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(svg, format="svg", metadata=no_metadata)
@@ -70,31 +71,42 @@ def draw(chart: Chart, layout: Layout, pdf: Path) -> str:
     return re.sub(r'<g id="[^"]*"', "<g", element)
 
 
-def _figure(chart: Chart, layout: Layout) -> Figure:
+def figure_of(chart: Chart, layout: Layout, palette: Palette) -> Figure:
     count = len(layout.panels)
     columns = 2 if count == 4 or (count > 1 and chart.x.scale == "category") else min(count, 3)
     rows = math.ceil(count / columns)
-    colours = _colours(layout)
-    figure = _figure_with_legend(layout, _legend_handles(chart, layout, colours), rows)
+    looks = looks_of(layout.legend, palette)
+    figure = _figure_with_legend(layout, _legend_handles(chart, layout, looks), rows)
     first = None
     one_task = len({panel.settings.get("data") for panel in layout.panels}) == 1
+    xs = [x for panel in layout.panels for _, line in panel.lines for x, _ in line.points]
+    is_log = chart.x.scale == "size" and 0 < 8 * min(xs) <= max(xs)
+    x_label = chart.x.label + (" (log scale)" if is_log else "")
     for position, panel in enumerate(layout.panels):
-        axes = figure.add_subplot(rows, columns, position + 1, sharey=first if one_task else None)
+        axes = figure.add_subplot(
+            rows,
+            columns,
+            position + 1,
+            sharex=None if chart.x.scale == "category" else first,
+            sharey=first if one_task else None,
+        )
         first = first or axes
         title = _wrapped(setting_phrases(panel.settings), _LINE_LENGTH // max(columns, 2))
         axes.set_title(title, loc="left")
-        axes.set_xlabel(chart.x.label if position + columns >= count else "")
+        axes.set_xlabel(x_label if position + columns >= count else "")
         axes.set_ylabel(chart.y.label if position % columns == 0 else "")
+        if chart.x.scale == "size":
+            _scale_sizes(axes, xs, is_log)
         if chart.x.scale == "category":
-            _draw_bars(axes, panel, colours)
+            _draw_bars(axes, panel, looks)
         else:
-            _draw_lines(axes, chart, panel, colours)
+            _draw_lines(axes, chart, panel, looks)
     if layout.left_out:
         figure.supxlabel(layout.left_out, fontsize=8, color="#59636e")
     return figure
 
 
-def _figure_with_legend(layout: Layout, handles: list[Line2D], rows: int) -> Figure:
+def _figure_with_legend(layout: Layout, handles: list[Artist], rows: int) -> Figure:
     """An empty figure, with the legend beside a single panel or above several."""
     is_single = len(layout.panels) == 1
     length = 45 if is_single else 80
@@ -117,29 +129,25 @@ def _wrapped(phrases: list[str], width: int) -> str:
     return textwrap.fill(", ".join(phrases), width, max_lines=4, break_on_hyphens=False)
 
 
-def _colours(layout: Layout) -> list[str]:
-    """A method keeps its colour from figure to figure, wherever the legend names it only once."""
-    methods = [entry.get("method") for entry in layout.legend]
-    if len(set(methods)) == len(methods) and set(methods) <= set(METHODS):
-        return [_COLOURS[METHODS.index(method)] for method in methods]
-    return list(_COLOURS[: len(methods)])
-
-
-def _legend_handles(chart: Chart, layout: Layout, colours: list[str]) -> list[Line2D]:
+def _legend_handles(chart: Chart, layout: Layout, looks: list[Look]) -> list[Artist]:
     if chart.x.scale == "category":
-        return [Line2D([], [], color=colour, linewidth=7) for colour in colours]
+        return [Patch(**_bar_style(look)) for look in looks]
     examples = dict(pair for panel in layout.panels for pair in panel.lines)
-    return [
-        Line2D([], [], color=colour, **_line_style(examples[entry], entry))
-        for entry, colour in enumerate(colours)
-    ]
+    return [Line2D([], [], **_line_style(examples[n], look)) for n, look in enumerate(looks)]
 
 
-def _line_style(line: Line, entry: int) -> dict[str, Any]:
+def _line_style(line: Line, look: Look) -> dict[str, Any]:
+    style = {"color": look.colour, "linestyle": look.linestyle(line.is_flat)}
     if line.is_flat:
-        return {"linestyle": "--", "linewidth": 1.3}
-    is_curve = line.marked or len(line.points) > _MOST_MARKERS
-    return {"marker": "" if is_curve else _MARKERS[entry]}
+        return {**style, "linewidth": 1.3}
+    if line.marked or len(line.points) > _MOST_MARKERS:
+        sparse = {"marker": look.marker, "markevery": math.ceil(len(line.points) / 5)}
+        return {**style, **(sparse if look.variant else {})}
+    return {**style, "marker": look.marker}
+
+
+def _bar_style(look: Look) -> dict[str, Any]:
+    return {"facecolor": look.colour, "edgecolor": "white", "linewidth": 0, "hatch": look.hatch}
 
 
 def _percentages(line: Line) -> tuple[np.ndarray, np.ndarray]:
@@ -147,25 +155,23 @@ def _percentages(line: Line) -> tuple[np.ndarray, np.ndarray]:
     return 100 * means, 100 * spreads
 
 
-def _draw_lines(axes: Axes, chart: Chart, panel: Panel, colours: list[str]) -> None:
-    if chart.x.scale == "size":
-        _scale_sizes(axes, [x for _, line in panel.lines for x, _ in line.points])
+def _draw_lines(axes: Axes, chart: Chart, panel: Panel, looks: list[Look]) -> None:
     for entry, line in panel.lines:
-        colour, style = colours[entry], _line_style(line, entry)
+        colour, style = looks[entry].colour, _line_style(line, looks[entry])
         y, spread = _percentages(line)
         if line.is_flat:
-            axes.axhline(y[0], color=colour, **style)
+            axes.axhline(y[0], **style)
             axes.axhspan(y[0] - spread[0], y[0] + spread[0], color=colour, alpha=0.1, linewidth=0)
             continue
         x = np.array([x for x, _ in line.points]) * (100 if chart.x.scale == "share" else 1)
-        axes.plot(x, y, color=colour, **style)
+        axes.plot(x, y, **style)
         if len(x) > 1:
             axes.fill_between(x, y - spread, y + spread, color=colour, alpha=0.13, linewidth=0)
         else:
             axes.vlines(x, y - spread, y + spread, color=colour)
         seeds = np.array([summary.seeds for _, summary in line.points])
         if (fewer := seeds < seeds.max()).any():
-            axes.plot(x[fewer], y[fewer], _MARKERS[entry], color=colour, markerfacecolor="white")
+            axes.plot(x[fewer], y[fewer], looks[entry].marker, color=colour, mfc="white")
         if line.marked:
             at = 100 * np.array(line.marked)
             axes.plot(*at, "D", color=colour, markersize=7, markeredgecolor="white", zorder=3)
@@ -176,8 +182,8 @@ def _draw_lines(axes: Axes, chart: Chart, panel: Panel, colours: list[str]) -> N
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
 
 
-def _scale_sizes(axes: Axes, sizes: list[float]) -> None:
-    if min(sizes) > 0 and max(sizes) >= 8 * min(sizes):
+def _scale_sizes(axes: Axes, sizes: list[float], is_log: bool) -> None:
+    if is_log:
         axes.set_xscale("log")
         steps = (1,) if max(sizes) > 200 * min(sizes) else (1, 3)
         axes.xaxis.set_major_locator(LogLocator(subs=steps))
@@ -187,7 +193,7 @@ def _scale_sizes(axes: Axes, sizes: list[float]) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:,.10g}"))
 
 
-def _draw_bars(axes: Axes, panel: Panel, colours: list[str]) -> None:
+def _draw_bars(axes: Axes, panel: Panel, looks: list[Look]) -> None:
     names = categories(panel)[:MOST_CATEGORIES]
     width = 0.8 / len(panel.lines)
     for slot, (entry, line) in enumerate(panel.lines):
@@ -198,7 +204,7 @@ def _draw_bars(axes: Axes, panel: Panel, colours: list[str]) -> None:
         ]
         # One collection draws many times faster than a patch for each bar.
         outlines = [[(x, 0), (x, y), (x + width, y), (x + width, 0)] for x, y, _ in bars]
-        axes.add_collection(PolyCollection(outlines, facecolors=colours[entry]))
+        axes.add_collection(PolyCollection(outlines, **_bar_style(looks[entry])))
         lefts, means, spreads = np.array(bars).reshape(-1, 3).T
         axes.vlines(lefts + width / 2, means - spreads, means + spreads, "#1f2933", linewidth=0.6)
     labels = [shortened(printable(name), 21) for name in names]

@@ -1,4 +1,4 @@
-"""Share a figure's lines out among colours and panels, and cap what is drawn."""
+"""Share a figure's lines out among legend entries and panels, and cap what is drawn."""
 
 import itertools
 from collections.abc import Sequence

@@ -14,6 +14,7 @@ from deferkit.report.contents import Report
 from deferkit.report.drawing import draw
 from deferkit.report.latex import latex_of
 from deferkit.report.layout import lay_out
+from deferkit.report.looks import palette_of
 from deferkit.report.settings import only
 from deferkit.report.wording import printable, setting_phrases
 from deferkit.sheets.writing import write_csv
@@ -34,13 +35,14 @@ def publish(report: Report, page: Path) -> None:
             write_text(tex, latex_of(table))
         else:
             tex.unlink(missing_ok=True)
+    palette = palette_of(report.methods)
     figures = []
     for chart in report.charts:
         is_called_for = bool(chart.leading_lines())
         _write_data(folder / f"{chart.name}.csv", chart.data() if is_called_for else [])
         pdf = folder / f"{chart.name}.pdf"
         if is_called_for:
-            figures.append((chart, draw(chart, lay_out(chart), pdf)))
+            figures.append((chart, draw(chart, lay_out(chart), palette, pdf)))
         else:
             pdf.unlink(missing_ok=True)
     templates = jinja2.Environment(

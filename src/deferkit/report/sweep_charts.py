@@ -85,7 +85,7 @@ def _against_alpha(groups: Sequence[Group], name: str, title: str, y: Axis) -> C
     return Chart(
         name,
         title,
-        "Dashed lines are methods that have no α, or that chose it on validation.",
+        "Flat lines are methods that have no α, or that chose it on validation.",
         Axis("fixed_alpha", "α", "number"),
         y,
         _lines(

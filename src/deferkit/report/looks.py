@@ -1,0 +1,64 @@
+"""Each method's colour in a report, and the marks that tell its lines apart."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from matplotlib.colors import to_hex
+
+from deferkit.report.settings import METHODS, Settings
+
+Palette = Mapping[Any, str]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, with violet for their yellow.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5e3c99", "#333333")
+_FURTHER_COLOURS = tuple(map(to_hex, matplotlib.colormaps["tab20b"](range(1, 20, 2))))
+_NO_METHOD = "#66707a"
+_MARKERS = "os^vPX<>"
+_DASHES = ((4, 2), (1, 1.5), (5, 1.5, 1, 1.5), (8, 3), (1, 4), (4, 1, 1, 1, 1, 1), (2, 4), (2, 1))
+_HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----", "||||", "++++")
+
+
+@dataclass(frozen=True)
+class Look:
+    """`variant` counts the earlier entries of the legend that have this colour."""
+
+    colour: str
+    marker: str
+    variant: int
+
+    @property
+    def hatch(self) -> str:
+        return _HATCHES[self.variant]
+
+    def linestyle(self, is_flat: bool) -> Any:
+        """A flat line is only a reference, and is never solid."""
+        position = self.variant + is_flat
+        return (0, _DASHES[position - 1]) if position else "-"
+
+
+def palette_of(methods: Sequence[Any]) -> Palette:
+    """deferkit's methods have one colour in every report. The user's take those left over."""
+    palette = {
+        name: colour for name, colour in zip(METHODS, _COLOURS, strict=False) if name in methods
+    }
+    free = [colour for colour in reversed(_COLOURS) if colour not in palette.values()]
+    others = [name for name in dict.fromkeys(methods) if name not in palette]
+    return palette | dict(zip(others, itertools.cycle([*free, *_FURTHER_COLOURS])))
+
+
+def looks_of(legend: Sequence[Settings], palette: Palette) -> list[Look]:
+    looks = []
+    uses: Counter[str] = Counter()
+    for entry in legend:
+        method = entry.get("method")
+        # The figure of joint minus staged has no method, and must not borrow one's colour.
+        colour = palette.get(method, _NO_METHOD)
+        first_marker = list(palette).index(method) if method in palette else 0
+        marker = _MARKERS[(first_marker + uses[colour]) % len(_MARKERS)]
+        looks.append(Look(colour, marker, uses[colour]))
+        uses[colour] += 1
+    return looks
