@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from deferkit.core.hashing import digest
-from deferkit.core.records import write_record
+from deferkit.core.records import METRICS_FILE, write_record
 from deferkit.report.contents import gather_report
+from deferkit.sheets.writing import write_csv
 
 
 def make_run(
@@ -87,6 +88,15 @@ def baselines(model_alone: float = 0.72, threshold: float = 0.75) -> dict[str, A
             ]
         }
     }
+
+
+def write_metrics(folder: Path, losses_by_stage: dict[str, list[float]]) -> None:
+    rows = [
+        (stage, epoch, "train_loss", loss)
+        for stage, losses in losses_by_stage.items()
+        for epoch, loss in enumerate(losses, 1)
+    ]
+    write_csv(folder / METRICS_FILE, ["stage", "epoch", "figure", "value"], rows)
 
 
 def table_data(root: Path, name: str = "comparison") -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ import pytest
 
 from deferkit.report.contents import gather_report
 from deferkit.report.layout import lay_out
-from tests.report.made_up_runs import make_run
+from tests.report.made_up_runs import make_run, write_metrics
 
 
 def chart(root, name):
@@ -126,3 +126,61 @@ def test_the_cap_on_classes_is_stated(tmp_path):
     rows = [{"label": str(label), "deferred_share": 0.5} for label in range(100)]
     make_run(tmp_path, record={"by_class": rows})
     assert "the first 20 of 100 classes" in lay_out(chart(tmp_path, "deferral_by_class")).left_out
+
+
+def test_training_curves_are_means_over_the_seeds_that_reached_each_epoch(tmp_path):
+    write_metrics(make_run(tmp_path), {"warm_start": [4, 2, 1], "alpha_0": [9]})
+    write_metrics(make_run(tmp_path, seed=1), {"warm_start": [6, 3]})
+    make_run(tmp_path, seed=2)
+    rows = chart(tmp_path, "train_loss").data()
+    columns = ("stage", "epoch", "train_loss_mean", "train_loss_seeds")
+    assert [tuple(map(row.get, columns)) for row in rows] == [
+        ("warm_start", 1, 5, 2),
+        ("warm_start", 2, 2.5, 2),
+        ("warm_start", 3, 1, 1),
+        ("alpha_0", 1, 9, 1),
+    ]
+    assert [row["train_loss_sd"] for row in rows[::2]] == [pytest.approx(2**0.5), None]
+    assert chart(tmp_path, "validation_loss").lines == []
+
+
+HEADER = b"stage,epoch,figure,value\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"", (1, 4, 1)),
+        (b"\xff\xfe\x00", (1, 4, 1)),
+        (b"epoch,loss\n1,2\n", (1, 4, 1)),
+        (HEADER, (1, 4, 1)),
+        (HEADER + b"a,1,train_loss,9\na,1,train_loss,2\n", (1, 3, 2)),
+        (
+            HEADER + b"a,1,train_loss,2\na,2,train_loss,inf\na,x,train_loss,1\n,,,,,\na,3,t",
+            (1, 3, 2),
+        ),
+    ],
+)
+def test_damaged_metrics_give_what_can_be_read(tmp_path, content, expected):
+    write_metrics(make_run(tmp_path), {"a": [4]})
+    (make_run(tmp_path, seed=1) / "metrics.csv").write_bytes(content)
+    assert points(tmp_path, "train_loss") == [expected]
+
+
+def test_a_method_with_many_stages_does_not_crowd_out_another(tmp_path):
+    stages = ["warm_start", *(f"alpha_{step}" for step in range(9))]
+    write_metrics(make_run(tmp_path), {stage: [1] for stage in stages})
+    write_metrics(make_run(tmp_path, "staged"), {"classifier": [1], "expert": [1]})
+    layout = lay_out(chart(tmp_path, "train_loss"))
+    drawn = [panel.settings["stage"] for panel in layout.panels]
+    assert drawn == ["warm_start", "alpha_0", "alpha_1", "alpha_2", "classifier", "expert"]
+    assert "6 of 12 panels" in layout.left_out
+
+
+def test_a_large_sweep_draws_every_method_under_a_few_conditions(tmp_path):
+    for method in ("joint", "staged", "triage"):
+        for width in range(1, 6):
+            write_metrics(make_run(tmp_path, method, model=mlp(width)), {"a": [1]})
+    curves = chart(tmp_path, "train_loss")
+    assert [row["model.width"] for row in curves.data()] == [1, 5] * 3
+    assert "6 of 15 settings" in curves.caption

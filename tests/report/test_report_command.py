@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import pytest
 
 from deferkit.cli.main import main
-from tests.report.made_up_runs import make_run
+from tests.report.made_up_runs import make_run, write_metrics
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FORMULA = r"$\frac{5$ 猫"
@@ -52,7 +52,7 @@ def page(tmp_path_factory):
         "rounds": [{"answers_used": count, "system_accuracy": 0.7} for count in (0, 10)],
     }
     wider = {"model": {"name": "mlp", "width": 99}}
-    make_run(root, name=MARKUP, alpha=0, record=record)
+    write_metrics(make_run(root, name=MARKUP, alpha=0, record=record), {MARKUP: [2, 1]})
     make_run(root, "staged")
     make_run(root, "label_aware", record=record)
     make_run(root, "staged", **wider)
@@ -83,7 +83,7 @@ def test_the_page_stands_alone_and_links_to_every_file_beside_it(page):
     files = {page.parent / unquote(link) for link in links if not link.startswith("#")}
     assert files == set((page.parent / "a#b_files").iterdir())
     pdfs = [file for file in files if file.suffix == ".pdf"]
-    assert len(pdfs) == parsed.tags.count("svg") == 9
+    assert len(pdfs) == parsed.tags.count("svg") == 10
     assert all(pdf.read_bytes().startswith(b"%PDF") for pdf in pdfs)
 
 

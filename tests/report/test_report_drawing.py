@@ -7,7 +7,7 @@ from deferkit.report.contents import gather_report
 from deferkit.report.drawing import figure_of
 from deferkit.report.layout import lay_out
 from deferkit.report.looks import palette_of
-from tests.report.made_up_runs import make_run
+from tests.report.made_up_runs import make_run, write_metrics
 
 CURVE = {"coverage_curve": [{"coverage": x, "system_accuracy": 0.7} for x in (0, 1)]}
 
@@ -55,3 +55,9 @@ def test_a_numeric_axis_is_to_scale_and_alike_in_all_panels(tmp_path, fractions,
     gaps = np.diff(first.transData.transform(first.lines[0].get_xydata())[:, 0])
     assert gaps[1] / gaps[0] == pytest.approx(ratio)
     assert first.get_xlabel() == label
+
+
+def test_a_loss_is_drawn_in_its_own_unit(tmp_path):
+    write_metrics(make_run(tmp_path), {"a": [2.5, 0.5]})
+    [axes] = drawn(tmp_path, "train_loss").axes
+    assert axes.lines[0].get_xydata().tolist() == [[1, 2.5], [2, 0.5]]

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from deferkit.report.settings import Settings, columns, telling_keys
+from deferkit.report.settings import Settings, columns, telling_keys, without
 from deferkit.report.summary import Summary
 
 Points = list[tuple[Any, Summary]]
+
+# The key that a training curve has beside its run's settings.
+STAGE = "stage"
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,11 @@ class Axis:
 
     column: str
     label: str
-    scale: Literal["share", "number", "size", "category"] = "share"
+    scale: Literal["share", "number", "count", "size", "category"] = "share"
+
+    @property
+    def factor(self) -> int:
+        return 100 if self.scale == "share" else 1
 
 
 TEAM_ACCURACY = Axis("system_accuracy", "Team accuracy (%)")
@@ -49,11 +56,16 @@ class Chart:
     guide: Literal["zero", "diagonal"] | None = None
     least_points: int = 1
 
+    @property
+    def is_by_stage(self) -> bool:
+        return any(STAGE in line.settings for line in self.lines)
+
     def leading_lines(self) -> list[Line]:
         return [line for line in self.lines if len(line.points) >= self.least_points]
 
     def data(self) -> list[dict[str, Any]]:
-        keys = telling_keys([line.settings for line in self.lines])
+        keys = telling_keys([without(line.settings, STAGE) for line in self.lines])
+        keys += [STAGE] if self.is_by_stage else []
         return [
             {**columns(line.settings, keys), self.x.column: x, **y.columns(self.y.column)}
             for line in self.lines

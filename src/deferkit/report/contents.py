@@ -14,6 +14,7 @@ from deferkit.report.grouping import group_runs
 from deferkit.report.pairing import pair_joint_with_staged
 from deferkit.report.settings import Settings, shared_settings, telling_keys
 from deferkit.report.table import Table
+from deferkit.report.training_charts import training_charts
 from deferkit.report.wording import counted
 
 
@@ -55,6 +56,7 @@ def gather_report(folders: Sequence[Path], baseline: str | None = None) -> Repor
         run_charts.coverage_chart(groups),
         run_charts.class_chart(groups),
         run_charts.reliability_chart(groups),
+        *training_charts(groups),
     ]
     tally = f"{counted(len(runs), 'finished run')} of {counted(len(groups), 'setting')}."
     if not runs:

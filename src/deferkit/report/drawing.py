@@ -19,7 +19,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from deferkit.core.files import atomic_path
-from deferkit.report.chart import Chart, Line
+from deferkit.report.chart import Axis, Chart, Line
 from deferkit.report.layout import MOST_CATEGORIES, Layout, Panel, categories
 from deferkit.report.looks import Look, Palette, looks_of
 from deferkit.report.wording import printable, setting_phrases, shortened
@@ -36,6 +36,8 @@ _STYLE = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "axes.titlesize": 8.5,
+    # Left to Matplotlib, finding a place for the titles takes a tenth of the time.
+    "axes.titley": 1.0,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": _GUIDE,
@@ -79,6 +81,8 @@ def figure_of(chart: Chart, layout: Layout, palette: Palette) -> Figure:
     figure = _figure_with_legend(layout, _legend_handles(chart, layout, looks), rows)
     first = None
     one_task = len({panel.settings.get("data") for panel in layout.panels}) == 1
+    # Stages differ in their length and in their loss.
+    is_alike = not chart.is_by_stage
     xs = [x for panel in layout.panels for _, line in panel.lines for x, _ in line.points]
     is_log = chart.x.scale == "size" and 0 < 8 * min(xs) <= max(xs)
     x_label = chart.x.label + (" (log scale)" if is_log else "")
@@ -87,8 +91,8 @@ def figure_of(chart: Chart, layout: Layout, palette: Palette) -> Figure:
             rows,
             columns,
             position + 1,
-            sharex=None if chart.x.scale == "category" else first,
-            sharey=first if one_task else None,
+            sharex=first if is_alike and chart.x.scale != "category" else None,
+            sharey=first if is_alike and one_task else None,
         )
         first = first or axes
         title = _wrapped(setting_phrases(panel.settings), _LINE_LENGTH // max(columns, 2))
@@ -98,7 +102,7 @@ def figure_of(chart: Chart, layout: Layout, palette: Palette) -> Figure:
         if chart.x.scale == "size":
             _scale_sizes(axes, xs, is_log)
         if chart.x.scale == "category":
-            _draw_bars(axes, panel, looks)
+            _draw_bars(axes, chart, panel, looks)
         else:
             _draw_lines(axes, chart, panel, looks)
     if layout.left_out:
@@ -141,8 +145,8 @@ def _line_style(line: Line, look: Look) -> dict[str, Any]:
     if line.is_flat:
         return {**style, "linewidth": 1.3}
     if line.marked or len(line.points) > _MOST_MARKERS:
-        sparse = {"marker": look.marker, "markevery": math.ceil(len(line.points) / 5)}
-        return {**style, **(sparse if look.variant else {})}
+        every = math.ceil(len(line.points) / 5)
+        return {**style, "marker": look.marker if look.variant else "", "markevery": every}
     return {**style, "marker": look.marker}
 
 
@@ -150,20 +154,20 @@ def _bar_style(look: Look) -> dict[str, Any]:
     return {"facecolor": look.colour, "edgecolor": "white", "linewidth": 0, "hatch": look.hatch}
 
 
-def _percentages(line: Line) -> tuple[np.ndarray, np.ndarray]:
-    means, spreads = np.array([(y.mean, y.spread or 0) for _, y in line.points]).T
-    return 100 * means, 100 * spreads
+def _heights(line: Line, axis: Axis) -> np.ndarray:
+    """The means, and the spreads."""
+    return np.array([(y.mean, y.spread or 0) for _, y in line.points]).T * axis.factor
 
 
 def _draw_lines(axes: Axes, chart: Chart, panel: Panel, looks: list[Look]) -> None:
     for entry, line in panel.lines:
         colour, style = looks[entry].colour, _line_style(line, looks[entry])
-        y, spread = _percentages(line)
+        y, spread = _heights(line, chart.y)
         if line.is_flat:
             axes.axhline(y[0], **style)
             axes.axhspan(y[0] - spread[0], y[0] + spread[0], color=colour, alpha=0.1, linewidth=0)
             continue
-        x = np.array([x for x, _ in line.points]) * (100 if chart.x.scale == "share" else 1)
+        x = np.array([x for x, _ in line.points]) * chart.x.factor
         axes.plot(x, y, **style)
         if len(x) > 1:
             axes.fill_between(x, y - spread, y + spread, color=colour, alpha=0.13, linewidth=0)
@@ -171,7 +175,8 @@ def _draw_lines(axes: Axes, chart: Chart, panel: Panel, looks: list[Look]) -> No
             axes.vlines(x, y - spread, y + spread, color=colour)
         seeds = np.array([summary.seeds for _, summary in line.points])
         if (fewer := seeds < seeds.max()).any():
-            axes.plot(x[fewer], y[fewer], looks[entry].marker, color=colour, mfc="white")
+            hollow = {**style, "marker": looks[entry].marker, "mfc": "white", "linestyle": ""}
+            axes.plot(x[fewer], y[fewer], **hollow)
         if line.marked:
             at = 100 * np.array(line.marked)
             axes.plot(*at, "D", color=colour, markersize=7, markeredgecolor="white", zorder=3)
@@ -179,6 +184,10 @@ def _draw_lines(axes: Axes, chart: Chart, panel: Panel, looks: list[Look]) -> No
         axes.axhline(0, color=_GUIDE, linewidth=1, zorder=1)
     elif chart.guide == "diagonal":
         axes.plot([0, 100], [0, 100], ":", color=_GUIDE, zorder=1)
+    if chart.x.scale == "count":
+        axes.xaxis.set_major_locator(
+            MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+        )
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
 
 
@@ -193,13 +202,13 @@ def _scale_sizes(axes: Axes, sizes: list[float], is_log: bool) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:,.10g}"))
 
 
-def _draw_bars(axes: Axes, panel: Panel, looks: list[Look]) -> None:
+def _draw_bars(axes: Axes, chart: Chart, panel: Panel, looks: list[Look]) -> None:
     names = categories(panel)[:MOST_CATEGORIES]
     width = 0.8 / len(panel.lines)
     for slot, (entry, line) in enumerate(panel.lines):
         bars = [
             (names.index(name) - 0.4 + slot * width, mean, spread)
-            for (name, _), mean, spread in zip(line.points, *_percentages(line), strict=True)
+            for (name, _), mean, spread in zip(line.points, *_heights(line, chart.y), strict=True)
             if name in names
         ]
         # One collection draws many times faster than a patch for each bar.

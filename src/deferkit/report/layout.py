@@ -1,10 +1,11 @@
 """Share a figure's lines out among legend entries and panels, and cap what is drawn."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from deferkit.report.chart import Chart, Line
+from deferkit.report.chart import STAGE, Chart, Line
 from deferkit.report.settings import (
     Settings,
     agree,
@@ -14,6 +15,7 @@ from deferkit.report.settings import (
     only,
     sort_key,
     telling_keys,
+    without,
 )
 from deferkit.report.wording import counted
 
@@ -42,12 +44,17 @@ class Layout:
 
 
 def lay_out(chart: Chart) -> Layout:
-    colour_keys, panel_keys = _share_keys([line.settings for line in chart.lines])
-    leading = _distinct([line.settings for line in chart.leading_lines()], panel_keys)
-    every_panel = _most_specific(leading)
+    colour_keys, panel_keys = _share_keys([without(line.settings, STAGE) for line in chart.lines])
+    if chart.is_by_stage:
+        every_panel = _stage_panels(chart.lines, panel_keys)
+        stages = [line.settings[STAGE] for line in chart.lines]
+        chosen = sorted(every_panel[:MOST_PANELS], key=lambda panel: stages.index(panel[STAGE]))
+    else:
+        leading = _distinct([line.settings for line in chart.leading_lines()], panel_keys)
+        every_panel = _most_specific(leading)
+        chosen = _evenly_spaced(every_panel, MOST_PANELS)
     members = [
-        (panel, [line for line in chart.lines if agree(panel, line.settings)])
-        for panel in _evenly_spaced(every_panel, MOST_PANELS)
+        (panel, [line for line in chart.lines if agree(panel, line.settings)]) for panel in chosen
     ]
     in_panels = [line.settings for _, lines in members for line in lines]
     legend = _distinct(in_panels, colour_keys)[:MOST_COLOURS]
@@ -55,9 +62,10 @@ def lay_out(chart: Chart) -> Layout:
     panels = [panel for panel in panels if panel.lines]
 
     notes = []
+    noun = "curve" if chart.is_by_stage else "setting"
     drawn = len({id(line) for panel in panels for _, line in panel.lines})
     if drawn < len(chart.lines):
-        notes.append(f"{drawn:,} of {counted(len(chart.lines), 'setting')}")
+        notes.append(f"{drawn:,} of {counted(len(chart.lines), noun)}")
     if len(panels) < len(every_panel):
         notes.append(f"{len(panels)} of {counted(len(every_panel), 'panel')}")
     if chart.x.scale == "category":
@@ -66,6 +74,16 @@ def lay_out(chart: Chart) -> Layout:
             notes.append(f"the first {MOST_CATEGORIES} of {classes:,} classes")
     left_out = f"Drawn: {'; '.join(notes)}. The CSV file has them all." if notes else ""
     return Layout(legend, panels, left_out)
+
+
+def comparable_sample(among: Sequence[Settings]) -> list[Settings]:
+    """As many settings as one legend holds: all those of a few evenly spaced panels."""
+    if len(among) <= MOST_COLOURS:
+        return list(among)
+    colour_keys, panel_keys = _share_keys(among)
+    most = max(1, MOST_COLOURS // len(_distinct(among, colour_keys)))
+    panels = _evenly_spaced(_most_specific(_distinct(among, panel_keys)), most)
+    return [each for each in among if any(agree(panel, each) for panel in panels)][:MOST_COLOURS]
 
 
 def categories(panel: Panel) -> list[str]:
@@ -92,6 +110,15 @@ def _share_keys(among: Sequence[Settings]) -> tuple[list[str], list[str]]:
     return colour_keys, panel_keys
 
 
+def _stage_panels(lines: Sequence[Line], keys: Sequence[str]) -> list[Settings]:
+    """Every method's first stage, then every second one, so that none crowds the others out."""
+    stages = defaultdict(list)
+    for line in lines:
+        stages[identity(without(line.settings, STAGE))].append(only(line.settings, [*keys, STAGE]))
+    in_turn = itertools.chain.from_iterable(itertools.zip_longest(*stages.values()))
+    return _most_specific(list({identity(panel): panel for panel in in_turn if panel}.values()))
+
+
 def _distinct(among: Sequence[Settings], keys: Sequence[str]) -> list[Settings]:
     parts = {identity(part): part for part in (only(settings, keys) for settings in among)}
     return sorted(parts.values(), key=lambda part: sort_key(part, keys))
@@ -111,7 +138,7 @@ def _most_specific(panels: Sequence[Settings]) -> list[Settings]:
 def _evenly_spaced(panels: list[Settings], most: int) -> list[Settings]:
     if len(panels) <= most:
         return panels
-    return [panels[round(step * (len(panels) - 1) / (most - 1))] for step in range(most)]
+    return [panels[round(step * (len(panels) - 1) / max(most - 1, 1))] for step in range(most)]
 
 
 def _with_colours(
