@@ -2,10 +2,14 @@
 
 import statistics
 
+import numpy as np
 import pytest
+from scipy.stats import ttest_ind
 
 from deferkit.core.records import read_record, write_record
 from deferkit.report.contents import gather_report
+from deferkit.report.leads import is_ahead
+from deferkit.report.summary import summarise
 from deferkit.report.wording import setting_phrases
 from tests.report.made_up_runs import baselines, code, make_run, table_data
 
@@ -238,6 +242,15 @@ def test_bold_marks_only_a_lead_that_the_spread_supports(tmp_path, rival, is_lea
     seeds_of(tmp_path, "staged", [0.79, 0.8, 0.81])
     seeds_of(tmp_path, "triage", [0.2, 0.21])
     assert leads(tmp_path) == [False, is_lead, False]
+
+
+def test_a_lead_is_judged_as_scipy_judges_it():
+    random = np.random.default_rng(0)
+    samples = [(random.normal(0.82, 0.01, 3), random.normal(0.8, 0.02, 6)) for _ in range(100)]
+    tests = [ttest_ind(*pair, equal_var=False) for pair in samples]
+    expected = [test.statistic > 0 and test.pvalue < 0.05 for test in tests]
+    assert 10 < sum(expected) < 90
+    assert [is_ahead(*map(summarise, pair)) for pair in samples] == expected
 
 
 @pytest.mark.parametrize("change", [{"data": {"name": "cifar10"}}, {"max_defer": 0.1}])

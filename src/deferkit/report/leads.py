@@ -1,10 +1,10 @@
 """Which leads are too large for the spread over seeds to explain."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import astuple
 
-from scipy.stats import ttest_ind_from_stats
+from scipy.special import stdtr
 
 from deferkit.report.grouping import Group
 from deferkit.report.settings import family, identity
@@ -22,6 +22,7 @@ _PROBLEM = {
     "capacity",
 }
 _SIGNIFICANCE = 0.05
+_ROUNDING = 1e-12
 
 
 def leaders(groups: Sequence[Group]) -> list[bool]:
@@ -45,10 +46,14 @@ def is_ahead(first: Summary, second: Summary) -> bool:
     """Welch's t-test, two-sided. A single seed has no spread, and so supports nothing."""
     if first.mean is None or second.mean is None or first.spread is None or second.spread is None:
         return False
-    if first.mean <= second.mean or not (first.spread or second.spread):
-        return first.mean > second.mean
-    test = ttest_ind_from_stats(*astuple(first), *astuple(second), equal_var=False)
-    return bool(test.pvalue < _SIGNIFICANCE)
+    if first.mean <= second.mean or max(first.spread, second.spread) < _ROUNDING:
+        return first.mean > second.mean + _ROUNDING
+    # By the formula, because importing scipy.stats would add a second to every report.
+    one, other = first.spread**2 / first.seeds, second.spread**2 / second.seeds
+    weight = one / (one + other)
+    freedom = 1 / (weight**2 / (first.seeds - 1) + (1 - weight) ** 2 / (second.seeds - 1))
+    t = (first.mean - second.mean) / math.sqrt(one + other)
+    return bool(2 * stdtr(freedom, -t) < _SIGNIFICANCE)
 
 
 def differs_from_zero(difference: Summary) -> bool:
