@@ -1,5 +1,7 @@
 """Colours, marks and axes, read back from the drawn figures."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -35,6 +37,16 @@ def test_a_method_keeps_its_colour_and_its_variants_differ_in_their_marks(tmp_pa
         assert half.get_color() == whole.get_color() == once[method].get_color()
         assert half.get_marker() != whole.get_marker()
         assert half.get_linestyle() != whole.get_linestyle()
+
+
+def test_lines_of_no_single_method_borrow_no_methods_colour(tmp_path):
+    for method, width, fraction in itertools.product(("joint", "staged"), (2, 4), (0.5, 1)):
+        make_run(tmp_path, method, label_fraction=fraction, model={"name": "mlp", "width": width})
+    differences, methods = (
+        {line.get_color() for line in legend(tmp_path, name).values()}
+        for name in ("joint_minus_staged", "label_fraction")
+    )
+    assert (len(differences), len(methods), differences & methods) == (2, 2, set())
 
 
 def test_many_methods_have_a_colour_each():

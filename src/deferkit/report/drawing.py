@@ -28,6 +28,7 @@ _GUIDE = "#8a939e"
 _MOST_MARKERS = 15
 # A full figure's width in inches, the characters that fit across it, and a legend key's share.
 _WIDTH, _LINE_LENGTH, _HANDLE_LENGTH = 10.5, 140, 9
+_SINGLE_WIDTH = 6.5
 _STYLE = {
     # A class called "$5 to $10" is text, not a formula.
     "text.parse_math": False,
@@ -49,6 +50,7 @@ _STYLE = {
     "ytick.major.size": 0,
     "lines.markersize": 4.5,
     "legend.frameon": False,
+    "savefig.transparent": True,
     "legend.handlelength": 3.2,
     "hatch.linewidth": 0.6,
 }
@@ -111,21 +113,16 @@ def figure_of(chart: Chart, layout: Layout, palette: Palette) -> Figure:
 
 
 def _figure_with_legend(layout: Layout, handles: list[Artist], rows: int) -> Figure:
-    """An empty figure, with the legend beside a single panel or above several."""
-    is_single = len(layout.panels) == 1
-    length = 45 if is_single else 80
-    labels = [_wrapped(setting_phrases(entry), length) for entry in layout.legend]
+    """An empty figure with its legend on top, where a narrow window still shows it."""
+    width = _SINGLE_WIDTH if len(layout.panels) == 1 else _WIDTH
+    room = int(_LINE_LENGTH * width / _WIDTH)
+    labels = [_wrapped(setting_phrases(entry), 70) for entry in layout.legend]
     longest = max(len(line) for label in labels for line in label.split("\n")) + _HANDLE_LENGTH
-    columns = 1 if is_single else min(len(labels), 4, _LINE_LENGTH // longest)
+    columns = min(len(labels), 4, room // longest)
     legend_height = 0.2 * math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
-    if is_single:
-        size = (6.5 + _WIDTH * longest / _LINE_LENGTH, max(3.5, legend_height))
-    else:
-        size = (_WIDTH, 2.9 * rows + legend_height)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = Figure(figsize=(width, 2.8 * rows + 0.4 + legend_height), layout="constrained")
     if any(labels):
-        place: Any = "outside right upper" if is_single else "outside upper center"
-        figure.legend(handles, labels, loc=place, ncols=columns)
+        figure.legend(handles, labels, loc="outside upper center", ncols=columns)
     return figure
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,7 @@ Palette = Mapping[Any, str]
 # Okabe and Ito's colours, which colour-blind readers can tell apart, with violet for their yellow.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5e3c99", "#333333")
 _FURTHER_COLOURS = tuple(map(to_hex, matplotlib.colormaps["tab20b"](range(1, 20, 2))))
-_NO_METHOD = "#66707a"
-_MARKERS = "os^vPX<>"
+_MARKERS = "os^v<>*X"
 _DASHES = ((4, 2), (1, 1.5), (5, 1.5, 1, 1.5), (8, 3), (1, 4), (4, 1, 1, 1, 1, 1), (2, 4), (2, 1))
 _HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----", "||||", "++++")
 
@@ -45,20 +44,26 @@ def palette_of(methods: Sequence[Any]) -> Palette:
     palette = {
         name: colour for name, colour in zip(METHODS, _COLOURS, strict=False) if name in methods
     }
-    free = [colour for colour in reversed(_COLOURS) if colour not in palette.values()]
     others = [name for name in dict.fromkeys(methods) if name not in palette]
-    return palette | dict(zip(others, itertools.cycle([*free, *_FURTHER_COLOURS])))
+    return palette | dict(zip(others, _spare_colours(palette), strict=False))
 
 
 def looks_of(legend: Sequence[Settings], palette: Palette) -> list[Look]:
     looks = []
     uses: Counter[str] = Counter()
+    spare = _spare_colours(palette)
     for entry in legend:
         method = entry.get("method")
         # The figure of joint minus staged has no method, and must not borrow one's colour.
-        colour = palette.get(method, _NO_METHOD)
+        colour = palette.get(method) or next(spare)
         first_marker = list(palette).index(method) if method in palette else 0
         marker = _MARKERS[(first_marker + uses[colour]) % len(_MARKERS)]
         looks.append(Look(colour, marker, uses[colour]))
         uses[colour] += 1
     return looks
+
+
+def _spare_colours(palette: Palette) -> Iterator[str]:
+    # Those of deferkit's commonest methods come last.
+    colours = [*_COLOURS[len(METHODS) :], *reversed(_COLOURS[: len(METHODS)]), *_FURTHER_COLOURS]
+    return itertools.cycle([each for each in colours if each not in palette.values()] or colours)

@@ -42,7 +42,8 @@ def publish(report: Report, page: Path) -> None:
         _write_data(folder / f"{chart.name}.csv", chart.data() if is_called_for else [])
         pdf = folder / f"{chart.name}.pdf"
         if is_called_for:
-            figures.append((chart, draw(chart, lay_out(chart), palette, pdf)))
+            layout = lay_out(chart)
+            figures.append((chart, len(layout.panels), draw(chart, layout, palette, pdf)))
         else:
             pdf.unlink(missing_ok=True)
     templates = jinja2.Environment(
