@@ -7,6 +7,8 @@ import pytest
 from tests.pages import BLOCK, blocks, run_page
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

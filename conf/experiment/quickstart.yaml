@@ -2,7 +2,7 @@
 # Three hidden units cannot learn all ten digits, so it matters which ones the expert takes.
 defaults:
   - override /data: digits
-  - override /model: mlp
+  - override /model: mlp-tanh
 
 model:
   width: 3

@@ -16,6 +16,8 @@ from deferkit.data.digits import Digits
 from tests.support import QUICK, assert_refused, record_of, rows_of, run_folders, run_process
 from tests.tabular import loans, table_overrides
 
+pytestmark = pytest.mark.slow
+
 TABLE, NEW = loans(), loans(333, seed=1).drop(columns=["outcome", "reviewer"])
 
 

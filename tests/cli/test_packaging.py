@@ -2,7 +2,11 @@ import os
 import sys
 import zipfile
 
+import pytest
+
 from tests.support import ROOT, record_of, run_folders, run_process
+
+pytestmark = pytest.mark.slow
 
 PYTHON = [sys.executable]
 

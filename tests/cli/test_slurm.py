@@ -24,6 +24,8 @@ from tests.support import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 TWO_RANKS = [
     *QUICK,
     "method=staged",

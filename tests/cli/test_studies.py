@@ -2,10 +2,12 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from deferkit.cli.composing import HydraCommand
 from deferkit.methods.recipe import Recipe
@@ -13,7 +15,9 @@ from deferkit.runs.identity import Run
 from scripts import benchmark
 from tests.data.test_cifar10_formats import LABELS, write_parquet
 from tests.data.test_hatespeech import write_votes
-from tests.support import choices, record_of
+from tests.support import choices, record_of, rows_of
+
+pytestmark = pytest.mark.slow
 
 SINGLE_RUNS = ("quickstart", "resnet9", "pretrained")
 STUDIES = [name for name in choices("experiment") if name not in SINGLE_RUNS]
@@ -45,15 +49,18 @@ def test_every_job_of_a_study_composes_and_the_last_one_trains(study, root, outp
 
 
 @pytest.mark.parametrize(
-    ("recipe", "smaller"),
+    ("recipe", "smaller", "parameters"),
     [
-        ("resnet9", ["model.width=4"]),
-        ("pretrained", ["data.encoder=timm/resnet18.a1_in1k", "data.image_size=32"]),
+        ("resnet9", ["model.width=4"], 26_350),
+        ("pretrained", ["data.encoder=timm/resnet18.a1_in1k", "data.image_size=32"], 512 * 10 + 10),
     ],
 )
-def test_a_recipe_trains_on_its_fifty_answers(recipe, smaller, root, outputs):
+def test_a_recipe_trains_on_its_fifty_answers(recipe, smaller, parameters, root, outputs):
     run = outputs.train(f"experiment={recipe}", f"data.root={root}", "epochs=1", *smaller)
-    assert 0 < record_of(run)["expert_answers_used"] <= 50
+    answers, record = rows_of(run / "answers.csv"), record_of(run)
+    assert len({row["id"] for row in answers}) == record["expert_answers_used"] == 50
+    assert [entry["answers_used"] for entry in record["rounds"]] == list(range(5, 51, 5))
+    assert record["parameters"]["classifier"] == parameters
 
 
 @pytest.mark.parametrize("people", ["cifar10n", "cifar10h"])
@@ -65,12 +72,14 @@ def test_data_named_for_its_people_is_the_same_run_as_choosing_them(people, root
     assert folder(f"data={people}") == folder("data=cifar10", f"expert={people}")
 
 
-def test_the_benchmark_reports_each_network_and_loop(root, capfd, monkeypatch):
-    options = ["--data", str(root), "--json", "--cases", "18", "--repeats", "1", "--loops-only"]
+def test_the_benchmark_divides_the_cases_trained_by_the_time_taken(root, capfd, monkeypatch):
+    """On a clock that ticks once for each step of an optimizer, speed is cases in a step."""
+    steps = []
+    monkeypatch.setattr(benchmark, "time", SimpleNamespace(perf_counter=lambda: len(steps)))
+    options = ["--data", str(root), "--json", "--cases", "130", "--repeats", "1", "--loops-only"]
     monkeypatch.setattr(sys, "argv", ["benchmark.py", *options])
-    assert benchmark.main() == 0
+    with register_optimizer_step_post_hook(lambda *_: steps.append(1)):
+        assert benchmark.main() == 0
+    loops = dict.fromkeys(["conventional", "bare", "deferkit"], 130 / 2)
     speeds = json.loads(capfd.readouterr().out)["samples_per_second"]
-    assert list(speeds) == ["cnn-1", "cnn-20", "cnn-100-wide"]
-    for by_loop in speeds.values():
-        assert list(by_loop) == ["conventional", "bare", "deferkit"]
-        assert min(by_loop.values()) > 0
+    assert speeds == dict.fromkeys(["cnn-1", "cnn-20", "cnn-100-wide"], loops)

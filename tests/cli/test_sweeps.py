@@ -1,7 +1,11 @@
 import os
 import shutil
 
+import pytest
+
 from tests.support import QUICK, decisions_of, record_of, run_process
+
+pytestmark = pytest.mark.slow
 
 AXES = ["-m", "epochs=2", "model.width=2,8", "label_fraction=0.1,1", "alpha=0,1", "seed=0,1"]
 

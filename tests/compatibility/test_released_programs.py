@@ -105,6 +105,7 @@ def test_every_choice_and_key_is_there():
         assert keys(released) <= keys(now), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", sorted(RELEASE.glob("manual/*.md")), ids=lambda page: page.name)
 def test_the_released_manual_runs(page, deferkit, tmp_path, monkeypatch):
     run_page(page, deferkit, tmp_path, monkeypatch)

@@ -1,4 +1,4 @@
-from deferkit.data import progress
+from deferkit.preprocessing import progress
 
 
 def test_slow_batches_leave_lines_in_a_log(capfd, monkeypatch):

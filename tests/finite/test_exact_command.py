@@ -10,6 +10,8 @@ from deferkit.cli.main import main
 WITHOUT_TORCH = """
 import sys
 from deferkit.cli.main import main
+
+pytestmark = pytest.mark.slow
 status = main()
 assert "torch" not in sys.modules
 sys.exit(status)

@@ -13,6 +13,8 @@ from deferkit.finite.storing import store
 from deferkit.finite.studies import cal_failure
 from deferkit.finite.study import Study
 
+pytestmark = pytest.mark.slow
+
 STUDIES = sorted(path.stem for path in (config_folder() / "study").glob("*.yaml"))
 # An independent implementation's mean errors over 1,000 trials, at 5, 10 and 20 answers.
 REFERENCE = {

@@ -98,3 +98,19 @@ def test_the_gain_over_the_model_is_the_difference_of_the_two_scores():
     scores, gain = decisions.scores(Costs(), 2), intervals(decisions)["gain_over_classifier"]
     difference = scores["system_accuracy"] - scores["classifier_accuracy"]
     assert gain["estimate"] == pytest.approx(difference)
+
+
+@pytest.mark.parametrize(("cases", "answered"), [(60, 1.0), (1000, 1.0), (800, 0.2)])
+def test_the_gain_over_a_threshold_is_covered(cases, answered):
+    generator, found = np.random.default_rng(0), []
+    for _ in range(600):
+        # The team defers where the expert is strong, and the baseline a random third.
+        team = simulated(generator, cases, answered, 0.4, (0.9, 0.5), (0.6, 0.9))
+        predictions, assigned = (generator.random(cases) > 0.8), (generator.random(cases) < 0.3) - 1
+        baseline = Decisions(team.labels, predictions.astype(int), assigned, team.answers)
+        found.append(list(intervals(team, baseline)["gain_over_threshold"].values()))
+    estimate, low, high = np.array(found).T
+    truth = 0.9 - (0.7 * 0.8 + 0.3 * (0.6 * 0.6 + 0.4 * 0.9))
+    assert np.mean((low <= truth) & (truth <= high)) > 0.94
+    assert estimate.mean() == pytest.approx(truth, abs=0.01)
+    assert np.mean(high - low) < 2 * (2 * 1.96 * estimate.std())

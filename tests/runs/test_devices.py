@@ -1,9 +1,12 @@
 """Half precision on the CPU, and the same runs on a GPU where there is one."""
 
+import pandas as pd
 import pytest
 import torch
 
-from tests.support import QUICK, record_of
+from tests.support import QUICK
+
+pytestmark = pytest.mark.slow
 
 GPUS = torch.cuda.device_count()
 MACHINES = [
@@ -17,8 +20,12 @@ MACHINES = [
 @pytest.mark.parametrize(
     "recipe", ["method=joint augment=true alpha=1", "method=triage", "method=staged active=dod"]
 )
-def test_a_run_comes_close_to_full_precision_on_the_cpu(outputs, machine, recipe):
+def test_a_run_decides_nearly_as_in_full_precision_on_the_cpu(outputs, machine, recipe):
     common = [*QUICK, "model.width=32", "epochs=8", *recipe.split()]
-    plain, other = (outputs.train(*common, *text.split()) for text in ("trainer=cpu", machine))
-    accuracies = [record_of(run)["test"]["system_accuracy"] for run in (plain, other)]
-    assert accuracies[1] == pytest.approx(accuracies[0], abs=0.06)
+    plain, other = (
+        pd.read_csv(outputs.train(*common, *text.split()) / "test_decisions.csv")
+        for text in ("trainer=cpu", machine)
+    )
+    assert (plain["prediction"] == other["prediction"]).mean() > 0.9
+    # Equal confidences would mean that the setting had no effect.
+    assert 0 < (plain["model_confidence"] - other["model_confidence"]).abs().median() < 0.05

@@ -13,6 +13,8 @@ import torch
 from tests.runs.two_ranks import CASES, COMMON
 from tests.support import ROOT, decisions_of, record_of, rows_of, run_folders
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):

@@ -19,6 +19,8 @@ from tests.support import (
     run_process,
 )
 
+pytestmark = pytest.mark.slow
+
 EVERY_EPOCH = "trainer.checkpoint_seconds=0"
 
 

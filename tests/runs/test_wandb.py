@@ -11,6 +11,8 @@ from wandb.proto import wandb_internal_pb2
 
 from tests.support import QUICK, record_of, run_folders, run_process
 
+pytestmark = pytest.mark.slow
+
 BLOCK, HEADER = 32768, 7
 
 

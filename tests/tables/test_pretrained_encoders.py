@@ -19,6 +19,8 @@ from deferkit.preprocessing.restoring import restore
 from deferkit.sheets.reading import read_sheet
 from tests.tables.made_up_tables import claims, coloured_squares, table_of
 
+pytestmark = pytest.mark.slow
+
 transformers = pytest.importorskip("transformers")
 timm = pytest.importorskip("timm")
 
@@ -26,10 +28,15 @@ TEXT, IMAGE = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
 
 
 def fetched(name):
+    """Skips only when the hub cannot be reached. Any other error is deferkit's."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
     try:
-        return EncoderFiles.find(name)
-    except UserError as error:
-        pytest.skip(str(error))
+        hf_hub_download(name, "model.safetensors")
+    except LocalEntryNotFoundError:
+        pytest.skip(f"{name} is not in the cache, and Hugging Face cannot be reached")
+    return EncoderFiles.find(name)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from torch import nn
 
 from deferkit.data.datamodule import DeferralDataModule
 from deferkit.deferral.pool_view import PoolView
@@ -114,6 +115,12 @@ class TrainingSetup:
     def impute_answers(self) -> None:
         """The first release's form of `with_imputed_answers`. Each method has its own copy."""
         object.__setattr__(self, "data", self.with_imputed_answers().data)
+
+    def outputs(self, network: nn.Module) -> np.ndarray:
+        """The network's output for each training case and then each validation case."""
+        network, splits = network.to(self.fitter.device), (self.data.train, self.data.validation)
+        parts = [across_ranks(lambda x: [network(x)], network, c.inputs)[0] for c in splits]
+        return np.concatenate(parts)
 
     def usual_accuracy(self) -> tuple[float, ...]:
         return self.data.usual_accuracy()

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from deferkit.core.errors import require
@@ -11,7 +10,6 @@ from deferkit.methods.base import Method
 from deferkit.methods.setup import Candidate, TrainingSetup, cheapest
 from deferkit.modules import ExpertModule, TriageModule
 from deferkit.modules.triage import set_aside
-from deferkit.networks.inference import across_ranks
 from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import GateScorer
 from deferkit.training.stage import Stage
@@ -48,13 +46,9 @@ class Triage(Method):
         epochs = setup.fine_tuning_epochs
         setup.fitter.fit(Stage(f"triage_{budget:g}", triage, data.view(), epochs, shared=True))
 
-        classifier = scorer.classifier.to(setup.fitter.device)
-        splits = (data.train, data.validation)
-        logits = [across_ranks(lambda x: [classifier(x)], classifier, c.inputs)[0] for c in splits]
         correct, observed, _ = data.feedback()
-        losses = triage.losses(
-            *map(torch.from_numpy, (np.concatenate(logits), data.labels, correct))
-        )
+        logits = setup.outputs(scorer.classifier)
+        losses = triage.losses(*map(torch.from_numpy, (logits, data.labels, correct)))
         aside = set_aside(*losses, torch.from_numpy(observed[:, 0]), budget).numpy()[:, None]
         assignments = data.view(answered_only=True, feedback=Feedback.imputed(aside, observed))
         gate = ExpertModule(scorer.rejector, setup.optimisation)

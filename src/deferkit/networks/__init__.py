@@ -2,8 +2,8 @@
 
 from deferkit.networks.base import Architecture, Network
 from deferkit.networks.cnn import PaperCNN
-from deferkit.networks.dense import MLP, Linear
+from deferkit.networks.dense import MLP, Linear, TanhMLP
 from deferkit.networks.given import Given
 from deferkit.networks.resnet9 import ResNet9
 
-__all__ = ["MLP", "Architecture", "Given", "Linear", "Network", "PaperCNN", "ResNet9"]
+__all__ = ["MLP", "Architecture", "Given", "Linear", "Network", "PaperCNN", "ResNet9", "TanhMLP"]

@@ -29,3 +29,18 @@ class MLP(Architecture):
         for inputs in [math.prod(task.input_shape)] + [self.width] * (self.depth - 1):
             layers += [nn.Linear(inputs, self.width), nn.ReLU()]
         return nn.Sequential(*layers), self.width
+
+
+@dataclass(frozen=True, kw_only=True)
+class TanhMLP(MLP):
+    """An `MLP` for very few units. A ReLU can die in training, and then there are none to spare.
+
+    Example:
+        >>> TanhMLP(width=3).body(Task((64,), ("a", "b")))[0][-1]
+        Tanh()
+    """
+
+    def body(self, task: Task) -> tuple[nn.Module, int]:
+        relu, width = super().body(task)
+        layers = (nn.Tanh() if isinstance(each, nn.ReLU) else each for each in relu.children())
+        return nn.Sequential(*layers), width

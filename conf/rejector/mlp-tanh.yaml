@@ -1,0 +1,4 @@
+name: mlp-tanh
+_target_: deferkit.networks.TanhMLP
+width: 64
+depth: 1
