@@ -7,11 +7,15 @@ defaults:
   - model: mlp
   - rejector: mlp
   - active: none
+  - optimizer: adamw
+  - scheduler: cosine
+  - callbacks: null
   - trainer: default
   - logger: csv
   - data: digits
   - experiment: null
   - cluster: null
+  - debug: null
 
 seed: 0
 epochs: 100
@@ -20,6 +24,7 @@ learning_rate: 0.001
 weight_decay: 0.01
 warmup: 0.0
 augment: false
+callbacks: {}
 
 alpha: auto
 label_fraction: null

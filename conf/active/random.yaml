@@ -2,3 +2,4 @@ name: random
 _target_: deferkit.active.RandomQueries
 batch: 5
 growth: 0.1
+live: auto

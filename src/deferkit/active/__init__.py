@@ -2,6 +2,7 @@
 
 from deferkit.active.callback import QueryCallback
 from deferkit.deferral.strategies.base import Committee, QueryStrategy, Questions
+from deferkit.deferral.strategies.committee import RejectorCommittee
 from deferkit.deferral.strategies.dod import DoD
 from deferkit.deferral.strategies.entropy import EntropyQueries
 from deferkit.deferral.strategies.random import RandomQueries
@@ -14,4 +15,5 @@ __all__ = [
     "QueryStrategy",
     "Questions",
     "RandomQueries",
+    "RejectorCommittee",
 ]

@@ -1,11 +1,18 @@
 """The Lightning callback that runs the query loop between epochs."""
 
+import math
+import warnings
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import nn
 
-from deferkit.core.errors import UserError
+from deferkit import parallel
+from deferkit.active.asking import FunctionOracle, RememberingOracle
+from deferkit.core.errors import UserError, require
 from deferkit.data.datamodule import DeferralDataModule
 from deferkit.deferral.ledger import Oracle
 from deferkit.deferral.pool_view import PoolView
@@ -15,65 +22,157 @@ from deferkit.deferral.strategies.base import QueryStrategy
 
 
 class QueryCallback(Callback):
-    """Asks the oracle for one batch of answers after each epoch, and training goes on with them.
+    """Between epochs, asks about chosen cases and imputes an answer for all the others.
 
-    It looks at the pool through the module's `classifier` as it stands in each round, or through a
-    fixed `view`. Questions begin once `start_epoch` epochs are done; with 0, before the first.
-    `rounds` holds the answers used and the share of the pool in disagreement after each round.
+    It looks at the pool through the module's `classifier` as it stands. It asks a round after
+    each epoch, or as many as it takes to spend the budget while there is still time to learn from
+    them. `rounds` holds the answers used and the share of the pool in disagreement after each.
+
+    Args:
+        oracle: A function from positions in the training set to the expert's answers, or an
+            `Oracle`. For a team, the function is also given whom to ask about each.
+        strategy: How to choose the questions.
+        budget: The most answers that the ledger may come to hold.
+        start_epoch: Questions begin once so many epochs are done; with 0, before the first.
+        rule: The fees and limits under which cases will be routed. By default, the module's.
+        view: A fixed view of the pool to look through instead. Nothing is then imputed.
+        answers_file: Each answer is written here as it comes, so that none is paid for twice
+            after a crash, however old the last checkpoint is.
+
+    Example:
+        >>> from deferkit import DoD, JointModule
+        >>> from deferkit.data import Interval
+        >>> from deferkit.losses import CrossEntropyLoss
+        >>> data = DeferralDataModule(Interval(cases=200).load(0))
+        >>> module = JointModule(nn.Linear(1, 2), nn.Linear(1, 1), CrossEntropyLoss())
+        >>> queries = QueryCallback(lambda positions: positions % 2, DoD(), budget=20)
+        >>> quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
+        >>> Trainer(max_epochs=2, callbacks=[queries], **quiet).fit(module, datamodule=data)
+        >>> len(data.ledger)
+        20
     """
 
     def __init__(
         self,
-        oracle: Oracle,
+        oracle: Oracle | Callable[..., Any],
         strategy: QueryStrategy,
         budget: int,
         *,
         start_epoch: int = 0,
         rule: Rule | None = None,
         view: PoolView | None = None,
+        answers_file: str | PathLike[str] | None = None,
     ) -> None:
+        require(
+            strategy.live is not False or view is not None,
+            "With live=False, give view=PoolView(a trained classifier, the DataModule).",
+        )
         self.oracle, self.strategy, self.budget = oracle, strategy, budget
         self.start_epoch, self.rule, self.view = start_epoch, rule, view
+        self.answers_file = answers_file
         self.rounds: list[dict[str, float]] = []
         self.finished = False
+        self.last_view: PoolView | None = None
+        self._last_look: int | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
         data = getattr(trainer, "datamodule", None)
         if not isinstance(data, DeferralDataModule):
             raise UserError("QueryCallback needs trainer.fit(…, datamodule=DeferralDataModule(…)).")
-        self.loop = QueryLoop(data, self.oracle, self.strategy, self.budget, self.rule)
-        data.ledger_grows = True
-        # Without this, Lightning goes on serving the answers it had at the start.
+        require(
+            self.view or isinstance(getattr(pl_module, "classifier", None), nn.Module),
+            "QueryCallback needs a module with a `classifier`, or else a `view`.",
+        )
+        epochs = _planned_epochs(trainer, data)
+        require(
+            self.start_epoch < epochs,
+            f"Questions would begin after epoch {self.start_epoch} of {epochs}, too late to learn "
+            "from any answer. Lower start_epoch.",
+        )
+        oracle: Any = self.oracle
+        if not hasattr(oracle, "available"):
+            oracle = FunctionOracle(oracle, data)
+        if self.answers_file is not None:
+            oracle = RememberingOracle(oracle, Path(self.answers_file), data)
+        rule = self.rule or getattr(pl_module, "rule", None)
+        self.loop = QueryLoop(data, oracle, self.strategy, self.budget, rule)
+        self._data, data.ledger_grows = data, True
+        # Without this, Lightning goes on serving the cases that were answered at the start.
         trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.start_epoch == 0 and not self.rounds:
-            self._ask(pl_module)
+            self._between_epochs(trainer, pl_module, 0)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.current_epoch + 1 >= self.start_epoch and not self.finished:
+        done = trainer.current_epoch + 1
+        if done >= self.start_epoch:
             # An answer bought after the last epoch would never be trained on.
-            self._ask(pl_module, last=trainer.current_epoch + 1 == trainer.max_epochs)
-            for name in ("answers_used", "disagreement"):
+            if done < _planned_epochs(trainer, self._data) and not trainer.should_stop:
+                self._between_epochs(trainer, pl_module, done)
+            for name in ("answers_used", "disagreement") if self.rounds else ():
                 pl_module.log(name, float(self.rounds[-1][name]), rank_zero_only=True)
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        used = len(self._data.ledger)
+        if used < self.budget and parallel.rank() == 0:
+            reason = "no disagreement was left" if self.finished else "training stopped early"
+            warnings.warn(
+                UnspentBudget(f"{used} of {self.budget} answers were bought: {reason}."),
+                stacklevel=1,
+            )
+
     def state_dict(self) -> dict[str, Any]:
-        return {"rounds": self.rounds, "finished": self.finished}
+        return {"rounds": self.rounds, "finished": self.finished, "last_look": self._last_look}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rounds, self.finished = list(state_dict["rounds"]), state_dict["finished"]
+        self._last_look = state_dict.get("last_look")
 
-    def _ask(self, module: LightningModule, last: bool = False) -> None:
-        view = self.view or PoolView(_classifier_of(module), self.loop.data)
+    def _between_epochs(self, trainer: Trainer, module: LightningModule, done: int) -> None:
+        loop, data = self.loop, self._data
+        imputes = self.view is None and data.takes_imputed_answers
+        # With nothing left to ask, the classifier has to have moved on for a look to be worth it.
+        is_due = self._last_look is None or done >= 2 * self._last_look
+        is_asking = not self.finished and len(data.ledger) < self.budget
+        if not (is_asking or (is_due and (imputes or not self.rounds))):
+            return
+        classifier: Any = getattr(module, "classifier", None)
+        view = self.last_view = self.view or PoolView(classifier, data, self.last_view)
+        self._last_look = done
+        if not self.rounds:
+            self._note(view)
+        for _ in range(self._rounds_now(_planned_epochs(trainer, data) - done)):
+            self.finished = not loop.step(view)
+            if self.finished:
+                break
+            self._note(view)
+        if imputes and len(data.ledger):
+            known = data.ledger.feedback(data.labels)
+            data.impute(view.imputed(view.fit(data.ledger.bought), known))
+
+    def _rounds_now(self, epochs_left: float) -> int:
+        rounds = self.loop.rounds_left()
+        return min(rounds, max(1, math.ceil(rounds / epochs_left)))
+
+    def _note(self, view: PoolView) -> None:
         number, used, disagreement, _ = self.loop.latest(view)
-        self.rounds = [entry for entry in self.rounds if entry["round"] != number]
         self.rounds.append({"round": number, "answers_used": used, "disagreement": disagreement})
-        if not last:
-            self.finished = not self.loop.step(view)
 
 
-def _classifier_of(module: LightningModule) -> nn.Module:
-    classifier = getattr(module, "classifier", None)
-    if not isinstance(classifier, nn.Module):
-        raise UserError("QueryCallback needs a module with a `classifier`, or else a `view`.")
-    return classifier
+class UnspentBudget(UserWarning):
+    """Fewer answers were bought than the budget allowed."""
+
+
+def _planned_epochs(trainer: Trainer, data: DeferralDataModule) -> float:
+    """Infinite if only a time limit or early stopping will end the fit."""
+    limits = [trainer.max_epochs] if (trainer.max_epochs or -1) > 0 else []
+    if trainer.max_steps > 0:
+        batches = math.ceil(len(data.train) / data.batch_size)
+        share = trainer.limit_train_batches
+        batches = min(batches, share) if isinstance(share, int) else max(1, int(batches * share))
+        steps = math.ceil(batches / trainer.accumulate_grad_batches)
+        limits.append(math.ceil(trainer.max_steps / steps))
+    return min(filter(None, limits), default=math.inf)

@@ -23,7 +23,7 @@ def run(arguments: Sequence[str]) -> int:
     from deferkit.distillation.student_run import distil, student_of
 
     student = student_of(options.depth, options.model, options.width)
-    record = distil(options.run, options.output, student, options.data)
+    record = distil(options.run, options.output, student, options.data, options.modules)
     figures = record["distillation"]
     if "rules" in figures:
         print(figures["rules"], end="\n\n")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from deferkit.core.components import build
 from deferkit.core.errors import require
 from deferkit.runs.identity import Run
 
@@ -19,10 +18,10 @@ def is_submitit(launcher: DictConfig) -> bool:
 def check(run: Run, launcher: DictConfig) -> None:
     """Find mistakes now, rather than after a wait in the queue."""
     from deferkit.methods.recipe import Recipe
-    from deferkit.training.loggers.base import Logger
+    from deferkit.training.loggers.lightning_logger import logger_of
 
     hardware = Recipe.of(run.config).hardware
-    build(run.config["logger"], Logger, "logger")
+    logger_of(run.config["logger"])
     on_slurm = launcher._target_.endswith("SlurmLauncher")
     require(
         not on_slurm or shutil.which("sbatch"),

@@ -48,7 +48,9 @@ class Cases:
 
     @cached_property
     def fingerprint(self) -> str:
-        return array_digest(self.inputs, self.labels)
+        if not hasattr(self.inputs, "digest"):
+            return array_digest(self.inputs, self.labels)
+        return self.inputs.digest() + array_digest(self.labels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,8 @@
 """The layout of a run's config, for all that name, group or compare runs."""
 
 GROUPS = ("data", "expert", "method", "loss", "model", "rejector", "active", "trainer", "logger")
+# A config may leave these out.
+OPTIONAL_GROUPS = ("optimizer", "scheduler", "callbacks")
 
 # These cannot change a result. Files count by their content, which `data_fingerprint` holds.
 WITHOUT_EFFECT = (
@@ -11,9 +13,13 @@ WITHOUT_EFFECT = (
     "data.path",
     "data.root",
     "data.download",
+    "data.num_workers",
     "expert.root",
     "trainer.name",
     "trainer.progress",
     "trainer.threads",
     "trainer.checkpoint_seconds",
 )
+
+# An optimizer's own names for top-level keys.
+OPTIMIZER_KEYS = {"lr": "learning_rate", "weight_decay": "weight_decay"}

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 from deferkit.core.components import from_fields
-from deferkit.core.config_keys import GROUPS
+from deferkit.core.config_keys import GROUPS, OPTIONAL_GROUPS
 from deferkit.core.errors import require
 from deferkit.core.files import plain
 from deferkit.core.task import Costs
@@ -64,7 +64,7 @@ class Settings:
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
-        derived = (*GROUPS, "data_fingerprint", "student")
+        derived = (*GROUPS, *OPTIONAL_GROUPS, "data_fingerprint", "student")
         return from_fields(cls, {key: value for key, value in config.items() if key not in derived})
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """The shape of a problem, and what its mistakes cost."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from deferkit.core.cases import Dataset
 from deferkit.core.errors import require
 
 _CASES_FOR_STATISTICS = 1000
+_VALUES_FOR_STATISTICS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,10 @@ class Task:
         mean: tuple[float, ...] = ()
         std: tuple[float, ...] = ()
         if inputs.ndim == 4:
-            sample = inputs[:: max(1, len(inputs) // _CASES_FOR_STATISTICS)]
+            most = min(
+                _CASES_FOR_STATISTICS, 1 + _VALUES_FOR_STATISTICS // math.prod(inputs.shape[1:])
+            )
+            sample = np.asarray(inputs[:: max(1, len(inputs) // most)])
             channels = [sample[:, channel] for channel in range(sample.shape[1])]
             mean = tuple(float(values.mean(dtype=np.float64)) for values in channels)
             std = tuple(float(values.std(dtype=np.float64)) or 1.0 for values in channels)

@@ -9,3 +9,4 @@ from .loader import Batch as Batch
 from .source import DataSource as DataSource
 from .splitting import divided as divided
 from .tables.table import Table as Table
+from .torch_datasets import TorchDatasets as TorchDatasets

@@ -1,25 +1,33 @@
-"""The DataModule: all that a learner may see. It holds no test case and no unbought answer."""
+"""The DataModule: cases, and the answers that were paid for."""
 
 import copy
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
+from torch.nn.modules.batchnorm import _BatchNorm
 
+from deferkit import parallel
+from deferkit.core.answers import NO_ANSWER, Answers
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.hashing import array_digest
 from deferkit.core.task import Task
-from deferkit.data.loader import Batch, BatchLoader, ResidentInputs
+from deferkit.data.dataset_reading import dataset_from
+from deferkit.data.lazy_inputs import LazyInputs
+from deferkit.data.loader import Batch, BatchLoader, ResidentInputs, StreamedInputs
 from deferkit.deferral.ledger import Feedback, Ledger, Oracle, answer_count, random_questions
-from deferkit.experts import Expert
+from deferkit.experts import ColumnExpert, Expert
 
 NO_TRAINING_ANSWERS = (
     "No training case has an expert's answer, and this method needs some. Add answers, or use "
     "method=label_aware, which also learns from those on validation cases."
 )
 _VALIDATION_BATCH = 256
+_VALIDATION_VALUES = 1 << 23
 
 
 def oracle_of(dataset: Dataset, expert: Expert, seed: int = 0) -> Oracle:
@@ -29,10 +37,26 @@ def oracle_of(dataset: Dataset, expert: Expert, seed: int = 0) -> Oracle:
 
 
 class DeferralDataModule(LightningDataModule):
-    """Serves any data source's training and validation cases with the answers bought so far.
+    """Serves a data set's cases with the answers bought so far.
 
-    It starts with an empty ledger: call `buy`, or let a `QueryCallback` fill it. With
-    `answered_only`, training skips the cases that no expert has answered.
+    It starts with an empty ledger: call `buy`, or let a `QueryCallback` fill it. The one that a
+    method is given holds no test case.
+
+    Args:
+        dataset: What a data source loaded. For torch Datasets, see `from_datasets`.
+        experts: The experts' names.
+        batch_size: Cases in a training step, over all ranks.
+        seed: Fixes the shuffling and the choice of random answers.
+        augment: Whether to mirror and shift training images.
+        answered_only: Whether training skips the cases that no expert has answered.
+        test_answers: (N,) or (N, E) answers to the test cases, for `trainer.test` alone.
+
+    Example:
+        >>> from torch.utils.data import TensorDataset
+        >>> sets = [TensorDataset(torch.rand(n, 4), torch.arange(n) % 2) for n in (60, 20, 20)]
+        >>> data = DeferralDataModule.from_datasets(*sets, classes=2, batch_size=16)
+        >>> data.task.input_shape, len(data.train_dataloader())
+        ((4,), 4)
     """
 
     def __init__(
@@ -44,20 +68,62 @@ class DeferralDataModule(LightningDataModule):
         seed: int = 0,
         augment: bool = False,
         answered_only: bool = False,
+        test_answers: Any = None,
     ) -> None:
         super().__init__()
         require(
             not augment or dataset.train.inputs.ndim == 4, "augment=true needs images. Turn it off."
         )
         self.task = Task.of(dataset, experts)
-        self.train, self.validation = dataset.train, dataset.validation
+        self.train, self.validation, self.test = dataset.train, dataset.validation, dataset.test
         self.labels = np.concatenate([self.train.labels, self.validation.labels])
         self.ledger = Ledger(np.concatenate([self.train.ids, self.validation.ids]), experts)
         self.batch_size, self.seed, self.augment = batch_size, seed, augment
         self.answered_only = answered_only
+        # Where each training case is in the user's own training set.
+        self.train_positions = np.arange(len(self.train))
         self.ledger_grows = False
+        # How often `impute` was called: validation costs compare only while this stays the same.
+        self.imputations = 0
+        self._pairs = False
+        self._test_answers = _checked(test_answers, len(self.test), self.task)
         self._fixed_feedback: Feedback | None = None
         self._resident: dict[tuple[Cases, torch.device], ResidentInputs] = {}
+
+    @classmethod
+    def from_datasets(  # type: ignore[override]
+        cls,
+        train: Any,
+        validation: Any = None,
+        test: Any = None,
+        *,
+        classes: int | Sequence[str] | None = None,
+        experts: tuple[str, ...] | None = None,
+        num_workers: int = 0,
+        **options: Any,
+    ) -> Self:
+        """From map-style torch Datasets of (input, label), read lazily through their transforms.
+
+        A third item is the expert's answer, or −1, and counts as bought. Without a validation
+        set, a tenth of the training set is held out. `options` are the constructor's.
+        """
+        seed = options.get("seed", 0)
+        dataset = dataset_from(train, validation, test, classes, workers=num_workers, seed=seed)
+        recorded = dataset.recorded_experts
+        require(
+            not (experts and recorded) or len(experts or ()) == len(recorded),
+            f"The items hold the answers of {len(recorded)} expert(s). Give as many names.",
+        )
+        if recorded:
+            options.setdefault("test_answers", dataset.recorded["test"])
+        data = cls(dataset, experts or recorded or ("expert",), **options)
+        if validation is None:
+            data.train_positions = np.array([int(c.rpartition("-")[2]) for c in data.train.ids])
+        if recorded:
+            oracle = oracle_of(dataset, ColumnExpert())
+            questions = oracle.open_questions(data.ledger.bought)
+            data.ledger.record(*questions, oracle.ask(*questions))
+        return data
 
     def buy(
         self, oracle: Oracle, label_fraction: float | None = None, label_budget: int | None = None
@@ -72,7 +138,7 @@ class DeferralDataModule(LightningDataModule):
     def view(self, *, answered_only: bool = False, feedback: Feedback | None = None) -> Self:
         """The same cases and ledger for another stage, perhaps with other feedback."""
         view = copy.copy(self)
-        view.answered_only, view.ledger_grows = answered_only, False
+        view.answered_only, view.ledger_grows, view.imputations = answered_only, False, 0
         view._fixed_feedback = self._fixed_feedback if feedback is None else feedback
         return view
 
@@ -80,6 +146,20 @@ class DeferralDataModule(LightningDataModule):
         """A view that is the same whoever the experts are and whatever they said."""
         nothing = np.zeros((len(self.labels), 1), dtype=bool)
         return self.view(feedback=Feedback.imputed(nothing, nothing))
+
+    def as_pairs(self) -> Self:
+        """A view whose batches are (inputs, labels), for a LightningModule that expects those."""
+        view = self.without_answers()
+        view._pairs = True
+        return view
+
+    @property
+    def takes_imputed_answers(self) -> bool:
+        return not self.answered_only and (self._fixed_feedback is None or self.imputations > 0)
+
+    def impute(self, feedback: Feedback) -> None:
+        """From the next epoch on, serve this feedback on the pool in place of the ledger's."""
+        self._fixed_feedback, self.imputations = feedback, self.imputations + 1
 
     def feedback(self, rows: np.ndarray | None = None) -> Feedback:
         """On these rows of the pool, or on all."""
@@ -104,12 +184,14 @@ class DeferralDataModule(LightningDataModule):
     def fingerprint(self) -> list[Any]:
         """Everything here that a fit depends on."""
         cases = [self.train.fingerprint, self.validation.fingerprint]
-        settings = [self.batch_size, self.seed, self.augment, self.answered_only]
+        settings = [self.batch_size, self.seed, self.augment, self.answered_only, self._pairs]
         bought = self.ledger.bought
         told = self._fixed_feedback or (bought.shape, bought.rows, bought.experts, bought.values)
         return [*cases, array_digest(*map(np.asarray, told)), *settings]
 
-    def inputs_on(self, cases: Cases, device: torch.device) -> ResidentInputs:
+    def inputs_on(self, cases: Cases, device: torch.device) -> ResidentInputs | StreamedInputs:
+        if isinstance(cases.inputs, LazyInputs):
+            return StreamedInputs(cases.inputs, device)
         if (cases, device) not in self._resident:
             self._resident[cases, device] = ResidentInputs(cases.inputs, device)
         return self._resident[cases, device]
@@ -122,24 +204,36 @@ class DeferralDataModule(LightningDataModule):
         if self.answered_only:
             self.require_training_answers()
             rows = self._answered_training_rows()
+        trainer, smallest = self.trainer, 0
+        module = trainer.lightning_module if trainer else None
+        if module and any(isinstance(layer, _BatchNorm) for layer in module.modules()):
+            smallest = 2
+            require(
+                self.batch_size >= smallest * parallel.world_size(),
+                "Batch normalisation needs two cases on each device. Raise batch_size.",
+            )
         return BatchLoader(
             self.inputs_on(self.train, self._device()),
             self.train.labels,
             self.feedback,
             rows,
             self.batch_size,
-            shuffle_seed=self.seed,
+            shuffle_seed=None if getattr(trainer, "overfit_batches", 0) else self.seed,
             augment=self.augment,
+            smallest=smallest,
+            pairs=self._pairs,
         )
 
     def val_dataloader(self) -> BatchLoader:
-        return BatchLoader(
-            self.inputs_on(self.validation, self._device()),
-            self.validation.labels,
-            lambda rows: self.feedback(len(self.train) + rows),
-            np.arange(len(self.validation)),
-            max(self.batch_size, _VALIDATION_BATCH),
-        )
+        return self._in_order(self.validation, lambda rows: self.feedback(len(self.train) + rows))
+
+    def test_dataloader(self) -> BatchLoader:
+        require(len(self.test), "This DataModule has no test cases. Give it a test set.")
+        answers, labels = self._test_answers, self.test.labels
+        return self._in_order(self.test, lambda rows: Feedback.of(answers.take(rows), labels[rows]))
+
+    def predict_dataloader(self) -> BatchLoader:
+        return self.test_dataloader()
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
@@ -148,11 +242,26 @@ class DeferralDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         # Otherwise a checkpoint could hand this ledger to another run that shares the stage.
-        return {"ledger": self.ledger.state_dict()} if self.ledger_grows else {}
+        if not self.ledger_grows:
+            return {}
+        state = {"ledger": self.ledger.state_dict(), "imputations": self.imputations}
+        if self.imputations:
+            state["imputed"] = torch.from_numpy(self.feedback().correct)
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if "ledger" in state_dict:
             self.ledger.load_state_dict(state_dict["ledger"])
+        if "imputed" in state_dict:
+            imputed = Feedback.imputed(state_dict["imputed"].cpu().numpy())
+            self._fixed_feedback = imputed._replace(answers=self.ledger.answers)
+            self.imputations = state_dict["imputations"]
+
+    def _in_order(self, cases: Cases, feedback: Callable[[np.ndarray], Feedback]) -> BatchLoader:
+        roomy = min(_VALIDATION_BATCH, _VALIDATION_VALUES // math.prod(self.task.input_shape))
+        inputs, rows = self.inputs_on(cases, self._device()), np.arange(len(cases))
+        size = max(self.batch_size, roomy)
+        return BatchLoader(inputs, cases.labels, feedback, rows, size, pairs=self._pairs)
 
     def _answered_training_rows(self) -> np.ndarray:
         if self._fixed_feedback is None:
@@ -163,3 +272,16 @@ class DeferralDataModule(LightningDataModule):
 
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+
+def _checked(answers: Any, cases: int, task: Task) -> Answers:
+    shape = cases, len(task.experts)
+    if answers is None:
+        return Answers.of(shape)
+    table = np.asarray(answers)
+    table = table[:, None] if table.ndim == 1 else table
+    require(
+        table.shape == shape and np.isin(table, range(NO_ANSWER, len(task.classes))).all(),
+        f"test_answers needs the shape {shape}, and the position of a class or -1 in each place.",
+    )
+    return Answers.from_columns(table.T)

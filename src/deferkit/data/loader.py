@@ -1,17 +1,18 @@
-"""Batches cut by index from tensors that stay on the training device."""
+"""Batches, cut by index from tensors that stay on the training device, or read from a Dataset."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from deferkit import parallel
+from deferkit.core.answers import NO_ANSWER
 from deferkit.core.streams import stream, stream_seed
 from deferkit.data.augmenting import flip_and_shift
+from deferkit.data.lazy_inputs import LazyInputs
 from deferkit.deferral.ledger import Feedback
 
 _SHARE_OF_FREE_MEMORY = 0.5
@@ -20,15 +21,50 @@ _FEEDBACK_CELLS = 1 << 20
 
 
 class Batch(NamedTuple):
+    """This rank's part of a batch.
+
+    Args:
+        inputs: The cases.
+        labels: (N,) classes.
+        correct: (N, E), whether each expert was right; from 0 to 1 where that is imputed.
+        observed: (N, E), whether anything is known of the expert.
+        answers: (N, E) classes, or −1 where unknown or imputed.
+        rows: The cases' positions in their split.
+        weight: Multiplies a rank's summed loss, so that the mean over ranks is the mean over the
+            batch. It is 0 when a rank has no case left and is handed a stand-in to keep in step.
+
+    Example:
+        >>> batch = Batch.of((torch.zeros(2, 3), torch.tensor([1, 0]), torch.tensor([1, -1])))
+        >>> batch.correct.tolist(), batch.observed.tolist()
+        ([[1.0], [0.0]], [[True], [False]])
+    """
+
     inputs: Tensor
     labels: Tensor
     correct: Tensor
     observed: Tensor
     answers: Tensor
-    rows: Tensor  # positions in the split
-    # Multiplies a rank's summed loss, so that the mean over ranks is the mean over the batch. It
-    # is 0 when a rank has no case left and is handed a stand-in to keep it in step.
+    rows: Tensor
     weight: float
+
+    @classmethod
+    def of(cls, batch: Any) -> "Batch":
+        """Also from an ordinary DataLoader's (inputs, labels) or (inputs, labels, answers)."""
+        if isinstance(batch, Batch):
+            return batch
+        inputs, labels, *given = batch
+        answers = (given[0] if given else torch.full_like(labels, NO_ANSWER)).reshape(
+            len(labels), -1
+        )
+        correct, rows = (answers == labels[:, None]).float(), torch.zeros_like(labels)
+        return cls(inputs, labels, correct, answers >= 0, answers, rows, 1 / len(labels))
+
+    @staticmethod
+    def inputs_of(batch: Any) -> Tensor:
+        """What to predict on, from a batch of any of those kinds or a bare tensor."""
+        if isinstance(batch, Batch) and not batch.weight:
+            return batch.inputs[:0]
+        return batch if isinstance(batch, Tensor) else batch[0]
 
 
 class ResidentInputs:
@@ -49,13 +85,31 @@ class ResidentInputs:
         # A view of (N, H, W, C) storage is already in channels-last order.
         return batch.permute(0, 3, 1, 2) if self._is_images else batch
 
+    def batches(self, rows: Sequence[np.ndarray], seed: int) -> Iterator[Tensor]:
+        if rows:
+            together = torch.as_tensor(np.concatenate(rows), device=self._tensor.device)
+            yield from map(self.__getitem__, together.split([len(part) for part in rows]))
+
+
+class StreamedInputs(NamedTuple):
+    """A lazy Dataset's inputs, copied to the device a batch at a time."""
+
+    source: LazyInputs
+    device: torch.device
+
+    def batches(self, rows: Sequence[np.ndarray], seed: int) -> Iterator[Tensor]:
+        return (batch.to(self.device) for batch in self.source.batches(rows, seed))
+
 
 class BatchLoader:
-    """This rank's part of each batch. No case is repeated to even out the ranks."""
+    """This rank's part of each batch. No case is repeated to even out the ranks.
+
+    A last batch with fewer than `smallest` cases for each rank joins the one before it.
+    """
 
     def __init__(
         self,
-        inputs: ResidentInputs,
+        inputs: ResidentInputs | StreamedInputs,
         labels: np.ndarray,
         feedback: Feedback | Callable[[np.ndarray], Feedback],
         rows: np.ndarray,
@@ -63,14 +117,16 @@ class BatchLoader:
         *,
         shuffle_seed: int | None = None,
         augment: bool = False,
+        smallest: int = 0,
+        pairs: bool = False,
     ) -> None:
-        self._inputs = inputs
-        self._labels = labels
+        self._inputs, self._labels = inputs, labels
         self._feedback = feedback if callable(feedback) else feedback.take
-        self._rows = rows
-        self._batch_size = batch_size
-        self._seed = shuffle_seed
-        self._augment = augment
+        least = smallest * parallel.world_size()
+        self._rows = np.resize(rows, least) if len(rows) < least else rows
+        starts = range(batch_size, len(self._rows) - max(least - 1, 0), batch_size)
+        self._sizes = np.diff([0, *starts, len(self._rows)]).tolist() if len(rows) else []
+        self._seed, self._augment, self._pairs = shuffle_seed, augment, pairs
         self._epoch = 0
         # Lightning announces each epoch to `loader.batch_sampler.sampler.set_epoch`.
         self.batch_sampler = SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
@@ -79,37 +135,50 @@ class BatchLoader:
         self._epoch = epoch
 
     def __len__(self) -> int:
-        return math.ceil(len(self._rows) / self._batch_size)
+        return len(self._sizes)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         rank, ranks = parallel.rank(), parallel.world_size()
-        order = self._rows
+        order, seed = self._rows, 0
         generator = torch.Generator(self._inputs.device)
         if self._seed is not None:
             order = stream(self._seed, "shuffle", self._epoch).permutation(order)
             generator.manual_seed(stream_seed(self._seed, "augment", self._epoch, rank))
-        for whole in self._batches(order):
-            mine, weight = [column[rank::ranks] for column in whole], ranks / len(whole[0])
-            if not len(mine[0]):
-                mine, weight = [column[:1] for column in whole], 0.0
-            rows, labels, correct, observed, answers = mine
-            inputs = self._inputs[rows]
+            seed = stream_seed(self._seed, "transforms", self._epoch)
+        # A rank that has no case of a batch gets its first as a stand-in.
+        shares = [slice(rank, None, ranks) if rank < size else slice(1) for size in self._sizes]
+        wholes = np.split(order, np.cumsum(self._sizes)[:-1])
+        read = self._inputs.batches(
+            [whole[mine] for whole, mine in zip(wholes, shares, strict=False)], seed
+        )
+        for size, mine, columns, inputs in zip(
+            self._sizes, shares, self._columns(order), read, strict=True
+        ):
+            rows, labels, correct, observed, answers = (
+                columns if ranks == 1 else (part[mine] for part in columns)
+            )
             if self._augment:
                 inputs = flip_and_shift(inputs, generator)
-            yield Batch(inputs, labels, correct, observed, answers, rows, weight)
+            weight = ranks / size if rank < size else 0.0
+            yield (
+                (inputs, labels)
+                if self._pairs
+                else Batch(inputs, labels, correct, observed, answers, rows, weight)
+            )
 
-    def _batches(self, order: np.ndarray) -> Iterator[tuple[Tensor, ...]]:
+    def _columns(self, order: np.ndarray) -> Iterator[tuple[Tensor, ...]]:
         """Each batch's rows, labels and feedback."""
-        cells = self._batch_size * self._feedback(order[:1]).correct.size
-        step = self._batch_size * max(1, _FEEDBACK_CELLS // cells)
-        for start in range(0, len(order), step):
-            rows = order[start : start + step]
+        cells = max(self._sizes, default=1) * self._feedback(order[:1]).correct.shape[1]
+        step, done = max(1, _FEEDBACK_CELLS // cells), 0
+        for start in range(0, len(self), step):
+            sizes = self._sizes[start : start + step]
+            rows, done = order[done : done + sum(sizes)], done + sum(sizes)
             arrays = rows, self._labels[rows], *self._feedback(rows)
             columns = (torch.as_tensor(array, device=self._inputs.device) for array in arrays)
-            yield from zip(*(column.split(self._batch_size) for column in columns), strict=True)
+            yield from zip(*(column.split(sizes) for column in columns), strict=True)
 
 
 def _fits(size: int, device: torch.device) -> bool:
-    if device.type == "cuda":
-        return size < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
-    return device.type == "cpu"
+    return (
+        device.type != "cuda" or size < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
+    )

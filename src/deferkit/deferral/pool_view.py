@@ -18,7 +18,7 @@ from deferkit.core.task import Task
 from deferkit.deferral.expert_head import ExpertHead, Summary, design
 from deferkit.deferral.head_fitting import fit_head
 from deferkit.deferral.ledger import Feedback, Ledger
-from deferkit.deferral.summariser import as_classifier, fit_summariser
+from deferkit.deferral.summariser import CaseSummariser, as_classifier, fit_summariser
 from deferkit.networks.inference import shared_out
 
 _CHUNK = 4096
@@ -42,6 +42,7 @@ class PoolView:
     Args:
         classifier: A torch module, or any `Classifier`.
         data: The cases, usually a `DeferralDataModule`.
+        earlier: A view through the same classifier at an earlier epoch, which saves some work.
 
     Example:
         >>> from deferkit.data import DeferralDataModule, Interval
@@ -50,9 +51,13 @@ class PoolView:
         (5, 2)
     """
 
-    def __init__(self, classifier: Classifier | nn.Module, data: Pool) -> None:
+    def __init__(
+        self, classifier: Classifier | nn.Module, data: Pool, earlier: "PoolView | None" = None
+    ) -> None:
         self.data = data
-        self.summariser = fit_summariser(classifier, data.train, data.validation)
+        self.summariser: CaseSummariser = fit_summariser(
+            classifier, data.train, data.validation, earlier.summariser if earlier else None
+        )
         self.lens = self.summariser  # its first name, which users' methods may read
         summarise = partial(self.summariser.of_cases, as_classifier(classifier))
         splits = [shared_out(summarise, cases.inputs) for cases in (data.train, data.validation)]

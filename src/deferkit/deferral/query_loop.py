@@ -1,7 +1,7 @@
 """One round after another: fit the committee, score the pool, ask the oracle."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,7 +27,7 @@ class Round(NamedTuple):
     number: int
     answers_used: int
     disagreement: float  # the share of the unanswered pool on which the committee disagrees
-    head: ExpertHead
+    head: Any = None  # the `ExpertHead`, where it was kept
 
 
 class QueryLoop:
@@ -109,7 +109,7 @@ class QueryLoop:
         """The rows and experts of up to `count` next questions, best first."""
         latest = self.latest(view)
         committee = Committee(latest.head, view.reference(), self.rule)
-        score = self.strategy.scorer(committee)
+        score = self.strategy.scorer_with(committee, view, self.data.ledger.bought)
         size = max(_SHORTLIST, 2 * count)
         pool = self._open(self.data.ledger.bought)
         mine: list[Questions] = []

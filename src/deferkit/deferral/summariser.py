@@ -73,17 +73,24 @@ def as_classifier(classifier: Classifier | nn.Module) -> Classifier:
 
 
 def fit_summariser(
-    classifier: Classifier | nn.Module, train: Cases, validation: Cases
+    classifier: Classifier | nn.Module,
+    train: Cases,
+    validation: Cases,
+    earlier: CaseSummariser | None = None,
 ) -> CaseSummariser:
-    """Every rank must call it, and gets the same one."""
+    """Every rank must call it, and gets the same one. `earlier` lends its view of the input."""
     outputs = as_classifier(classifier).outputs
     (logits,) = shared_out(lambda inputs: outputs(inputs)[:1], validation.inputs)
 
     def fit() -> CaseSummariser:
         size = min(_SAMPLE_CASES, max(64, _SAMPLE_VALUES // math.prod(train.inputs.shape[1:])))
         sample = train.inputs[:: math.ceil(len(train) / size)]
-        views = chunk_by_chunk(lambda inputs: outputs(inputs)[1:], sample)
-        embedding, inputs = map(_principal_components, views)
+        if earlier is None:
+            views = chunk_by_chunk(lambda inputs: outputs(inputs)[1:], sample)
+            embedding, inputs = map(_principal_components, views)
+        else:
+            embedding = _principal_components(*chunk_by_chunk(lambda x: outputs(x)[1:2], sample))
+            inputs = earlier.of_input.centre.numpy(), earlier.of_input.basis.numpy()
         summariser = CaseSummariser((*embedding[1].shape, *inputs[1].shape))
         summariser.temperature.fill_(temperature(logits, validation.labels))
         for projection, (centre, basis) in (

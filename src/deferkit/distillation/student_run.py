@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import shutil
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases, Dataset
 from deferkit.core.choices import chosen
+from deferkit.core.code_digests import targets_in
 from deferkit.core.components import build, describe
 from deferkit.core.errors import require
 from deferkit.core.files import atomic_path, write_text
@@ -53,7 +55,14 @@ def student_of(depth: int, model: str | None, width: int | None) -> Student:
     )
 
 
-def distil(run: Path, folder: Path, student: Student, data_path: str | None = None) -> Record:
+def distil(
+    run: Path,
+    folder: Path,
+    student: Student,
+    data_path: str | None = None,
+    trusted: Sequence[str] = (),
+) -> Record:
+    """`trusted` are the modules whose functions the run's record may name."""
     started = time.monotonic()
     teacher, taught = policy_at(run), read_record(run)
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
@@ -63,7 +72,7 @@ def distil(run: Path, folder: Path, student: Student, data_path: str | None = No
         f"{folder} is in use. Give the student a new folder.",
     )
     config = taught["config"]
-    dataset = _dataset(config, data_path)
+    dataset = _dataset(config, data_path, trusted)
     policy = student.learn(teacher, dataset, config)
 
     task, answers = teacher.task, _test_answers(run, teacher.task, dataset.test)
@@ -91,11 +100,18 @@ def distil(run: Path, folder: Path, student: Student, data_path: str | None = No
     return record
 
 
-def _dataset(config: dict[str, Any], moved_to: str | None) -> Dataset:
+def _dataset(config: dict[str, Any], moved_to: str | None, trusted: Sequence[str]) -> Dataset:
     described = {group: dict(config[group]) for group in ("data", "expert")}
     for settings in described.values():
         for key in {"path", "root"} & settings.keys() if moved_to else ():
             settings[key] = moved_to
+    for name in targets_in({key: described["data"].get(key) for key in ("factory", "arguments")}):
+        module = name.rpartition(".")[0]
+        require(
+            module in trusted,
+            f"This run's data comes from {name}, and deferkit never runs code that a file names. "
+            f"If you trust it, pass --import {module}.",
+        )
     source = build(described["data"], DataSource, "data", may_import=False)
     expert = build(described["expert"], Expert, "expert", may_import=False)
     path = described["data"].get("path")

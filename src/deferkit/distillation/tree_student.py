@@ -1,7 +1,7 @@
 """A depth-limited decision tree that predicts or defers at each leaf."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class TreeStudent(Student):
     def imitate(self, teacher: Policy, setup: TrainingSetup) -> Policy:
         step = -(-len(setup.data.train) // _MOST_CASES)
         train = Lessons.of(teacher, setup.data.train.take(slice(None, None, step)))
+        train = replace(train, inputs=np.asarray(train.inputs))
         validation = Lessons.of(teacher, setup.data.validation)
         features = table_features(teacher)
         # Fees and limits are already in the leaves, so each case's route is its leaf's alone.

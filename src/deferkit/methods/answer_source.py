@@ -20,6 +20,7 @@ class AnswerSource:
         experts: The experts' names.
         oracle: Whom to ask for more.
         to_buy: How many more to ask for.
+        are_prompt: Whether the oracle answers soon enough for training to wait.
 
     Example:
         >>> source = AnswerSource(Answers.of((80, 1), rows=[3, 40], values=[1, 0]), ("reviewer",))
@@ -31,6 +32,7 @@ class AnswerSource:
     experts: tuple[str, ...] = ("expert",)
     oracle: Oracle | None = None
     to_buy: int = 0
+    are_prompt: bool = True
 
     @classmethod
     def of(cls, expert: Expert, dataset: Dataset, recipe: Recipe) -> Self:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from deferkit.methods.setup import TrainingSetup
 from deferkit.policy.policy import Policy
+from deferkit.training.stage import Stage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,13 @@ class Method(ABC):
     @abstractmethod
     def fit(self, setup: TrainingSetup) -> Policy:
         """Train and choose on the setup's data. A method never sees a test case."""
+
+    def first_stage(self, setup: TrainingSetup) -> Stage:
+        """The stage between whose epochs live questions are asked. Its module has a `classifier`.
+
+        It is trained before `fit`, which finds the module in `setup.first_module`.
+        """
+        return setup.classifier_stage()
 
     def check(self, setup: TrainingSetup) -> None:
         """Raise, before any training, if the parts do not fit together."""

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from deferkit.core.cases import Dataset
 from deferkit.core.errors import require
 from deferkit.data.datamodule import NO_TRAINING_ANSWERS, DeferralDataModule
@@ -58,7 +60,7 @@ def build_policy(
     rounds: list[Round] = []
     with threads_for(dataset, recipe):
         if loop := _query_loop(setup, answers, recipe):
-            setup, rounds = ask_the_expert(recipe.method, setup, loop)
+            setup, rounds = ask_the_expert(recipe.method, setup, loop, answers.are_prompt)
         elif answers.oracle and answers.to_buy:
             setup.data.buy(answers.oracle, label_budget=answers.to_buy)
         if recipe.impute_answers and not loop:
@@ -77,7 +79,7 @@ def prepare(
     """Raises `UserError` if the parts do not fit together. Nothing is asked or trained."""
     settings, held, train = recipe.settings, answers.held, len(dataset.train)
     data = DeferralDataModule(
-        dataset,
+        replace(dataset, test=dataset.test.take(np.arange(0))),
         answers.experts,
         batch_size=settings.batch_size_for(train),
         seed=settings.seed,
@@ -86,7 +88,7 @@ def prepare(
     data.ledger.record(held.rows, held.experts, held.values, held.rounds)
     setup = TrainingSetup(
         data,
-        fitter or Fitter(recipe.hardware),
+        fitter or Fitter(recipe.hardware, callbacks=recipe.callbacks),
         recipe.model,
         recipe.rejector,
         recipe.loss,
@@ -98,6 +100,11 @@ def prepare(
         tune_threshold=settings.tune_threshold,
     )
     recipe.method.check(setup)
+    setup.fitter.check(data, setup.optimisation)
+    require(
+        answers.are_prompt or recipe.strategy is None or recipe.strategy.live is not True,
+        "active.live=true asks between epochs, and a person answers between commands. Remove it.",
+    )
     imputes = _query_loop(setup, answers, recipe) or recipe.impute_answers
     if recipe.method.trains_rejector and not imputes and not (held.rows < train).any():
         oracle = answers.oracle if answers.to_buy else None

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from typing import Any
 
 from deferkit.core.errors import require
 from deferkit.deferral.rule import Rule
@@ -17,7 +18,14 @@ from deferkit.training.stage import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class Joint(Method):
-    """On answered cases only: a warm start, then a copy fine-tuned for each α."""
+    """On answered cases only: a warm start, then a copy fine-tuned for each α.
+
+    With a query strategy, every case has a real or an imputed answer.
+
+    Example:
+        >>> Joint().trains_rejector
+        True
+    """
 
     def check(self, setup: TrainingSetup) -> None:
         super().check(setup)
@@ -39,16 +47,26 @@ class Joint(Method):
             scorer.classifier, scorer.rejector = copy.deepcopy(start)
             name = f"alpha_{tuned.alpha:g}" if choice else "fine_tuning"
             networks = scorer.classifier, scorer.rejector
-            _train(setup, name, networks, tuned, rule, setup.fine_tuning_epochs)
+            setup.fitter.fit(_stage(setup, name, networks, tuned, rule, setup.fine_tuning_epochs))
             candidates.append(setup.candidate(scorer, rule, tune=loss.tunes_threshold, **choice))
         return cheapest(candidates)
 
     def warm_start(self, setup: TrainingSetup) -> tuple[Network, Network]:
         """The classifier and rejector from which fine-tuning begins."""
-        classifier = setup.model.classifier(setup.data.task, setup.data.seed)
-        networks = classifier, setup.starting_rejector()
-        _train(setup, "warm_start", networks, *_with_costs(setup), setup.epochs)
-        return networks
+        module: Any = setup.first_module
+        if not isinstance(module, JointModule):
+            stage = _warm_start(setup)
+            setup.fitter.fit(stage)
+            module = stage.module
+        return module.classifier, module.rejector
+
+    def first_stage(self, setup: TrainingSetup) -> Stage:
+        return replace(_warm_start(setup), data=setup.data.view(), shared=False)
+
+
+def _warm_start(setup: TrainingSetup) -> Stage:
+    networks = setup.model.classifier(setup.data.task, setup.data.seed), setup.starting_rejector()
+    return _stage(setup, "warm_start", networks, *_with_costs(setup), setup.epochs)
 
 
 def _with_costs(setup: TrainingSetup) -> tuple[DeferralLoss, Rule]:
@@ -61,13 +79,13 @@ def _with_costs(setup: TrainingSetup) -> tuple[DeferralLoss, Rule]:
     return charged, replace(setup.rule, costs_in_loss=True)
 
 
-def _train(
+def _stage(
     setup: TrainingSetup,
     name: str,
     networks: tuple[Network, Network],
     loss: DeferralLoss,
     rule: Rule,
     epochs: int,
-) -> None:
+) -> Stage:
     module = JointModule(*networks, loss, setup.optimisation, rule, setup.usual_accuracy())
-    setup.fitter.fit(Stage(name, module, setup.data.view(answered_only=True), epochs, shared=True))
+    return Stage(name, module, setup.data.view(answered_only=True), epochs, shared=True)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from deferkit.active import QueryStrategy
 from deferkit.core.components import build
+from deferkit.core.config_keys import OPTIONAL_GROUPS
 from deferkit.core.hardware import Hardware
 from deferkit.core.settings import Settings
 from deferkit.deferral.rule import Rule
@@ -35,6 +36,9 @@ class Recipe:
         hardware: Where to train.
         impute_answers: Whether the method learns from an expected answer where there is no real
             one. With a strategy it always does.
+        optimizer: As for `Optimisation`.
+        scheduler: The same.
+        callbacks: Lightning callbacks for every stage, in a list or by name.
 
     Example:
         >>> from deferkit.methods import Staged
@@ -51,6 +55,9 @@ class Recipe:
     strategy: QueryStrategy | None = None
     hardware: Hardware = field(default_factory=Hardware)
     impute_answers: bool = False
+    optimizer: Any = None
+    scheduler: Any = None
+    callbacks: Any = None
 
     def __post_init__(self) -> None:
         _ = self.rule, self.optimisation  # each checks its own settings
@@ -58,13 +65,14 @@ class Recipe:
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
         """From a run's config. It makes every check that needs no data."""
-        fields = {"active": "strategy", "trainer": "hardware"}
+        fields = {"active": "strategy"}
         parts = {
             fields.get(group, group): build(config[group], kind, group)
-            for group, kind in {**PARTS, "active": QueryStrategy, "trainer": Hardware}.items()
+            for group, kind in {**PARTS, "active": QueryStrategy}.items()
             if config[group] is not None and config[group].keys() - {"name"}
         }
-        return cls(Settings.of(config), **parts)
+        parts |= {group: config.get(group) for group in OPTIONAL_GROUPS}
+        return cls(Settings.of(config), hardware=Hardware.of(config["trainer"]), **parts)
 
     @property
     def rule(self) -> Rule:
@@ -74,4 +82,6 @@ class Recipe:
     @property
     def optimisation(self) -> Optimisation:
         given = self.settings
-        return Optimisation(given.learning_rate, given.weight_decay, given.warmup)
+        return Optimisation(
+            given.learning_rate, given.weight_decay, given.warmup, self.optimizer, self.scheduler
+        )

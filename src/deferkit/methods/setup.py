@@ -4,7 +4,7 @@ import copy
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from torch import nn
@@ -46,6 +46,7 @@ class TrainingSetup:
         tune_threshold: Whether `candidate` tunes the threshold. None leaves that to the method.
         trained_rejector: The rejector as the query loop left it, if it trained one.
         known_view: A view of the pool that need not be made again.
+        first_module: The module of the method's first stage, if live questions have trained it.
 
     Example:
         >>> from deferkit.core import Hardware
@@ -75,6 +76,7 @@ class TrainingSetup:
     tune_threshold: bool | None = None
     trained_rejector: Network | None = None
     known_view: PoolView | None = None
+    first_module: nn.Module | None = None
 
     @property
     def fine_tuning_epochs(self) -> int:
@@ -86,10 +88,14 @@ class TrainingSetup:
 
     def fit_classifier(self, stage: str, loss: DeferralLoss | None = None) -> Network:
         """Trains a new classifier on all cases, with cross-entropy unless `loss` is given."""
+        training = self.classifier_stage(stage, loss)
+        self.fitter.fit(training)
+        return cast(Network, training.module.classifier)
+
+    def classifier_stage(self, name: str = "classifier", loss: DeferralLoss | None = None) -> Stage:
         classifier = self.model.classifier(self.data.task, self.data.seed)
         module = ClassifierModule(classifier, self.optimisation, loss)
-        self.fitter.fit(Stage(stage, module, self.data.without_answers(), self.epochs, shared=True))
-        return classifier
+        return Stage(name, module, self.data.without_answers(), self.epochs, shared=True)
 
     def starting_rejector(self) -> Network:
         """A copy of the rejector as it stands before a method trains it."""
@@ -101,7 +107,7 @@ class TrainingSetup:
 
     @cached_property
     def pool_view(self) -> PoolView:
-        """The pool as the ordinary classifier sees it."""
+        """The pool as the ordinary classifier sees it, or the one that live questions went by."""
         if self.known_view is not None:
             return self.known_view
         return PoolView(self.trained_classifier().to(self.fitter.device), self.data)

@@ -12,7 +12,12 @@ from deferkit.training.stage import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class Staged(Method):
-    """A classifier on all cases, then a network that predicts where the expert is right."""
+    """A classifier on all cases, then a network that predicts where the expert is right.
+
+    Example:
+        >>> Staged().trains_rejector
+        True
+    """
 
     def fit(self, setup: TrainingSetup) -> Policy:
         scorer = StagedScorer(setup.data.task, setup.model, setup.rejector)

@@ -1,108 +1,162 @@
-"""What every stage shares: the optimiser, the schedule, and figures logged once an epoch."""
+"""What every stage shares: the optimizer, and figures logged once an epoch."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from deferkit import parallel
-from deferkit.core.errors import TrainingError, require
+from deferkit.core.errors import TrainingError
 from deferkit.data.loader import Batch
-
-
-@dataclass(frozen=True)
-class Optimisation:
-    """AdamW with a cosine schedule by step, after a linear warm-up over a share of the fit."""
-
-    learning_rate: float = 0.001
-    weight_decay: float = 0.01
-    warmup: float = 0.0
-
-    def __post_init__(self) -> None:
-        require(self.learning_rate > 0, "learning_rate must be above 0.")
-        require(self.weight_decay >= 0, "weight_decay must be 0 or more.")
-        require(0 <= self.warmup < 1, "warmup is a share of the training steps, from 0 to below 1.")
-
-    def rate_at(self, progress: float) -> float:
-        if progress < self.warmup:
-            return self.learning_rate * progress / self.warmup
-        cooled = (progress - self.warmup) / (1 - self.warmup)
-        return self.learning_rate * (1 + math.cos(math.pi * cooled)) / 2
+from deferkit.modules import checkpoints
+from deferkit.modules.optimisation import Optimisation
 
 
 class StageModule(LightningModule):
-    """Logs `train_loss` and `validation_cost`. The best epoch is the one with the least cost."""
+    """An ordinary LightningModule that sums a loss for each case. Subclass it for an objective.
 
-    def __init__(self, optimisation: Optimisation | None = None) -> None:
+    Each epoch it logs `learning_rate`, `train_loss`, `validation_loss` and `validation_cost`, and
+    the best epoch is the one with the least cost. `trainer.test` logs the same under `test_`.
+    Batches may also be plain `(inputs, labels)` or `(inputs, labels, answers)`.
+
+    Args:
+        optimisation: The learning rate, weight decay and warm-up.
+        optimizer: Makes the optimizer from the parameters, as `partial(SGD, lr=0.05)` does. It
+            gets what it lacks from `optimisation` if that is given, and else from its own defaults.
+        scheduler: As for `Optimisation`.
+
+    Example:
+        >>> module = StageModule(optimizer=partial(torch.optim.SGD, lr=0.05))
+        >>> module.optimisation.optimizer_for([torch.zeros(1)]).defaults["lr"]
+        0.05
+    """
+
+    def __init__(
+        self,
+        optimisation: Optimisation | None = None,
+        *,
+        optimizer: Any = None,
+        scheduler: Any = None,
+    ) -> None:
         super().__init__()
-        self.optimisation = optimisation or Optimisation()
+        if optimisation is None and callable(optimizer):
+            optimizer = partial(_with_its_own_defaults, optimizer)
+        chosen = {"optimizer": optimizer, "scheduler": scheduler}
+        given = {name: value for name, value in chosen.items() if value is not None}
+        self.optimisation = replace(optimisation or Optimisation(), **given)
         self.figures: dict[str, float] = {}
         self._losses: list[Tensor] = []
         self._outputs: list[tuple[Tensor, ...]] = []
+        self._forwards: dict[nn.Module, Tensor] | None = None
 
     def per_case_loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
     def validation_outputs(self, batch: Batch) -> tuple[Tensor, ...]:
         """Tensors with a row for each case."""
-        raise NotImplementedError
+        return (self.per_case_loss(batch),)
 
     def validation_cost(self, *outputs: np.ndarray) -> float | None:
-        """From the outputs for the whole validation split. None if it has nothing to go by."""
-        raise NotImplementedError
+        """From the outputs for a whole split. None if it has nothing to go by."""
+        return float(outputs[0].mean())
+
+    def other_figures(self, *outputs: np.ndarray) -> dict[str, float]:
+        """More to log, from the same outputs."""
+        return {}
 
     def settings(self) -> list[Any]:
         """What the fit depends on besides the data and the starting weights."""
         return [self.optimisation]
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
-            [parameter for parameter in self.parameters() if parameter.requires_grad],
-            lr=self.optimisation.learning_rate,
-            weight_decay=self.optimisation.weight_decay,
-            fused=True,
-        )
+    def output_of(self, network: nn.Module, batch: Batch) -> Tensor:
+        """`network(batch.inputs)`, computed once for a batch's loss and its validation outputs."""
+        if self._forwards is None:
+            return network(batch.inputs)
+        if network not in self._forwards:
+            self._forwards[network] = network(batch.inputs)
+        return self._forwards[network]
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        # Progress comes from the epoch, not a step count, so it holds when the data set grows.
-        trainer = self.trainer
-        epochs_done = trainer.current_epoch + batch_idx / trainer.num_training_batches
-        epochs = trainer.max_epochs or -1
-        if epochs > 0:
-            for group in trainer.optimizers[0].param_groups:
-                group["lr"] = self.optimisation.rate_at(epochs_done / epochs)
+    def configure_optimizers(self) -> Any:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return self.optimisation.configured(trained, self.trainer)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        batch = Batch.of(batch)
+        if not self._losses:
+            self.figures = {
+                "learning_rate": float(self.trainer.optimizers[0].param_groups[0]["lr"])
+            }
         loss = self.per_case_loss(batch).sum() * batch.weight
         self._losses.append(loss.detach())
         return loss
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+    def on_train_epoch_end(self) -> None:
+        if self._losses:
+            loss = float(np.mean(parallel.gather(torch.stack(self._losses).mean().item())))
+            self._losses.clear()
+            self._stop_unless(math.isfinite(loss))
+            self._note({"learning_rate": self.figures["learning_rate"], "train_loss": loss})
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        batch = Batch.of(batch)
         if batch.weight:
-            self._outputs.append((batch.rows, *self.validation_outputs(batch)))
+            self._forwards = {}
+            try:
+                losses = self.per_case_loss(batch).float()
+                self._outputs.append((batch.rows, losses, *self.validation_outputs(batch)))
+            finally:
+                self._forwards = None
 
     def on_validation_epoch_end(self) -> None:
+        self._note(self._split_figures("validation_", ""))
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def on_test_epoch_end(self) -> None:
+        self._note(self._split_figures("test_", "test_"))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[checkpoints.KEY] = checkpoints.stored_arguments(self)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *places: Any, **given: Any) -> Self:
+        """Pass any network that is your own, and the optimizer and scheduler to train on."""
+        start = checkpoint_path.tell() if hasattr(checkpoint_path, "tell") else None
+        stored = torch.load(checkpoint_path, "cpu", weights_only=True).get(checkpoints.KEY)
+        if start is not None:
+            checkpoint_path.seek(start)
+        arguments = checkpoints.restored_arguments(cls, stored, given, checkpoint_path)
+        return super().load_from_checkpoint(checkpoint_path, *places, **arguments)
+
+    def _split_figures(self, split: str, prefix: str) -> dict[str, float]:
         mine = [[tensor.cpu().numpy() for tensor in outputs] for outputs in self._outputs]
         self._outputs.clear()
         batches = [outputs for part in parallel.gather(mine) for outputs in part]
-        rows, *outputs = (np.concatenate(column) for column in zip(*batches, strict=True))
-        self._stop_unless(all(np.isfinite(output).all() for output in outputs))
-        cost = self.validation_cost(*(output[np.argsort(rows)] for output in outputs))
-        if cost is not None:
-            self._note("validation_cost", cost)
+        rows, *columns = (np.concatenate(column) for column in zip(*batches, strict=True))
+        self._stop_unless(all(np.isfinite(column).all() for column in columns))
+        losses, *outputs = (column[np.argsort(rows, kind="stable")] for column in columns)
+        others = {prefix + name: value for name, value in self.other_figures(*outputs).items()}
+        if (cost := self.validation_cost(*outputs)) is None:
+            return others
+        return {f"{split}loss": float(losses.mean()), f"{split}cost": cost, **others}
 
-    def on_train_epoch_end(self) -> None:
-        loss = float(np.mean(parallel.gather(torch.stack(self._losses).mean().item())))
-        self._losses.clear()
-        self._stop_unless(math.isfinite(loss))
-        self._note("train_loss", loss)
-
-    def _note(self, name: str, value: float) -> None:
-        self.figures[name] = value
-        # Every rank already holds the same value.
-        self.log(name, value, sync_dist=parallel.world_size() > 1, reduce_fx="max")
+    def _note(self, figures: dict[str, float]) -> None:
+        self.figures |= figures
+        for name, value in figures.items():
+            # Every rank already holds the same value.
+            self.log(
+                name,
+                value,
+                prog_bar=name in ("train_loss", "validation_cost"),
+                sync_dist=parallel.world_size() > 1,
+                reduce_fx="max",
+            )
 
     def _stop_unless(self, finite: bool) -> None:
         if not finite:
@@ -110,3 +164,7 @@ class StageModule(LightningModule):
                 f"The loss became NaN in epoch {self.current_epoch + 1}. Lower learning_rate, and "
                 "check the inputs for extreme values."
             )
+
+
+def _with_its_own_defaults(make: Any, parameters: list[Tensor]) -> Any:
+    return make(parameters)

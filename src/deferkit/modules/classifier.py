@@ -9,13 +9,24 @@ from torch.nn.functional import cross_entropy
 
 from deferkit.data.loader import Batch
 from deferkit.losses import DeferralLoss
-from deferkit.modules.base import Optimisation, StageModule
+from deferkit.modules.base import StageModule
+from deferkit.modules.optimisation import Optimisation
 
 
 class ClassifierModule(StageModule):
-    """Trains on cross-entropy, or on `loss` as if nobody had answered.
+    """A classifier alone. The validation cost is its error rate, and `predict` gives its logits.
 
-    The validation cost is the error rate.
+    Args:
+        classifier: Takes a batch of inputs to (N, K) logits.
+        optimisation: The learning rate, weight decay and warm-up.
+        loss: A deferral loss to train on as if nobody had answered, in place of cross-entropy.
+        optimizer: As for `StageModule`.
+        scheduler: As for `Optimisation`.
+
+    Example:
+        >>> batch = Batch.of((torch.zeros(5, 3), torch.zeros(5, dtype=torch.long)))
+        >>> ClassifierModule(nn.Linear(3, 2)).per_case_loss(batch).shape
+        torch.Size([5])
     """
 
     def __init__(
@@ -23,12 +34,21 @@ class ClassifierModule(StageModule):
         classifier: nn.Module,
         optimisation: Optimisation | None = None,
         loss: DeferralLoss | None = None,
+        *,
+        optimizer: Any = None,
+        scheduler: Any = None,
     ) -> None:
-        super().__init__(optimisation)
+        super().__init__(optimisation, optimizer=optimizer, scheduler=scheduler)
         self.classifier, self.loss = classifier, loss
 
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.classifier(inputs)
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        return self(Batch.inputs_of(batch))
+
     def per_case_loss(self, batch: Batch) -> Tensor:
-        logits = self.classifier(batch.inputs)
+        logits = self.output_of(self.classifier, batch)
         if self.loss is None:
             return cross_entropy(logits, batch.labels, reduction="none")
         nobody = torch.zeros_like(logits[:, :1])
@@ -39,7 +59,7 @@ class ClassifierModule(StageModule):
         return [*super().settings(), self.loss]
 
     def validation_outputs(self, batch: Batch) -> tuple[Tensor, ...]:
-        return self.classifier(batch.inputs).float(), batch.labels
+        return self.output_of(self.classifier, batch).float(), batch.labels
 
     def validation_cost(self, *outputs: np.ndarray) -> float:
         logits, labels = outputs

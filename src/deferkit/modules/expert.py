@@ -1,22 +1,52 @@
 """A network that predicts from the input whether each expert is right."""
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from deferkit.data.loader import Batch
-from deferkit.modules.base import Optimisation, StageModule
+from deferkit.modules.base import StageModule
+from deferkit.modules.optimisation import Optimisation
 
 
 class ExpertModule(StageModule):
-    """The validation cost is the log loss, so one fit serves any classifier and any fee."""
+    """The validation cost is the log loss, so one fit serves any classifier and any fee.
 
-    def __init__(self, rejector: nn.Module, optimisation: Optimisation | None = None) -> None:
-        super().__init__(optimisation)
+    `predict` gives the chance that each expert is right.
+
+    Args:
+        rejector: Takes a batch of inputs to a logit for each expert.
+        optimisation: The learning rate, weight decay and warm-up.
+        optimizer: As for `StageModule`.
+        scheduler: As for `Optimisation`.
+
+    Example:
+        >>> import torch
+        >>> ExpertModule(nn.Linear(3, 2))(torch.zeros(5, 3)).shape
+        torch.Size([5, 2])
+    """
+
+    def __init__(
+        self,
+        rejector: nn.Module,
+        optimisation: Optimisation | None = None,
+        *,
+        optimizer: Any = None,
+        scheduler: Any = None,
+    ) -> None:
+        super().__init__(optimisation, optimizer=optimizer, scheduler=scheduler)
         self.rejector = rejector
 
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.rejector(inputs).float().sigmoid()
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        return self(Batch.inputs_of(batch))
+
     def per_case_loss(self, batch: Batch) -> Tensor:
-        logits = self.rejector(batch.inputs).float()
+        logits = self.output_of(self.rejector, batch).float()
         losses = binary_cross_entropy_with_logits(logits, batch.correct, reduction="none")
         return (losses * batch.observed).sum(dim=1)
 

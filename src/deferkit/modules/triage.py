@@ -10,7 +10,8 @@ from torch.nn.functional import cross_entropy
 from deferkit.data.loader import Batch
 from deferkit.deferral.rule import places
 from deferkit.losses.base import at_label
-from deferkit.modules.base import Optimisation, StageModule
+from deferkit.modules.base import StageModule
+from deferkit.modules.optimisation import Optimisation
 
 
 def set_aside(model_loss: Tensor, expert_loss: Tensor, observed: Tensor, budget: float) -> Tensor:
@@ -21,27 +22,50 @@ def set_aside(model_loss: Tensor, expert_loss: Tensor, observed: Tensor, budget:
 
 
 class TriageModule(StageModule):
-    """The model and the expert are compared by their chance of an error on each case."""
+    """The model and the expert are compared by their chance of an error on each case.
+
+    Args:
+        classifier: Takes a batch of inputs to (N, K) logits.
+        budget: The largest share of a batch's answered cases that may be set aside.
+        optimisation: The learning rate, weight decay and warm-up.
+        optimizer: As for `StageModule`.
+        scheduler: As for `Optimisation`.
+
+    Example:
+        >>> labels = torch.zeros(4, dtype=torch.long)
+        >>> batch = Batch.of((torch.randn(4, 3), labels, labels))  # the expert is always right
+        >>> int((TriageModule(nn.Linear(3, 2), budget=0.5).per_case_loss(batch) == 0).sum())
+        2
+    """
 
     def __init__(
-        self, classifier: nn.Module, budget: float, optimisation: Optimisation | None = None
+        self,
+        classifier: nn.Module,
+        budget: float,
+        optimisation: Optimisation | None = None,
+        *,
+        optimizer: Any = None,
+        scheduler: Any = None,
     ) -> None:
-        super().__init__(optimisation)
+        super().__init__(optimisation, optimizer=optimizer, scheduler=scheduler)
         self.classifier = classifier
         self.budget = budget
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        return self.classifier(Batch.inputs_of(batch))
 
     def losses(self, logits: Tensor, labels: Tensor, correct: Tensor) -> tuple[Tensor, Tensor]:
         """The model's and the expert's loss on each case."""
         return 1 - at_label(logits.float().softmax(dim=1), labels), 1 - correct[:, 0]
 
     def per_case_loss(self, batch: Batch) -> Tensor:
-        logits = self.classifier(batch.inputs)
+        logits = self.output_of(self.classifier, batch)
         losses = self.losses(logits.detach(), batch.labels, batch.correct)
         kept = ~set_aside(*losses, batch.observed[:, 0], self.budget)
         return cross_entropy(logits, batch.labels, reduction="none") * kept
 
     def validation_outputs(self, batch: Batch) -> tuple[Tensor, ...]:
-        losses = self.losses(self.classifier(batch.inputs), batch.labels, batch.correct)
+        losses = self.losses(self.output_of(self.classifier, batch), batch.labels, batch.correct)
         return *losses, batch.observed[:, 0]
 
     def validation_cost(self, *outputs: np.ndarray) -> float:

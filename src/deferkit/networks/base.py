@@ -36,6 +36,7 @@ class Network(nn.Module):
     def __init__(self, task: Task, body: nn.Module, head: nn.Module, description: Any) -> None:
         super().__init__()
         self.standardise = Standardise(task)
+        self.task = task
         self.body = body
         self.head = head
         # The stage cache tells networks apart by it.

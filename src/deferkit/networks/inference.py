@@ -39,6 +39,10 @@ def chunk_by_chunk(function: OnArrays, inputs: np.ndarray) -> list[np.ndarray]:
     """Each of the function's outputs for all inputs."""
     size = min(_MOST_CASES_IN_A_CHUNK, max(1, _VALUES_IN_A_CHUNK // math.prod(inputs.shape[1:])))
     starts = range(0, max(1, len(inputs)), size)
+    if hasattr(inputs, "batches") and len(inputs):
+        # A lazy Dataset's workers read ahead.
+        rows = np.split(np.arange(len(inputs)), starts[1:])
+        return _joined(function(batch.numpy()) for batch in inputs.batches(rows))
     return _joined(function(np.array(inputs[start : start + size])) for start in starts)
 
 

@@ -94,7 +94,8 @@ class PersonAnswers:
         held = Answers.from_columns([self._recorded[pool]]).plus(given)
         missing = min(budget - len(given), int(askable.sum()))
         require(len(held) + missing, "The person has passed on every case. Add new cases.")
-        return AnswerSource(held, self._names, _AskingOracle(askable[:, None]), missing)
+        oracle = _AskingOracle(askable[:, None])
+        return AnswerSource(held, self._names, oracle, missing, are_prompt=False)
 
     def for_testing(self) -> np.ndarray:
         if len(self._test_questions):

@@ -35,11 +35,12 @@ from deferkit.runs.provenance import code_record
 from deferkit.runs.recording import new_record, rank_failures, record_error, store_results
 from deferkit.sheets.writing import write_csv
 from deferkit.training.loggers.base import Logger, Tracker
+from deferkit.training.loggers.lightning_logger import logger_of
 from deferkit.training.progress import tell
 from deferkit.training.stage_cache import STAGES_FOLDER, CachingFitter, held
 
 # A policy is passed around, so it holds the config less what names this machine's folders.
-_WITH_PATHS = ("data", "expert", "logger", "output_dir")
+_WITH_PATHS = ("data", "expert", "logger", "callbacks", "trainer", "output_dir")
 
 
 def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> Record:
@@ -48,7 +49,7 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
     recipe = Recipe.of(config)
     source = build(config["data"], DataSource, "data")
     expert = build(config["expert"], Expert, "expert")
-    logger = build(config["logger"], Logger, "logger")
+    logger = logger_of(config["logger"])
     require(code_of(config) == run.code, "The code changed as the run started. Run it again.")
 
     dataset = restricted(source.load(seed), expert.covers, seed)
@@ -110,7 +111,15 @@ def _fitter(run: Run, recipe: Recipe, tracker: Tracker | None) -> CachingFitter:
     private = run.folder / STAGES_FOLDER
     shared = run.folder.parent / STAGES_FOLDER if recipe.settings.stage_cache else private
     listener = tracker.epoch if tracker else None
-    return CachingFitter(recipe.hardware, listener, shared, private, run.forced)
+    return CachingFitter(
+        recipe.hardware,
+        listener,
+        shared,
+        private,
+        run.forced,
+        callbacks=recipe.callbacks,
+        logger=tracker.lightning_logger if tracker else None,
+    )
 
 
 def _judge(

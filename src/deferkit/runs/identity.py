@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from deferkit.core.code_digests import own_digest, targets_in, users_digest
 from deferkit.core.components import build
-from deferkit.core.config_keys import GROUPS, WITHOUT_EFFECT
+from deferkit.core.config_keys import GROUPS, OPTIMIZER_KEYS, WITHOUT_EFFECT
 from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest
 from deferkit.core.records import CONFIG_FILE, FILLED_QUERY_FILES, POLICY_FILE, Record, read_record
@@ -88,6 +88,12 @@ def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
     config = copy.deepcopy(given)
     for group in GROUPS:
         require(isinstance(config.get(group), dict), f"{group} must be one of its group's choices.")
+    # One setting has one place, under whichever name it was given.
+    for key, own in OPTIMIZER_KEYS.items():
+        if isinstance(config.get("optimizer"), dict) and key in config["optimizer"]:
+            config[own] = config["optimizer"].pop(key)
+    if isinstance(most := config["trainer"].get("max_epochs"), int) and most > 0:
+        config["epochs"] = most
     # Read through Settings, alpha=1 and alpha=1.0 become the same run.
     config |= Settings.of(config).as_config()
     if config["label_fraction"] is None and config["label_budget"] is None:

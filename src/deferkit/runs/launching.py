@@ -1,6 +1,5 @@
 """The way into a run: in this process, on workers, or as one of Slurm's tasks."""
 
-from deferkit.core.components import build
 from deferkit.core.errors import require
 from deferkit.core.hardware import Hardware
 from deferkit.core.records import Record, read_record
@@ -11,7 +10,7 @@ from deferkit.training import ranks
 
 def complete(run: Run, sweep: str | None = None, threads: int | None = None) -> Record:
     """Take the run as far as it can go. Raises `UserError` if it cannot start."""
-    hardware = build(run.config["trainer"], Hardware, "trainer")
+    hardware = Hardware.of(run.config["trainer"])
     # Slurm's tasks must all come to one view of this, which they do once they have joined.
     if ranks.slurm_tasks() == 1:
         if run.is_finished():

@@ -7,7 +7,6 @@ import sys
 import threading
 from pathlib import Path
 
-from deferkit.core.components import build
 from deferkit.core.errors import UserError
 from deferkit.core.files import write_text
 from deferkit.core.hardware import Hardware
@@ -24,7 +23,7 @@ def main(job_file: Path) -> int:
     job = json.loads(job_file.read_text())
     run = Run(**job["run"] | {"folder": Path(job["run"]["folder"])})
     try:
-        with joined(build(run.config["trainer"], Hardware, "trainer")):
+        with joined(Hardware.of(run.config["trainer"])):
             record = execute(run, job["sweep"], job["threads"])
     except UserError as error:
         write_text(Path(job["mistake"]), str(error))

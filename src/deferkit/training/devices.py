@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from pytorch_lightning.plugins import MixedPrecision
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 from threadpoolctl import threadpool_limits
@@ -20,9 +21,14 @@ _SMALL_BATCH = 1 << 15
 
 def device_for(hardware: Hardware) -> torch.device:
     """This rank's device."""
-    gpus = 0 if hardware.accelerator == "cpu" else torch.cuda.device_count()
+    gpus = 0 if hardware.accelerator in ("cpu", "mps") else torch.cuda.device_count()
+    has_mps = torch.backends.mps.is_available()
+    if hardware.accelerator == "mps" or (hardware.accelerator == "gpu" and has_mps):
+        require(has_mps, "torch finds no Apple GPU (mps) on this machine. Use trainer=cpu.")
+        require(parallel.world_size() == 1, "mps is one device. Set trainer.devices=1.")
+        return torch.device("mps")
     wanted = 1 if hardware.devices == "auto" else hardware.devices
-    if gpus == 0 and hardware.accelerator != "gpu":
+    if gpus == 0 and hardware.accelerator in ("auto", "cpu"):
         return torch.device("cpu")
     require(
         gpus >= wanted,
@@ -55,7 +61,7 @@ def thread_limit(hardware: Hardware, batch_values: int, share: int | None = None
 
 def trainer_arguments(hardware: Hardware, device: torch.device) -> dict[str, Any]:
     ranks = parallel.world_size()
-    return {
+    arguments: dict[str, Any] = {
         "accelerator": device.type,
         "devices": ranks // hardware.nodes,
         "num_nodes": hardware.nodes,
@@ -64,6 +70,10 @@ def trainer_arguments(hardware: Hardware, device: torch.device) -> dict[str, Any
         "plugins": [_JoinedRanks(ranks // hardware.nodes)],
         "use_distributed_sampler": False,
     }
+    if (device.type, arguments["precision"]) == ("cpu", "16-mixed"):
+        # Asked by name, Lightning would use bf16 instead.
+        arguments["plugins"].append(MixedPrecision(arguments.pop("precision"), "cpu"))
+    return arguments
 
 
 class _JoinedRanks(LightningEnvironment):

@@ -1,27 +1,34 @@
 """The Trainer that fits a stage."""
 
-import logging
-import signal
-import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.loggers.logger import DummyLogger
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from deferkit import parallel
+from deferkit.core.code_digests import targets_in, users_digest
+from deferkit.core.errors import UserError
 from deferkit.core.hardware import Hardware
 from deferkit.core.hashing import digest
 from deferkit.core.records import StageRow
+from deferkit.data.datamodule import DeferralDataModule
+from deferkit.modules import Optimisation
 from deferkit.training.allocator import keeping_freed_memory
+from deferkit.training.containing import LeaveSigtermAlone, contained
 from deferkit.training.devices import device_for, precision_for, trainer_arguments
 from deferkit.training.progress import StageProgress
 from deferkit.training.recorder import EpochRecorder
 from deferkit.training.stage import Stage
+from deferkit.training.trainer_flags import UsersCallbacks, with_flags
 
 EpochListener = Callable[[str, dict[str, float]], None]
 
@@ -35,6 +42,8 @@ class Fitter:
     Args:
         hardware: Where to train.
         listener: Called on rank 0 with the stage's name and each epoch's figures.
+        callbacks: Lightning callbacks for every stage, or mappings with a `_target_`.
+        logger: A Lightning logger, which gets what is logged by step as `STAGE/step/NAME`.
 
     Example:
         >>> from deferkit.data import DeferralDataModule, Interval
@@ -46,13 +55,35 @@ class Fitter:
         [{'name': 'line', 'epochs': 2, 'planned_epochs': 2}]
     """
 
-    def __init__(self, hardware: Hardware, listener: EpochListener | None = None) -> None:
+    def __init__(
+        self,
+        hardware: Hardware,
+        listener: EpochListener | None = None,
+        *,
+        callbacks: Any = None,
+        logger: Logger | None = None,
+    ) -> None:
         self.hardware = hardware
         self.device = device_for(hardware)
         self.stages: list[StageRow] = []
         self.seconds: dict[str, float] = {}
-        self._listener = listener
+        self._listener, self._logger = listener, logger
+        self._callbacks = UsersCallbacks(callbacks)
         self._trained: dict[str, dict[str, Tensor]] = {}
+
+    def check(self, data: DeferralDataModule, optimisation: Optimisation) -> None:
+        """Raise `UserError` now for flags or an optimizer that would fail later."""
+        optimisation.check()
+        if not self.hardware.flags:
+            return
+        module = LightningModule()
+        try:
+            with contained(self.device, is_quiet=True):
+                Trainer(**self._arguments(Stage("check", module, data, 1), [Checkpoint()]))
+        except UserError:
+            raise
+        except (MisconfigurationException, TypeError, ValueError) as error:
+            raise UserError(f"Lightning refuses the trainer's settings: {error}") from error
 
     def fit(self, stage: Stage) -> None:
         # A classifier that was given has nothing to learn.
@@ -61,12 +92,11 @@ class Fitter:
         key, started = self._key(stage), time.monotonic()
         weights = self._trained.get(key)
         if weights is None:
-            recorder = EpochRecorder(lambda figures: self._hear(stage, figures), stage.data.seed)
+            recorder = EpochRecorder(partial(self._hear, stage), stage.data.seed, stage.monitor)
             self._complete(stage, key, recorder)
             weights, epochs = recorder.best_weights, len(recorder.history)
-            self.stages.append(
-                StageRow(name=stage.name, epochs=epochs, planned_epochs=stage.epochs)
-            )
+            planned = self.hardware.flags.get("max_epochs") or stage.epochs
+            self.stages.append(StageRow(name=stage.name, epochs=epochs, planned_epochs=planned))
             self.seconds[stage.name] = time.monotonic() - started
         if stage.shared:
             self._trained[key] = weights
@@ -77,7 +107,9 @@ class Fitter:
         machine = [self.device.type, precision_for(self.hardware, self.device)]
         # Two stages that promise nothing may differ in a way that only their order shows.
         place = None if stage.shared else len(self.stages)
-        return digest([stage.fingerprint(), machine, parallel.world_size(), place])
+        extras: list[Any] = [self.hardware.flags, self._callbacks.given]
+        extras += [users_digest(targets_in(extras))]
+        return digest([stage.fingerprint(), machine, parallel.world_size(), place, extras])
 
     def _complete(self, stage: Stage, key: str, recorder: EpochRecorder) -> None:
         self._train(stage, [recorder])
@@ -89,61 +121,67 @@ class Fitter:
         plugins: Sequence[Any] = (),
         resume_from: str | None = None,
     ) -> None:
-        arguments = trainer_arguments(self.hardware, self.device)
-        arguments["plugins"] += plugins
-        callbacks = [_LeaveSigtermAlone(), *stage.callbacks, *callbacks]
-        if self.hardware.progress and parallel.rank() == 0:
-            callbacks.append(StageProgress(stage.name))
+        # Lightning's own bar, if it is asked for, takes the place of this one.
+        has_bar = self.hardware.progress and not self.hardware.flags.get("enable_progress_bar")
+        if has_bar and parallel.rank() == 0:
+            callbacks = [*callbacks, StageProgress(stage.name, stage.monitor)]
         large_steps = self.device.type == "cpu" and len(stage.data.task.input_shape) == 3
-        with _contained(), keeping_freed_memory() if large_steps else nullcontext():
-            trainer = Trainer(
-                max_epochs=stage.epochs,
-                callbacks=callbacks,
-                logger=False,
-                enable_progress_bar=False,
-                enable_model_summary=False,
-                num_sanity_val_steps=0,
-                **arguments,
-            )
+        is_usual = not (self.hardware.flags or self._callbacks.given)
+        with (
+            contained(self.device, is_quiet=is_usual),
+            keeping_freed_memory() if large_steps else nullcontext(),
+            _under_name(self._logger, stage.name),
+        ):
+            trainer = Trainer(**self._arguments(stage, callbacks, plugins))
             stage.module.train()
             trainer.fit(
                 stage.module, datamodule=stage.data, ckpt_path=resume_from, weights_only=True
             )
 
+    def _arguments(
+        self, stage: Stage, callbacks: list[Callback], plugins: Sequence[Any] = ()
+    ) -> dict[str, Any]:
+        users = self._callbacks.fresh()
+        root = self.hardware.flags.get("default_root_dir") or self._folder()
+        for given, callback in zip(self._callbacks.given.values(), users, strict=True):
+            if isinstance(callback, ModelCheckpoint) and callback is not given and root:
+                callback.dirpath = callback.dirpath or Path(root, "checkpoints", stage.name)
+        own = trainer_arguments(self.hardware, self.device)
+        own["plugins"] += plugins
+        own |= {
+            "max_epochs": stage.epochs,
+            "callbacks": [LeaveSigtermAlone(), *stage.callbacks, *users, *callbacks],
+            # Some callbacks insist on a logger. What they log by epoch reaches the listener anyway.
+            "logger": self._logger or (DummyLogger() if users else False),
+            "default_root_dir": root,
+            "enable_progress_bar": any(isinstance(each, ProgressBar) for each in users),
+            "enable_model_summary": any(isinstance(each, ModelSummary) for each in users),
+            "num_sanity_val_steps": 0,
+        }
+        return with_flags(own, self.hardware.flags)
+
+    def _folder(self) -> Path | None:
+        """Where callbacks and profilers write, unless they are told otherwise."""
+        return None
+
     def _hear(self, stage: Stage, figures: dict[str, float]) -> None:
         if self._listener and parallel.rank() == 0:
-            self._listener(stage.name, figures)
-
-
-class _LeaveSigtermAlone(Callback):
-    """Lightning would answer SIGTERM by exiting with status 0, before Slurm can requeue."""
-
-    def __init__(self) -> None:
-        self._handler = signal.getsignal(signal.SIGTERM)
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self._handler)
+            self._listener(stage.name, {"answers_used": len(stage.data.ledger)} | figures)
 
 
 @contextmanager
-def _contained() -> Iterator[None]:
-    """Hide Lightning's banners, and keep a fit from changing the caller's state."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels = [logger.level for logger in loggers]
-    on_interrupt = signal.getsignal(signal.SIGINT)
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
+def _under_name(logger: Any, stage: str) -> Iterator[None]:
+    """Every stage counts its steps from zero, so in one logger they need names of their own."""
+    if logger is None:
+        yield
+        return
+    log = logger.log_metrics
+
+    def log_metrics(metrics: dict[str, float], step: int | None = None) -> None:
+        log({f"{stage}/step/{name}": value for name, value in metrics.items()}, step)
+
+    logger.log_metrics = log_metrics
     try:
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.filterwarnings("ignore", module=r"(pytorch_lightning|lightning_fabric)\.")
-            yield
-    except SystemExit as stop:
-        if not isinstance(stop.__context__, KeyboardInterrupt):
-            raise
-        # Lightning answers Ctrl-C by ignoring any more of them and exiting.
-        signal.signal(signal.SIGINT, on_interrupt)
-        raise KeyboardInterrupt from None
+        yield
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        del logger.log_metrics

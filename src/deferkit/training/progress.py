@@ -21,8 +21,8 @@ def tell(message: str) -> None:
 class StageProgress(Callback):
     """In a log file there is no bar: a line now and then, and one at the end."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, monitor: str = "validation_cost") -> None:
+        self._name, self._monitor = name, monitor
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -49,7 +49,9 @@ class StageProgress(Callback):
         if time.monotonic() - self._shown < self._pause:
             return
         self._shown = time.monotonic()
+        loss = outputs.get("loss") if isinstance(outputs, dict) else outputs
         text = f"{self._name}: epoch {trainer.current_epoch + 1}/{trainer.max_epochs}"
+        text += self._figures(trainer, loss)
         if self._live:
             done = trainer.current_epoch + (batch_idx + 1) / trainer.num_training_batches
             self._bar.update(self._task, description=text, completed=done, refresh=True)
@@ -61,12 +63,21 @@ class StageProgress(Callback):
         seconds = time.monotonic() - self._started
         done, planned = trainer.current_epoch, trainer.max_epochs
         early = "" if done == planned else f", stopped early of {planned}"
-        tell(f"{self._name}: {done} epoch(s) in {seconds:.1f} s{early}")
+        tell(f"{self._name}: {done} epoch(s) in {seconds:.1f} s{early}{self._figures(trainer)}")
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         self._close()
+
+    def _figures(self, trainer: Trainer, loss: Any = None) -> str:
+        """The loss of this batch or else of the last epoch, and the latest validation figure."""
+        logged = trainer.callback_metrics
+        figures = {"loss": logged.get("train_loss") if loss is None else loss}
+        figures[self._monitor.replace("_", " ")] = logged.get(self._monitor)
+        return "".join(
+            f", {k} {float(v.detach()):.3g}" for k, v in figures.items() if v is not None
+        )
 
     def _close(self) -> None:
         if self._live:

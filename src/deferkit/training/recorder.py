@@ -1,56 +1,101 @@
 """Each epoch's figures, and the weights of the best."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, StochasticWeightAveraging
 from torch import Tensor
 
 from deferkit import parallel
 from deferkit.core.streams import stream_seed
+from deferkit.data.seeding import seed_globals
 from deferkit.modules import StageModule
 
 
 class EpochRecorder(Checkpoint):
-    """Keeps each epoch's figures, and the weights of the best; among equals, of the latest.
+    """Keeps each epoch's figures, and the weights with the least `monitor`; among equals, the last.
 
-    It is a `Checkpoint` because Lightning calls those last, once the epoch's figures are in.
+    With no such figure, or if a callback averages the weights, it keeps the final ones. It is a
+    `Checkpoint` because Lightning calls those last, once the figures are in.
     """
 
-    def __init__(self, listener: Callable[[dict[str, float]], None], seed: int) -> None:
+    def __init__(
+        self,
+        listener: Callable[[dict[str, float]], None],
+        seed: int,
+        monitor: str = "validation_cost",
+    ) -> None:
         self.history: list[dict[str, float]] = []
-        self.best_cost = float("inf")
+        self.best_cost = math.inf
         self.best_weights: dict[str, Tensor] = {}
-        self._listener, self._seed = listener, seed
+        self._listener, self._seed, self._monitor = listener, seed, monitor
+        self._imputations = 0
+        self._from_validation: set[str] = set()
+        self._has_validated = False
+        self._last_sum: float | None = None
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Checkpoints hold no random state, so dropout and its like start afresh in each epoch.
         seed = stream_seed(self._seed, "noise", trainer.current_epoch, parallel.rank())
-        torch.default_generator.manual_seed(seed)
-        if pl_module.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        seed_globals(seed, pl_module.device)
+        self._has_validated = False
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._logged_before = {*trainer.callback_metrics} - self._from_validation
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._from_validation = {*trainer.callback_metrics} - self._logged_before
+        if trainer.sanity_checking:
+            return
+        self._has_validated = True
+        imputations = getattr(trainer.datamodule, "imputations", 0)  # type: ignore[attr-defined]
+        if imputations != self._imputations:
+            # Costs from before the imputed answers changed cannot be compared with later ones.
+            self._imputations, self.best_cost = imputations, math.inf
+        cost = _figures(trainer, pl_module).get(self._monitor)
+        # A module that does not sync its figure would let each rank keep another epoch.
+        cost = parallel.from_first_rank(lambda: cost)
+        if cost is not None and cost <= self.best_cost:
+            self.best_cost, self.best_weights = cost, _weights(pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        figures = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        assert isinstance(pl_module, StageModule)
-        figures = {"epoch": trainer.current_epoch + 1, **figures, **pl_module.figures}
-        self.history.append(figures)
-        self._listener(figures)
-        cost = figures.get("validation_cost", self.best_cost)
-        if cost <= self.best_cost:
-            weights = pl_module.state_dict()
-            self.best_cost = cost
-            self.best_weights = {
-                name: value.to("cpu", copy=True) for name, value in weights.items()
-            }
+        figures = _figures(trainer, pl_module)
+        if not self._has_validated:
+            # Lightning keeps a figure until it is logged again.
+            figures = {k: v for k, v in figures.items() if k not in self._from_validation}
+        self.history.append({"epoch": trainer.current_epoch + 1, **figures})
+        self._listener(self.history[-1])
+        self._last_sum = _sum(pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        averaged = any(isinstance(each, StochasticWeightAveraging) for each in callbacks)
+        if not self.best_weights or averaged or self._last_sum not in (None, _sum(pl_module)):
+            self.best_weights = _weights(pl_module)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history, "cost": self.best_cost, "weights": self.best_weights}
+        best = {"cost": self.best_cost, "weights": self.best_weights}
+        return {"history": self.history, **best, "imputations": self._imputations}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history, self.best_cost = list(state_dict["history"]), state_dict["cost"]
         self.best_weights = state_dict["weights"]
+        self._imputations = state_dict.get("imputations", 0)
         for figures in self.history:
             self._listener(figures)
+
+
+def _figures(trainer: Trainer, module: LightningModule) -> dict[str, float]:
+    logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
+    # Lightning keeps them in single precision.
+    return logged | (module.figures if isinstance(module, StageModule) else {})
+
+
+def _weights(module: LightningModule) -> dict[str, Tensor]:
+    return {name: value.to("cpu", copy=True) for name, value in module.state_dict().items()}
+
+
+def _sum(module: LightningModule) -> float:
+    return float(sum(parameter.detach().sum() for parameter in module.parameters()))

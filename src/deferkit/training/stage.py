@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, LightningModule
 
 from deferkit.core.code_digests import own_digest, targets_in, users_digest
 from deferkit.core.components import describe, target_of
 from deferkit.core.hashing import array_digest
 from deferkit.data.datamodule import DeferralDataModule
-from deferkit.modules import StageModule
 
 
 @dataclass(frozen=True)
@@ -20,12 +19,13 @@ class Stage:
 
     Args:
         name: Shown in the progress bar and the logs.
-        module: What to train.
-        data: What to train it on, usually a `view` of the setup's data.
+        module: What to train: one of deferkit's, or any LightningModule.
+        data: A `view` of the setup's data, or its `as_pairs` for batches of (inputs, labels).
         epochs: How long.
         callbacks: Lightning callbacks for this stage alone.
         shared: A promise that the module's `settings` list all that the fit depends on, besides
             the data, the networks and their code. Other runs may then reuse the result.
+        monitor: The logged figure that is least in the best epoch. Without it, the last is kept.
 
     Example:
         >>> from deferkit.data import Interval
@@ -36,11 +36,12 @@ class Stage:
     """
 
     name: str
-    module: StageModule
+    module: LightningModule
     data: DeferralDataModule
     epochs: int
     callbacks: Sequence[Callback] = ()
     shared: bool = False
+    monitor: str = "validation_cost"
 
     def fingerprint(self) -> list[Any]:
         """What the result depends on, apart from the machine and the callbacks."""
@@ -48,7 +49,12 @@ class Stage:
             {"_target_": target_of(type(layer)), **_plain_attributes(layer)}
             for layer in self.module.modules()
         ]
-        described = [layers, repr(self.module), describe(self.module.settings())]
+        described = [
+            layers,
+            repr(self.module),
+            describe(getattr(self.module, "settings", list)()),
+            self.monitor,
+        ]
         weights = [
             value.detach().cpu().flatten().view(torch.uint8).numpy()
             for value in self.module.state_dict().values()

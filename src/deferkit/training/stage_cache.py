@@ -41,12 +41,14 @@ class CachingFitter(Fitter):
         shared: Path,
         private: Path,
         forced: str | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(hardware, listener)
+        super().__init__(hardware, listener, **options)
         self._shared, self._private, self._forced = shared, private, forced
 
     def _complete(self, stage: Stage, key: str, recorder: EpochRecorder) -> None:
-        root = self._shared if stage.shared and not stage.callbacks else self._private
+        is_shared = stage.shared and not stage.callbacks and self._callbacks.only_change_the_fit
+        root = self._shared if is_shared else self._private
         folder = root / f"{stage.name}-{key[:20]}"
         with held(folder, f"{stage.name}: waiting for another job that is training it"):
             result = parallel.from_first_rank(lambda: self._usable(folder / _RESULT))
@@ -55,16 +57,30 @@ class CachingFitter(Fitter):
                     tell(f"{stage.name}: already trained")
                 recorder.load_state_dict(result["recorder"])
                 stage.data.load_state_dict(result["data"])
+                for callback, state in zip(
+                    stage.callbacks, result.get("callbacks", ()), strict=False
+                ):
+                    callback.load_state_dict(state)
                 return
             files = _RotatingFiles({"format": STAGE_FORMAT, "forced": self._forced})
+            saving = _SaveEpochs(folder / _LATEST, self.hardware.checkpoint_seconds)
             self._train(
                 stage,
-                [recorder, _SaveEpochs(folder / _LATEST, self.hardware.checkpoint_seconds)],
+                [recorder, saving]
+                if self.hardware.flags.get("enable_checkpointing", True)
+                else [recorder],
                 [files],
                 parallel.from_first_rank(lambda: self._last_good_checkpoint(folder)),
             )
-            trained = {"recorder": recorder.state_dict(), "data": stage.data.state_dict()}
+            trained: dict[str, Any] = {
+                "recorder": recorder.state_dict(),
+                "data": stage.data.state_dict(),
+            }
+            trained["callbacks"] = [callback.state_dict() for callback in stage.callbacks]
             parallel.from_first_rank(lambda: _keep_result(folder, files.header | trained))
+
+    def _folder(self) -> Path:
+        return self._private.parent
 
     def _usable(self, path: Path) -> dict[str, Any] | None:
         """The file's content. One that will not do is removed, so that the work is done again."""
@@ -128,7 +144,8 @@ class _RotatingFiles(TorchCheckpointIO):
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
         latest = Path(path)
-        if latest.exists():
+        # A user's ModelCheckpoint writes through here too.
+        if latest.name == _LATEST and latest.exists():
             latest.replace(latest.with_name(_PREVIOUS))
         save_tensors(latest, checkpoint | self.header)
 

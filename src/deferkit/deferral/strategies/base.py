@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from deferkit.core.answers import Answers
 from deferkit.core.errors import require
 from deferkit.deferral.expert_head import ExpertHead, Summary
+from deferkit.deferral.pool_view import PoolView
 from deferkit.deferral.rule import Rule
 
 # Plausible expert models, two deviations either side, disagree when their chances differ by this.
@@ -17,23 +19,48 @@ _DISAGREEMENT = 0.1
 
 
 class Committee(NamedTuple):
-    """The posterior over expert models, which stands in for DoD's version space."""
+    """The posterior over expert models, which stands in for DoD's version space.
+
+    Args:
+        head: The posterior. `head.chance_right(mean, variance)` turns a score into a chance.
+        reference: Validation cases, without labels or answers: a sample of those to be routed.
+        rule: The fees and limits.
+
+    Example:
+        >>> head = ExpertHead(torch.zeros(1, 4), torch.eye(4)[None])
+        >>> committee = Committee(head, Summary(torch.eye(2), torch.zeros(2, 0)), Rule())
+        >>> committee.head(committee.reference).experts.tolist()
+        [[0.5], [0.5]]
+    """
 
     head: ExpertHead
-    # Validation cases, without labels or answers: a sample of those the policy will route.
     reference: Summary
     rule: Rule
 
 
 class Questions(NamedTuple):
-    """Cases that could be put to an expert, one row for each pair of case and expert."""
+    """Cases that could be put to an expert, one row for each pair of case and expert.
+
+    Args:
+        rows: The case's position in the training split.
+        experts: The expert's position.
+        features: What the expert model sees of the case and its label.
+        mean: Of the expert's score, which is positive where they are expected to be right.
+        variance: Of that score: how little is known of it.
+        lot: Uniform, and fixed by the seed, round, case and expert. It breaks ties.
+
+    Example:
+        >>> zeros, variance = torch.zeros(2), torch.tensor([1.0, 1e-4])
+        >>> Questions(zeros, zeros, zeros, zeros, variance, zeros).in_disagreement().tolist()
+        [True, False]
+    """
 
     rows: Tensor
     experts: Tensor
     features: Tensor
-    mean: Tensor  # of the expert's score; positive where they are expected to be right
+    mean: Tensor
     variance: Tensor
-    lot: Tensor  # uniform, fixed by seed, round, case and expert; it breaks ties
+    lot: Tensor
 
     def take(self, index: Tensor) -> "Questions":
         return Questions(*(column[index] for column in self))
@@ -46,10 +73,25 @@ class Questions(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class QueryStrategy(ABC):
-    """A round asks `batch` questions, or `growth` times the answers so far if that is more."""
+    """How to choose the questions: a choice of the `active` group.
+
+    Args:
+        batch: The questions in a round.
+        growth: A round asks this share of the answers so far instead, if that is more.
+        live: Whether to look through the network as it trains, or through a classifier trained
+            beforehand. `auto` is live for a method with a rejector, unless a person answers.
+
+    Example:
+        >>> class LeastKnown(QueryStrategy):
+        ...     def scorer(self, committee):
+        ...         return lambda questions: questions.variance
+        >>> LeastKnown(batch=5, growth=0.1).batch_size(used=200, budget=1000)
+        20
+    """
 
     batch: int = 5
     growth: float = 0.1
+    live: bool | Literal["auto"] = "auto"
 
     stops_without_disagreement: ClassVar[bool] = False
 
@@ -63,6 +105,12 @@ class QueryStrategy(ABC):
     @abstractmethod
     def scorer(self, committee: Committee) -> Callable[[Questions], Tensor]:
         """A function that scores any part of the pool. Higher is better; −inf is never asked."""
+
+    def scorer_with(
+        self, committee: Committee, view: PoolView, answers: Answers
+    ) -> Callable[[Questions], Tensor]:
+        """Override this too if the strategy fits models of its own to the answers so far."""
+        return self.scorer(committee)
 
     def choose(self, committee: Committee, shortlist: Questions, count: int) -> Tensor:
         """Positions in the shortlist, which is sorted from the best score down."""

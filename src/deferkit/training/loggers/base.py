@@ -30,6 +30,9 @@ class Tracker(ABC):
         classifier 1
     """
 
+    # Given to each stage's Trainer, for what is logged by step.
+    lightning_logger: Any = None
+
     @abstractmethod
     def epoch(self, stage: str, figures: dict[str, float]) -> None:
         """Called for every epoch, including those of cached and resumed stages."""
@@ -54,3 +57,14 @@ class Logger(ABC):
 
     @abstractmethod
     def open(self, run: LoggedRun, sweep: str | None) -> Tracker: ...
+
+
+def summary_of(record: Record) -> dict[str, Any]:
+    """A run's final figures, under names such as `test/coverage`."""
+    sections: dict[str, Any] = dict(record)
+    summary = {name: sections.get(name) for name in ("status", "expert_answers_used", "message")}
+    tables = {name: sections.get(name) for name in ("test", "validation", "parameters", "choices")}
+    tables |= {f"baselines/{k}": v for k, v in (sections.get("baselines") or {}).items()}
+    for section, figures in tables.items():
+        summary |= {f"{section}/{name}": value for name, value in (figures or {}).items()}
+    return {name: value for name, value in summary.items() if value is not None}

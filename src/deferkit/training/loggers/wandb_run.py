@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from deferkit.core.hashing import digest
 from deferkit.core.records import Record
-from deferkit.training.loggers.base import LoggedRun, Logger, Tracker
+from deferkit.training.loggers.base import LoggedRun, Logger, Tracker, summary_of
 from deferkit.training.loggers.csv_file import CsvTracker
 from deferkit.training.progress import tell
 
@@ -119,15 +119,7 @@ class _WandbTracker(CsvTracker):
             if rows := sections.get(name):
                 cells = [list(row.values()) for row in rows]
                 self._run.log({f"tables/{name}": wandb.Table(columns=list(rows[0]), data=cells)})
-        summary = {
-            name: sections.get(name) for name in ("status", "expert_answers_used", "message")
-        }
-        for section in ("test", "validation", "parameters", "choices"):
-            figures = sections.get(section) or {}
-            summary |= {f"{section}/{name}": value for name, value in figures.items()}
-        for baseline, figures in (sections.get("baselines") or {}).items():
-            summary |= {f"baselines/{baseline}/{name}": value for name, value in figures.items()}
-        self._run.summary.update({k: v for k, v in summary.items() if v is not None})
+        self._run.summary.update(summary_of(record))
 
 
 def _stable_id(folder: Path) -> str:

@@ -1,0 +1,2 @@
+name: tensorboard
+_target_: pytorch_lightning.loggers.TensorBoardLogger

@@ -1,0 +1,2 @@
+name: constant
+_target_: deferkit.modules.Constant

@@ -1,0 +1,2 @@
+name: cosine
+_target_: deferkit.modules.Cosine

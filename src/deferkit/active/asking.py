@@ -1,0 +1,73 @@
+"""An oracle made of a user's function, and the file that keeps its answers through a crash."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deferkit.core.errors import UserError, require
+from deferkit.core.files import write_json
+from deferkit.core.hashing import array_digest
+from deferkit.core.records import check_format
+from deferkit.data.datamodule import DeferralDataModule
+from deferkit.deferral.ledger import Oracle
+
+_FORMAT = 1
+
+
+class FunctionOracle(Oracle):
+    """Calls `ask(positions)`, or `ask(positions, experts)` for a team, about training cases."""
+
+    def __init__(self, ask: Callable[..., Any], data: DeferralDataModule) -> None:
+        self._ask, self._data = ask, data
+        self.available = np.zeros(data.ledger.bought.shape, dtype=bool)
+        self.available[: len(data.train)] = True
+
+    def ask(self, rows: np.ndarray, experts: np.ndarray) -> np.ndarray:
+        task, positions = self._data.task, self._data.train_positions[rows]
+        given = self._ask(positions) if len(task.experts) == 1 else self._ask(positions, experts)
+        answers = np.ravel(given.tolist() if hasattr(given, "tolist") else [*map(_plain, given)])
+        if answers.dtype.kind == "U" and np.isin(answers, task.classes).all():
+            answers = np.array([task.classes.index(name) for name in answers])
+        require(
+            len(answers) == len(rows) and np.isin(answers, range(len(task.classes))).all(),
+            f"Asked about {positions.tolist()}, the function gave {answers.tolist()}. Give one "
+            f"class for each case: its name, or its position from 0 to {len(task.classes) - 1}.",
+        )
+        return answers.astype(np.int64)
+
+
+class RememberingOracle(Oracle):
+    """Writes each answer to a file at once, and never asks for one that the file holds."""
+
+    def __init__(self, oracle: Oracle, path: Path, data: DeferralDataModule) -> None:
+        self._oracle, self._path, self.available = oracle, path, oracle.available
+        self._cases = array_digest(data.train_positions, data.train.labels)[:16]
+        self._known: dict[tuple[int, int], int] = {}
+        if path.exists():
+            try:
+                stored = json.loads(path.read_text(encoding="utf-8"))
+                check_format(path, stored["format"], _FORMAT)
+                self._known = {(row, expert): answer for row, expert, answer in stored["answers"]}
+                cases = stored["cases"]
+            except (json.JSONDecodeError, KeyError, TypeError) as error:
+                raise UserError(
+                    f"{path} is no file of answers, or is damaged ({error})."
+                ) from error
+            require(
+                cases == self._cases, f"{path} is about other cases. Choose another answers_file."
+            )
+
+    def ask(self, rows: np.ndarray, experts: np.ndarray) -> np.ndarray:
+        questions = list(zip(rows.tolist(), experts.tolist(), strict=True))
+        if new := [question for question in questions if question not in self._known]:
+            self._known |= zip(new, self._oracle.ask(*np.array(new).T).tolist(), strict=True)
+            answers = [[*question, answer] for question, answer in self._known.items()]
+            write_json(self._path, {"format": _FORMAT, "cases": self._cases, "answers": answers})
+        return np.array([self._known[question] for question in questions], dtype=np.int64)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value

@@ -1,0 +1,46 @@
+"""Other libraries' objects, such as optimizers and callbacks, from a config's `_target_`."""
+
+import difflib
+import inspect
+from collections.abc import Iterable, Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from deferkit.core.errors import UserError, require
+
+
+def target_in(description: Any, key: str) -> Any:
+    """The class or function that a description names. Never give it one from a stored file."""
+    require(
+        isinstance(description, Mapping) and "_target_" in description,
+        f"{key} must name a class with _target_, but it is {description!r}.",
+    )
+    try:
+        return resolve_name(description["_target_"])
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"Cannot find {key}._target_={description['_target_']} ({error}). "
+            "Check the name, and that its module is on PYTHONPATH."
+        ) from error
+
+
+def instantiate(description: Mapping[str, Any], key: str, *first: Any, **given: Any) -> Any:
+    """As Hydra does it. `first` and `given` are further arguments, and are passed untouched."""
+    from hydra.errors import InstantiationException
+    from hydra.utils import instantiate as build
+
+    target = target_in(description, key)
+    try:
+        return build({**description, "_partial_": True}, _convert_="all")(*first, **given)
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, InstantiationException) else None
+        raise UserError(f"{key}: cannot make {target.__name__}: {cause or error}") from error
+
+
+def parameters_of(target: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(target).parameters
+
+
+def nearest(word: str, among: Iterable[str], prefix: str = "") -> str:
+    """A sentence that offers the likeliest name for a misspelt one, or nothing."""
+    return "".join(f" Did you mean {prefix}{n}?" for n in difflib.get_close_matches(word, among, 1))

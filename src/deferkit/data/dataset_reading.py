@@ -1,0 +1,114 @@
+"""From torch Datasets to cases. One pass finds the labels and a digest; the inputs stay put."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterableDataset, TensorDataset
+
+from deferkit.core.answers import NO_ANSWER, Answers, AnswersBySplit
+from deferkit.core.cases import Cases, Dataset
+from deferkit.core.errors import UserError, require
+from deferkit.data.lazy_inputs import LazyInputs, read_through, require_one_shape
+from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows
+
+_VALUES_AT_A_TIME = 1 << 22
+_MOST_CASES_AT_A_TIME = 256
+
+
+def dataset_from(
+    train: Any,
+    validation: Any,
+    test: Any,
+    classes: int | Sequence[str] | None,
+    *,
+    workers: int = 0,
+    validation_share: float = 0.1,
+    seed: int = 0,
+) -> Dataset:
+    """Without a validation set, a share of the training set is held out."""
+    require(workers >= 0, "num_workers must be 0 or more.")
+    given = {"train": train, "validation": validation, "test": test}
+    read = {name: _read(each, name, workers) for name, each in given.items() if each is not None}
+    require_one_shape({cases.inputs.shape[1:] for cases, _ in read.values()})
+    if validation is None:
+        check_shares(validation_share)
+        cases, answers = read["train"]
+        kept, held_out = stratified_rows(cases.labels, (validation_share,), seed)
+        for name, rows in (("train", kept), ("validation", held_out)):
+            read[name] = cases.take(rows), answers[rows]
+    read.setdefault("test", (read["train"][0].take(slice(0)), read["train"][1][:0]))
+
+    if classes is None:
+        classes = 1 + max(int(read[name][0].labels.max()) for name in ("train", "validation"))
+    names = tuple(map(str, range(classes) if isinstance(classes, int) else classes))
+    require(len(names) > 1, "There must be two classes or more.")
+    experts = max(answers.shape[1] for _, answers in read.values())
+    recorded = {}
+    for split, (cases, answers) in read.items():
+        for kind, values, least in (("label", cases.labels, 0), ("answer", answers, NO_ANSWER)):
+            for place in np.argwhere((values < least) | (values >= len(names)))[:1]:
+                raise UserError(
+                    f"Item {cases.ids[place[0]]} has the {kind} {values[tuple(place)]}, but the "
+                    f"classes run from 0 to {len(names) - 1}. Correct it, or the number of classes."
+                )
+        require(answers.shape[1] in (0, experts), "Give every Dataset the same number of experts.")
+        rows, columns = np.nonzero(answers != NO_ANSWER)
+        recorded[split] = Answers.of((len(cases), experts), rows, columns, answers[rows, columns])
+    return Dataset(
+        read["train"][0],
+        read["validation"][0],
+        read["test"][0],
+        names,
+        recorded=AnswersBySplit(recorded),
+        recorded_experts=("expert",)
+        if experts == 1
+        else tuple(f"expert-{n + 1}" for n in range(experts)),
+    )
+
+
+def _read(dataset: Any, split: str, workers: int) -> tuple[Cases, np.ndarray]:
+    """The cases, and an (N, E) array of the answers that came with them."""
+    require(
+        hasattr(dataset, "__getitem__")
+        and hasattr(dataset, "__len__")
+        and not isinstance(dataset, IterableDataset),
+        f"The {split} set is a {type(dataset).__name__}. Give a map-style Dataset, with __len__ "
+        "and __getitem__, so that a case can be asked about by its position.",
+    )
+    require(len(dataset), f"The {split} Dataset is empty.")
+    first, _ = next(iter(read_through(dataset, 1, 0)))
+    size = min(_MOST_CASES_AT_A_TIME, math.ceil(_VALUES_AT_A_TIME / first.numel()))
+    hasher, rest = hashlib.sha256(), []
+    for inputs, others in read_through(dataset, size, workers):
+        require_one_shape({tuple(first.shape[1:]), tuple(inputs.shape[1:])})
+        hasher.update(inputs.numpy().data)
+        rest += others
+    try:
+        labels = _whole([item[0] for item in rest]).reshape(len(rest))
+        answers = _whole([item[1:] for item in rest], blank=NO_ANSWER).reshape(len(rest), -1)
+    except (TypeError, ValueError) as error:
+        raise UserError(
+            f"The {split} Dataset has items such as (input, {', '.join(map(repr, rest[0]))}). Give "
+            "each the position of its class, and any answer in the same way, with -1 for none."
+        ) from error
+    lazy: Any = LazyInputs(
+        dataset, np.arange(len(rest)), tuple(first.shape[1:]), hasher.hexdigest(), workers
+    )
+    # Such a set has no transform and is in memory already, so it takes the fast path.
+    if type(dataset) is TensorDataset:
+        lazy = dataset.tensors[0].detach().to("cpu", first.dtype).numpy()
+    return Cases(numbered_ids(len(rest), f"{split}-"), lazy, labels), answers
+
+
+def _whole(values: list[Any], blank: int | None = None) -> np.ndarray:
+    if np.array(values).dtype.kind == "U":
+        raise TypeError("text")
+    numbers = np.array(values, dtype=float)
+    if blank is not None:
+        numbers[np.isnan(numbers)] = blank
+    if (numbers != numbers.round()).any():
+        raise ValueError("not whole")
+    return numbers.astype(np.int64)

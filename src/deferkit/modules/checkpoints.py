@@ -1,0 +1,71 @@
+"""A module's arguments as plain values, so that `load_from_checkpoint` needs none."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+from deferkit.core.components import build, describe
+from deferkit.core.errors import require
+from deferkit.core.records import check_format
+from deferkit.core.task import Task
+from deferkit.deferral.rule import Rule
+from deferkit.losses import DeferralLoss
+from deferkit.modules.optimisation import Optimisation
+from deferkit.networks import Architecture, Network
+
+KEY = "deferkit"
+_FORMAT = 1
+_NETWORKS = ("classifier", "rejector")
+_KINDS: dict[str, Any] = {"loss": DeferralLoss, "rule": Rule, "optimisation": Optimisation}
+
+
+def stored_arguments(module: Any) -> dict[str, Any]:
+    """A network that no `Architecture` built, an optimizer and a scheduler are left out."""
+    arguments: dict[str, Any] = {}
+    for name in inspect.signature(type(module)).parameters:
+        value = getattr(module, name, None)
+        if isinstance(value, Optimisation):
+            value = dataclasses.replace(value, optimizer=None, scheduler=None)
+        if name in _NETWORKS and isinstance(value, Network) and isinstance(value.description, dict):
+            arguments[name] = {"architecture": value.description, "task": describe(value.task)}
+        elif (name in _KINDS and dataclasses.is_dataclass(value)) or _is_plain(value):
+            arguments[name] = describe(value)
+    return {"format": _FORMAT, "arguments": arguments}
+
+
+def restored_arguments(kind: type, stored: Any, given: dict[str, Any], path: Any) -> dict[str, Any]:
+    """Those that were stored, where the caller has given none."""
+    if stored is not None:
+        check_format(path, stored["format"], _FORMAT)
+    arguments = dict(given)
+    for name, parameter in inspect.signature(kind).parameters.items():
+        if name not in given and name in (stored or {}).get("arguments", {}):
+            arguments[name] = _restored(name, stored["arguments"][name])
+        is_needed = (
+            parameter.default is parameter.empty and parameter.kind < parameter.VAR_POSITIONAL
+        )
+        require(
+            name in arguments or not is_needed,
+            f"A checkpoint holds the weights of your own {name} but not its code. Pass one as "
+            f"load_from_checkpoint(path, {name}=…).",
+        )
+    return arguments
+
+
+def _restored(name: str, value: Any) -> Any:
+    if name in _NETWORKS:
+        architecture = build(value["architecture"], Architecture, name, may_import=False)
+        return getattr(architecture, name)(build(value["task"], Task, "task", may_import=False))
+    if name in _KINDS:
+        # A file must not name code to run, as an optimizer's description would.
+        value = {key: item for key, item in value.items() if key not in ("optimizer", "scheduler")}
+        return build(value, _KINDS[name], name, may_import=False)
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _is_plain(value: Any) -> bool:
+    return (
+        all(map(_is_plain, value))
+        if isinstance(value, tuple)
+        else type(value) in (bool, int, float, str)
+    )

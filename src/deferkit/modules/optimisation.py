@@ -1,0 +1,165 @@
+"""From settings to an optimizer and a scheduler, as Lightning takes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from pytorch_lightning import Trainer
+from torch.optim import Optimizer, lr_scheduler
+
+from deferkit.core.errors import require
+from deferkit.core.instantiating import instantiate, parameters_of, target_in
+from deferkit.modules.schedules import Cosine, Schedule
+
+# Keys of a scheduler's description that speak to Lightning.
+_TIMING = ("interval", "frequency", "monitor")
+_BY_STEP = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR)
+
+
+@dataclass(frozen=True)
+class Optimisation:
+    """How a module's weights are updated. By default, AdamW with a cosine schedule by step.
+
+    Args:
+        learning_rate: Given to the optimizer, unless that comes with its own.
+        weight_decay: The same.
+        warmup: The share of the fit over which the rate rises from zero. It needs a `Schedule`.
+        optimizer: Makes one from the parameters, as `partial(SGD, lr=0.05)` does; or a mapping
+            with a `_target_`.
+        scheduler: A `Schedule`; or what makes a torch scheduler, or Lightning's dict for one, from
+            the optimizer; or a mapping with a `_target_`. A missing `T_max` or `total_steps` is
+            the length of the fit.
+
+    Example:
+        >>> sgd = Optimisation(learning_rate=0.1, optimizer=partial(torch.optim.SGD, momentum=0.9))
+        >>> group = sgd.optimizer_for([torch.zeros(1, requires_grad=True)]).param_groups[0]
+        >>> group["lr"], group["momentum"]
+        (0.1, 0.9)
+    """
+
+    learning_rate: float = 0.001
+    weight_decay: float = 0.01
+    warmup: float = 0.0
+    optimizer: Any = None
+    scheduler: Any = None
+
+    def __post_init__(self) -> None:
+        require(self.learning_rate > 0, "learning_rate must be above 0.")
+        require(self.weight_decay >= 0, "weight_decay must be 0 or more.")
+        require(0 <= self.warmup < 1, "warmup is a share of the training steps, from 0 to below 1.")
+        require(
+            not self.warmup or self._schedule(),
+            "warmup goes with scheduler=cosine, constant or step. With another scheduler, set "
+            "warmup=0 and let it do its own.",
+        )
+
+    def rate_at(self, progress: float, epochs: float = 1.0) -> float:
+        return self.learning_rate * self._factor(self._schedule() or Cosine(), progress, epochs)
+
+    def check(self) -> None:
+        """Raise `UserError` now if the optimizer or the scheduler cannot be made."""
+        if callable(self.optimizer):
+            return  # it may pick the real parameters apart
+        optimizer = self.optimizer_for([torch.zeros(1, 1, requires_grad=True)])
+        if isinstance(self.scheduler, Mapping) and not self._schedule():
+            fit: Any = SimpleNamespace(max_epochs=10, estimated_stepping_batches=100)
+            self._scheduler_for(optimizer, fit)
+
+    def configured(self, parameters: list[Any], trainer: Trainer) -> Any:
+        """What `configure_optimizers` returns."""
+        # Lightning cannot clip the gradients of a fused optimizer under mixed precision.
+        may_fuse = not trainer.gradient_clip_val or trainer.precision == "32-true"
+        optimizer = self.optimizer_for(parameters, may_fuse)
+        return {"optimizer": optimizer, "lr_scheduler": self._scheduler_for(optimizer, trainer)}
+
+    def optimizer_for(self, parameters: list[Any], may_fuse: bool = False) -> Optimizer:
+        make, target, own = _maker(self.optimizer or torch.optim.AdamW, "optimizer")
+        takes = parameters_of(target)
+        open_ended = any(each.kind == each.VAR_KEYWORD for each in takes.values())
+        usual = {"lr": self.learning_rate, "weight_decay": self.weight_decay}
+        if isinstance(self.optimizer, Mapping):
+            require(
+                open_ended or "weight_decay" in takes or not self.weight_decay,
+                f"{target.__name__} has no weight decay. Add weight_decay=0.",
+            )
+        if target is torch.optim.AdamW and may_fuse and "foreach" not in own:
+            usual["fused"] = True
+        arguments = {k: v for k, v in usual.items() if k not in own and (open_ended or k in takes)}
+        optimizer = make(parameters, **arguments)
+        require(
+            isinstance(optimizer, Optimizer), f"optimizer gave {optimizer!r}, no torch optimizer."
+        )
+        return optimizer
+
+    def _schedule(self) -> Schedule | None:
+        given = self.scheduler or Cosine()
+        if isinstance(given, Mapping):
+            target = target_in(given, "scheduler")
+            if isinstance(target, type) and issubclass(target, Schedule):
+                return instantiate(_arguments(given), "scheduler")
+        return given if isinstance(given, Schedule) else None
+
+    def _factor(self, schedule: Schedule, progress: float, epochs: float) -> float:
+        if progress < self.warmup:
+            return progress / self.warmup
+        cooled = (progress - self.warmup) / (1 - self.warmup)
+        return schedule.factor(cooled, epochs * (1 - self.warmup))
+
+    def _scheduler_for(self, optimizer: Optimizer, trainer: Trainer) -> dict[str, Any]:
+        if schedule := self._schedule():
+
+            def factor(steps: int) -> float:
+                position = _position(trainer) if steps else (0.0, 1.0)
+                return 1.0 if _is_endless(trainer) else self._factor(schedule, *position)
+
+            return {"scheduler": lr_scheduler.LambdaLR(optimizer, factor), "interval": "step"}
+
+        given, timing = self.scheduler, {}
+        if isinstance(given, Mapping):
+            timing = {key: given[key] for key in _TIMING if key in given}
+            given = {key: value for key, value in given.items() if key not in _TIMING}
+        make, target, own = _maker(given, "scheduler")
+        timing.setdefault("interval", "step" if target in _BY_STEP else "epoch")
+        lengths = {}
+        for name in {"T_max", "total_steps"} & parameters_of(target).keys() - own:
+            by_step = timing["interval"] == "step"
+            if "steps_per_epoch" not in own:
+                lengths[name] = (
+                    trainer.estimated_stepping_batches if by_step else trainer.max_epochs
+                )
+        made = make(optimizer, **lengths)
+        if isinstance(made, lr_scheduler.ReduceLROnPlateau):
+            # A stage with no answers on validation cases has no figure to go by.
+            timing = {"monitor": "validation_loss", "strict": False, **timing}
+        return made if isinstance(made, dict) else {"scheduler": made, **timing}
+
+
+def _arguments(description: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in description.items() if key != "name"}
+
+
+def _maker(given: Any, key: str) -> tuple[Any, Any, set[str]]:
+    """What to call, the class or function behind it, and the arguments that it already has."""
+    if isinstance(given, Mapping):
+        return partial(instantiate, _arguments(given), key), target_in(given, key), {*given}
+    require(callable(given), f"{key} must be something that makes one, such as a partial.")
+    if isinstance(given, partial):
+        return given, given.func, {*given.keywords}
+    return given, given, set()
+
+
+def _is_endless(trainer: Trainer) -> bool:
+    return (trainer.max_epochs or -1) < 0 and trainer.max_steps < 0
+
+
+def _position(trainer: Trainer) -> tuple[float, float]:
+    """The share of the fit that is done after the current batch, and the fit's length in epochs."""
+    batches = trainer.fit_loop.epoch_loop.batch_idx + 1
+    done = trainer.current_epoch + batches / trainer.num_training_batches
+    by_epochs = max(0.0, done / (trainer.max_epochs or -1))
+    by_steps = trainer.global_step / trainer.max_steps if trainer.max_steps > 0 else 0.0
+    progress = min(1.0, max(by_epochs, by_steps))
+    return progress, done / progress if progress else 1.0

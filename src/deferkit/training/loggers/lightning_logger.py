@@ -1,0 +1,66 @@
+"""Any of Lightning's loggers, such as TensorBoard's, as a choice of the `logger` group."""
+
+import importlib.util
+from dataclasses import dataclass
+from typing import Any
+
+from pytorch_lightning import loggers
+
+from deferkit.core.components import build
+from deferkit.core.errors import require
+from deferkit.core.instantiating import instantiate, parameters_of, target_in
+from deferkit.core.records import Record
+from deferkit.training.loggers.base import LoggedRun, Logger, Tracker, summary_of
+from deferkit.training.loggers.csv_file import CsvTracker
+
+
+def logger_of(description: dict[str, Any]) -> Logger:
+    target = target_in(description, "logger")
+    if not (isinstance(target, type) and issubclass(target, loggers.Logger)):
+        return build(description, Logger, "logger")
+    require(
+        target is not loggers.TensorBoardLogger
+        or any(map(importlib.util.find_spec, ("tensorboard", "tensorboardX"))),
+        "logger=tensorboard needs an extra. In deferkit's checkout: pip install '.[tensorboard]'",
+    )
+    return LightningLogger(description=description)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LightningLogger(Logger):
+    """One logger for all of a run's stages. Its `save_dir` is the run's folder unless given."""
+
+    description: dict[str, Any]
+
+    def open(self, run: LoggedRun, sweep: str | None) -> Tracker:
+        target, given = target_in(self.description, "logger"), dict(self.description)
+        takes = parameters_of(target)
+        if "name" not in takes:
+            given.pop("name", None)
+        if "save_dir" in takes:
+            given.setdefault("save_dir", str(run.folder))
+        if target is loggers.TensorBoardLogger:
+            given.setdefault("default_hp_metric", False)
+        return _LightningTracker(instantiate(given, "logger"), run)
+
+
+class _LightningTracker(CsvTracker):
+    def __init__(self, logger: loggers.Logger, run: LoggedRun) -> None:
+        super().__init__(run.folder)
+        self.lightning_logger = logger
+        self._log = logger.log_metrics
+        logger.log_hyperparams(run.config)
+
+    def epoch(self, stage: str, figures: dict[str, float]) -> None:
+        super().epoch(stage, figures)
+        named = {f"{stage}/{name}": value for name, value in figures.items() if name != "epoch"}
+        self._log(named, int(figures["epoch"]))
+
+    def finish(self, record: Record | None) -> None:
+        super().finish(record)
+        summary = summary_of(record) if record else {}
+        self._log({k: v for k, v in summary.items() if isinstance(v, int | float)}, 0)
+        self.lightning_logger.save()
+        self.lightning_logger.finalize(
+            "failed" if summary.get("status", "failed") == "failed" else "success"
+        )

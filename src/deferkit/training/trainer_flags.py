@@ -1,0 +1,84 @@
+"""The user's Trainer flags and callbacks. Each takes effect in every stage, or is refused."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.strategies import DDPStrategy
+
+from deferkit.core.errors import require
+from deferkit.core.instantiating import instantiate, nearest, parameters_of
+
+_ELSEWHERE = {
+    "callbacks": "Use the group callbacks, as in +callbacks.mine._target_=my.Callback.",
+    "logger": "Use the group logger, as in logger=tensorboard.",
+    "num_nodes": "Use trainer.nodes.",
+    "use_distributed_sampler": "deferkit shares each batch among the ranks itself.",
+    "barebones": "It would turn off the logging by which an epoch is chosen.",
+}
+_STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
+
+
+def with_flags(own: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """deferkit's arguments for a Trainer, with the user's over them."""
+    known, arguments = parameters_of(Trainer), dict(own)
+    for name, given in flags.items():
+        require(
+            name in known,
+            f"Unknown key trainer.{name}: it is no argument of Lightning's Trainer."
+            + nearest(name, known, "trainer."),
+        )
+        if name in _ELSEWHERE:
+            is_so = given is False or (name, given) == ("num_nodes", own["num_nodes"])
+            require(is_so, f"trainer.{name} cannot be set. {_ELSEWHERE[name]}")
+            continue
+        value = _made(given, f"trainer.{name}")
+        if name == "plugins":
+            value = [*own["plugins"], *(value if isinstance(value, list) else [value])]
+        if name == "strategy":
+            require(
+                value in _STRATEGIES or isinstance(value, DDPStrategy),
+                f"deferkit starts the ranks itself and runs them with DDP, so trainer.strategy="
+                f"{given} cannot be used. Choose from {', '.join(_STRATEGIES)}, or a DDPStrategy.",
+            )
+            # One process needs no DDP, and would be left in a process group.
+            if value == "auto" or own["strategy"] == "auto":
+                continue
+        arguments[name] = value
+    # Lightning would refuse the callback that keeps the best epoch. The fitter obeys this flag.
+    return arguments | {"enable_checkpointing": True}
+
+
+class UsersCallbacks:
+    """Gives each stage the user's callbacks, in the state in which they began."""
+
+    def __init__(self, callbacks: Mapping[str, Any] | Sequence[Any] | None) -> None:
+        named = callbacks if isinstance(callbacks, Mapping) else dict(enumerate(callbacks or ()))
+        self.given = {f"callbacks.{name}": each for name, each in named.items() if each is not None}
+        self._states = {
+            key: copy.deepcopy(each.state_dict())
+            for key, each in self.given.items()
+            if isinstance(each, Callback)
+        }
+        # Any other may write files or report somewhere, so a run cannot let another run do it.
+        self.only_change_the_fit = all(type(each) is EarlyStopping for each in self.fresh())
+
+    def fresh(self) -> list[Callback]:
+        callbacks = []
+        for key, given in self.given.items():
+            callback = instantiate(given, key) if isinstance(given, Mapping) else given
+            require(
+                isinstance(callback, Callback), f"{key} is no Lightning callback: {callback!r}."
+            )
+            if self._states.get(key):
+                callback.load_state_dict(copy.deepcopy(self._states[key]))
+            callbacks.append(callback)
+        return callbacks
+
+
+def _made(value: Any, key: str) -> Any:
+    if isinstance(value, list):
+        return [_made(item, key) for item in value]
+    return instantiate(value, key) if isinstance(value, Mapping) and "_target_" in value else value
