@@ -20,8 +20,15 @@ KEPT = -1
 class Cases:
     """Inputs with their ids and true labels.
 
-    `ids` are strings. `inputs` are float features (N, D) or images (N, C, H, W), and may be a
-    memory map. `labels` are int64 positions in the data set's classes.
+    Args:
+        ids: (N,) strings.
+        inputs: Float features (N, D) or images (N, C, H, W). It may be a memory map.
+        labels: (N,) int64 positions in the data set's classes.
+
+    Example:
+        >>> cases = Cases(np.array(["a", "b", "c"]), np.zeros((3, 2)), np.array([0, 1, 1]))
+        >>> cases.take(cases.labels == 1).ids.tolist()
+        ['b', 'c']
     """
 
     ids: np.ndarray
@@ -39,6 +46,7 @@ class Cases:
         return len(self.ids)
 
     def take(self, rows: np.ndarray | slice) -> "Cases":
+        """The cases at these positions, or where this mask holds."""
         return Cases(self.ids[rows], self.inputs[rows], self.labels[rows])
 
     @cached_property
@@ -48,6 +56,7 @@ class Cases:
 
     @cached_property
     def fingerprint(self) -> str:
+        """A digest of the inputs and labels."""
         if not hasattr(self.inputs, "digest"):
             return array_digest(self.inputs, self.labels)
         return self.inputs.digest() + array_digest(self.labels)
@@ -57,12 +66,26 @@ class Cases:
 class Dataset:
     """What a data source gives a run.
 
-    `recorded` maps a split's name to the answers that came with the data: an (N, E) array of class
-    positions, one column for each of `recorded_experts`, with `NO_ANSWER` where nobody was asked.
-    `preprocessing` is the stored form of whatever turns a user's rows into inputs.
-    `given_logits` says that the last K features are an existing classifier's log-probabilities.
-    `show` gives, for each id, the fields that a person needs to judge the case (text, or a PIL
-    image), never its label. `notes` and `warnings` are told to the user before training.
+    Args:
+        train: The cases to learn from.
+        validation: The cases to make choices on.
+        test: The cases to judge the result on.
+        classes: The classes' names.
+        recorded: By split, the answers that came with the data: an (N, E) array of class positions,
+            with `NO_ANSWER` where nobody was asked.
+        recorded_experts: A name for each column of those.
+        preprocessing: The stored form of whatever turns a user's rows into inputs.
+        given_logits: Whether the last K features are an existing classifier's log-probabilities.
+        show: Gives, for each id, the fields that a person needs to judge the case (text, or a PIL
+            image), never its label.
+        notes: Told to the user before training.
+        warnings: The same, for what looks like a mistake.
+
+    Example:
+        >>> cases = Cases(np.array(list("abcdef")), np.zeros((6, 2)), np.array([0, 1] * 3))
+        >>> splits = (cases.take(slice(start, start + 2)) for start in (0, 2, 4))
+        >>> Dataset(*splits, classes=("no", "yes")).split("test").ids.tolist()
+        ['e', 'f']
     """
 
     train: Cases
@@ -78,4 +101,5 @@ class Dataset:
     warnings: tuple[str, ...] = ()
 
     def split(self, name: str) -> Cases:
+        """The cases of `train`, `validation` or `test`."""
         return {"train": self.train, "validation": self.validation, "test": self.test}[name]

@@ -2,7 +2,16 @@
 
 
 class UserError(ValueError):
-    """A mistake in what was asked for. The message names the cause and the fix."""
+    """A mistake in what was asked for. The message names the cause and the fix.
+
+    Example:
+        >>> from deferkit.core import Costs
+        >>> try:
+        ...     Costs(fees=(-1,))
+        ... except UserError as error:
+        ...     print(error)
+        defer_cost must be 0 or more.
+    """
 
 
 class TrainingError(RuntimeError):

@@ -14,7 +14,22 @@ _VALUES_FOR_STATISTICS = 1 << 24
 
 @dataclass(frozen=True)
 class Task:
-    """All that a network needs to know of the data. `mean` and `std` are by channel, for images."""
+    """All that a network needs to know of the data.
+
+    Args:
+        input_shape: Of one case.
+        classes: The classes' names.
+        experts: The experts' names.
+        mean: By channel, for images.
+        std: By channel, for images.
+        given_logits: Whether the last features are an existing classifier's log-probabilities.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> task = Task.of(Interval(cases=100).load(0), experts=("jo",))
+        >>> task.input_shape, task.classes
+        ((1,), ('0', '1'))
+    """
 
     input_shape: tuple[int, ...]
     classes: tuple[str, ...]
@@ -25,6 +40,7 @@ class Task:
 
     @classmethod
     def of(cls, dataset: Dataset, experts: tuple[str, ...]) -> "Task":
+        """With an image's statistics taken from the training cases."""
         inputs = dataset.train.inputs
         mean: tuple[float, ...] = ()
         std: tuple[float, ...] = ()
@@ -41,10 +57,16 @@ class Task:
 
 @dataclass(frozen=True)
 class Costs:
-    """`fees` holds one fee for deferring, or one for each expert.
+    """What deferring costs, and what each mistake does.
 
-    `matrix[y][k]` is the cost of deciding k when the label is y, whoever decides. Without a
-    matrix, every error costs 1.
+    Args:
+        fees: One fee for deferring, or one for each expert.
+        matrix: `matrix[y][k]` is the cost of deciding k when the label is y, whoever decides.
+            Without a matrix, every error costs 1.
+
+    Example:
+        >>> Costs(fees=(0.1,)).table(classes=2).tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
     """
 
     fees: tuple[float, ...] = (0.0,)
@@ -61,9 +83,11 @@ class Costs:
 
     @property
     def is_plain(self) -> bool:
+        """Whether deferring is free and every error costs 1."""
         return self.matrix is None and not any(self.fees)
 
     def check(self, task: Task) -> None:
+        """Raise unless the fees fit the task's experts, and the matrix its classes."""
         require(
             len(self.fees) in (1, len(task.experts)),
             f"defer_cost has {len(self.fees)} fees for {len(task.experts)} expert(s). Give one "
@@ -76,6 +100,7 @@ class Costs:
         )
 
     def table(self, classes: int) -> np.ndarray:
+        """The matrix as an array, whether or not one was given."""
         return 1 - np.eye(classes) if self.matrix is None else np.array(self.matrix, dtype=float)
 
     def of_right_and_wrong(self, classes: int) -> tuple[np.ndarray, np.ndarray]:

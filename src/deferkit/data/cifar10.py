@@ -28,8 +28,17 @@ _SIZE = 32
 class Cifar10(DataSource):
     """The official test set is the test split. Ids are `train-N` and `test-N`, in file order.
 
-    `train_cases` keeps only the first so many training images, validation included. With an
-    `encoder`, the images are enlarged to `image_size`, by default the encoder's own.
+    Args:
+        root: The folder that holds the official files, or Hugging Face's Parquet ones.
+        download: Whether to download the official files if neither is there.
+        validation_share: The share of the training images held out for making choices.
+        train_cases: Keeps only the first so many training images, validation included.
+        encoder: A pretrained image model, whose vectors take the place of the pixels.
+        image_size: What the images are enlarged to for the encoder. By default its own size.
+
+    Example:
+        >>> Cifar10(root="data", train_cases=5000).validation_share  # `load` reads the files
+        0.1
     """
 
     root: str = "data"

@@ -12,6 +12,17 @@ from deferkit.data.splitting import divided, numbered_ids
 
 @dataclass(frozen=True, kw_only=True)
 class Digits(DataSource):
+    """The 1,797 handwritten digits that ship with scikit-learn, as 8×8 images.
+
+    Args:
+        validation_share: The share of the cases held out for making choices.
+        test_share: The share held out for judging the result.
+
+    Example:
+        >>> Digits().load(seed=0).test.inputs.shape
+        (449, 1, 8, 8)
+    """
+
     validation_share: float = 0.15
     test_share: float = 0.25
 

@@ -26,7 +26,18 @@ _PUBLISHED = PublishedFile(
 
 @dataclass(frozen=True, kw_only=True)
 class HateSpeech(DataSource):
-    """The label is the majority vote, and the expert is one of the votes, drawn by the seed."""
+    """Tweets with crowd workers' votes on whether they are hateful, offensive or neither.
+
+    The label is the majority vote, and the expert is one of the votes, drawn by the seed.
+
+    Args:
+        root: `labeled_data.csv` is looked for here, then in a `hatespeech` folder in or beside it.
+        encoder: A pretrained text model, whose vectors take the place of the words.
+
+    Example:
+        >>> HateSpeech(root="data").encoder is None  # `load` reads the file
+        True
+    """
 
     root: str = "data"
     encoder: str | None = None

@@ -26,7 +26,24 @@ _MAX_PIXEL_BYTES = 8 << 30
 
 @dataclass(frozen=True, kw_only=True)
 class ImageFolder(LabelledTable):
-    """`image` is the column of paths. `image_size` defaults to 32, or to the encoder's own."""
+    r"""A table of image paths, with labels and the expert's answers.
+
+    Args:
+        image: The column of paths. By default one with a usual name, such as `image` or `path`.
+        image_size: The side that the images are resized to. By default 32, or the encoder's own.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from PIL import Image
+        >>> rows = ["image,colour"]
+        >>> for number, colour in enumerate(["red", "blue"] * 5):
+        ...     Image.new("RGB", (40, 40), colour).save(f"{number}.png")
+        ...     rows.append(f"{number}.png,{colour}")
+        >>> _ = Path("squares.csv").write_text("\n".join(rows))
+        >>> source = ImageFolder(path="squares.csv", label="colour", image_size=16)
+        >>> source.load(seed=0).train.inputs.shape
+        (6, 3, 16, 16)
+    """
 
     image: str | None = None
     image_size: int | None = None

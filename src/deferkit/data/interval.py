@@ -13,7 +13,19 @@ from deferkit.data.splitting import divided, numbered_ids
 
 @dataclass(frozen=True, kw_only=True)
 class Interval(DataSource):
-    """x is uniform on [0, 1]. The label is 1 above the boundary, and a fair coin below it."""
+    """x is uniform on [0, 1]. The label is 1 above the boundary, and a fair coin below it.
+
+    Args:
+        cases: How many to draw.
+        boundary: Between 0 and 1.
+        validation_share: The share of the cases held out for making choices.
+        test_share: The share held out for judging the result.
+
+    Example:
+        >>> train = Interval(cases=100, boundary=0.5).load(seed=0).train
+        >>> len(train), bool(train.labels[train.inputs[:, 0] > 0.5].all())
+        (60, True)
+    """
 
     cases: int = 4000
     boundary: float = 0.3

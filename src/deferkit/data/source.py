@@ -8,7 +8,24 @@ from deferkit.core.cases import Dataset
 
 @dataclass(frozen=True, kw_only=True)
 class DataSource(ABC):
-    """A data set's settings. A field called `path` or `root` is left out of a run's identity."""
+    """A data set's settings. A field called `path` or `root` is left out of a run's identity.
+
+    Example:
+        >>> import numpy as np
+        >>> from deferkit.core import Cases
+        >>> from deferkit.data import divided
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class Parity(DataSource):
+        ...     def fingerprint(self):
+        ...         return "generated"
+        ...
+        ...     def load(self, seed):
+        ...         numbers = np.arange(100)
+        ...         cases = Cases(numbers.astype(str), np.float32(numbers[:, None]), numbers % 2)
+        ...         return divided(cases, ("even", "odd"), 0.2, 0.2, seed)
+        >>> len(Parity().load(seed=0).train)
+        60
+    """
 
     @abstractmethod
     def fingerprint(self) -> str:

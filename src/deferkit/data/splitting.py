@@ -13,6 +13,7 @@ _RESPLIT_SHARE = 0.1
 
 
 def check_shares(validation_share: float, test_share: float = 0.0) -> None:
+    """Raise unless the shares are positive and leave some cases for training."""
     require(
         validation_share > 0 and test_share >= 0 and validation_share + test_share < 1,
         f"The validation share ({validation_share}) and the test share ({test_share}) must be "
@@ -43,6 +44,20 @@ def stratified_rows(labels: np.ndarray, shares: Sequence[float], seed: int) -> l
 def divided(
     cases: Cases, classes: tuple[str, ...], validation_share: float, test_share: float, seed: int
 ) -> Dataset:
+    """A data set whose three splits each hold every class in proportion.
+
+    Args:
+        cases: All the cases.
+        classes: The classes' names.
+        validation_share: The share of the cases held out for making choices.
+        test_share: The share held out for judging the result.
+        seed: Fixes the split.
+
+    Example:
+        >>> cases = Cases(numbered_ids(100), np.zeros((100, 3)), np.arange(100) % 2)
+        >>> np.bincount(divided(cases, ("even", "odd"), 0.1, 0.2, seed=0).test.labels).tolist()
+        [10, 10]
+    """
     check_shares(validation_share, test_share)
     rows = stratified_rows(cases.labels, (validation_share, test_share), seed)
     train, validation, test = map(cases.take, rows)
@@ -67,4 +82,5 @@ def restricted(dataset: Dataset, covers: Callable[[Cases], np.ndarray], seed: in
 
 
 def numbered_ids(count: int, prefix: str = "") -> np.ndarray:
+    """Ids that count from 0."""
     return np.array([f"{prefix}{number}" for number in range(count)], dtype=object)

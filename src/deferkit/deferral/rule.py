@@ -19,10 +19,24 @@ ROUNDING_SLACK = 1e-9
 
 
 class Verdicts(NamedTuple, Generic[Array]):
-    prediction: Array  # (N,)
-    model_confidence: Array  # (N,)
-    expert_confidence: Array  # (N, E); NaN when the method does not estimate it
-    gain: Array  # (N, E): positive where deferring is better
+    """What a policy makes of N cases, as tensors or arrays, before any limit on deferring.
+
+    Args:
+        prediction: (N,): the position of the classifier's class.
+        model_confidence: (N,): the chance that it is right.
+        expert_confidence: (N, E): the same for each expert. NaN if the method does not estimate it.
+        gain: (N, E): positive where deferring is better.
+
+    Example:
+        >>> verdicts = Rule().verdicts(Beliefs(Tensor([[0.25, 0.75]]), experts=Tensor([[0.5]])))
+        >>> verdicts.prediction.item(), verdicts.gain.item()
+        (1, -0.25)
+    """
+
+    prediction: Array
+    model_confidence: Array
+    expert_confidence: Array
+    gain: Array
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,17 @@ from deferkit.core.streams import case_uniforms
 
 @dataclass(frozen=True, kw_only=True)
 class Expert(ABC):
-    """One expert or several. A field called `root` is left out of a run's identity."""
+    """One expert or several. A field called `root` is left out of a run's identity.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class Flawless(Expert):
+        ...     def answers(self, dataset, split, seed):
+        ...         return dataset.split(split).labels[:, None]
+        >>> len(Flawless().triples(Interval(cases=100).load(0), "test", seed=0))
+        25
+    """
 
     @abstractmethod
     def answers(self, dataset: Dataset, split: str, seed: int) -> np.ndarray:
@@ -23,6 +33,7 @@ class Expert(ABC):
         return Answers.from_columns(self.answers(dataset, split, seed).T)
 
     def names(self, dataset: Dataset) -> tuple[str, ...]:
+        """A name for each column of `answers`."""
         return ("expert",)
 
     def fingerprint(self) -> str:
@@ -36,6 +47,18 @@ class Expert(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class SimulatedExpert(Expert):
+    """One expert whose answers are computed from the cases and the seed.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class CoinTosser(SimulatedExpert):
+        ...     def simulate(self, dataset, cases, seed):
+        ...         return (chance(cases, seed) < 0.5).astype(int)
+        >>> CoinTosser().answers(Interval(cases=100).load(0), "test", seed=0).shape
+        (25, 1)
+    """
+
     @abstractmethod
     def simulate(self, dataset: Dataset, cases: Cases, seed: int) -> np.ndarray:
         """An answer for each case. Draw with `chance`, so that it depends on no other case."""
@@ -45,7 +68,19 @@ class SimulatedExpert(Expert):
 
 
 def chance(cases: Cases, seed: int, purpose: str = "answer") -> np.ndarray:
-    """A uniform draw for each case, fixed by the seed and the case's id."""
+    """A uniform draw for each case, fixed by the seed and the case's id.
+
+    Args:
+        cases: The cases to draw for.
+        seed: The run's seed.
+        purpose: Draws for different purposes are independent.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> cases = Interval(cases=100).load(0).test
+        >>> bool(chance(cases, 0)[7] == chance(cases.take(slice(7, 8)), 0)[0])
+        True
+    """
     return case_uniforms(cases.keys, seed, "expert", purpose)
 
 

@@ -15,7 +15,11 @@ from deferkit.experts.base import Expert
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar10People(Expert):
-    """The file is looked for in `root`, then in a folder named for the set in or beside `root`."""
+    """People's recorded answers to one of CIFAR-10's official splits.
+
+    Args:
+        root: The file is looked for here, then in a folder named for the set in or beside it.
+    """
 
     root: str = "data"
 
@@ -36,12 +40,15 @@ class Cifar10People(Expert):
         return np.array([name.startswith(self.official_split) for name in cases.ids])
 
     def file(self) -> Path:
+        """The file of answers. Raises, saying where to get it, if it is not there."""
         return self.published.find(self.root, "expert.root")
 
     def damaged(self, reason: object) -> UserError:
+        """The error for a file that cannot be used."""
         return self.published.damaged(self.file(), reason)
 
     def image_numbers(self, cases: Cases, known: int) -> np.ndarray:
+        """Each case's place in the official split, of which the file covers `known`."""
         numbers = np.array([int(name.rpartition("-")[2]) for name in cases.ids])
         if numbers.max() >= known:
             raise self.damaged(f"it covers only {known} images")

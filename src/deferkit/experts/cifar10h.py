@@ -13,7 +13,12 @@ from deferkit.experts.cifar10_people import Cifar10People
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar10H(Cifar10People):
-    """The expert's answer is one of an image's votes, drawn by the seed."""
+    """People's votes on CIFAR-10's test images. The answer is one of them, drawn by the seed.
+
+    Example:
+        >>> Cifar10H(root="data").published.file_name
+        'cifar10h-counts.npy'
+    """
 
     published: ClassVar[PublishedFile] = PublishedFile(
         "cifar10h", "cifar10h-counts.npy", "jcpeterson/cifar-10h"

@@ -12,6 +12,16 @@ from deferkit.experts.cifar10_people import Cifar10People
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar10N(Cifar10People):
+    """Crowd workers' answers to CIFAR-10's training images.
+
+    Args:
+        labels: Whose answers: one of each image's three workers, their majority, or the worst.
+
+    Example:
+        >>> Cifar10N(root="data", labels="worse_label").published.file_name
+        'CIFAR-10_human.pt'
+    """
+
     labels: Literal[
         "random_label1", "random_label2", "random_label3", "aggre_label", "worse_label"
     ] = "random_label1"

@@ -11,7 +11,19 @@ from deferkit.experts.base import SimulatedExpert, chance
 
 @dataclass(frozen=True, kw_only=True)
 class ClassSubsetExpert(SimulatedExpert):
-    """Right on `k` classes from class `first` on, and uniform over all classes otherwise."""
+    """Simulated: right on some classes, and uniform over all classes otherwise.
+
+    Args:
+        k: How many classes the expert knows.
+        first: The position of the first of them.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> dataset = Interval(cases=100).load(0)
+        >>> answers = ClassSubsetExpert(k=1, first=1).answers(dataset, "test", seed=0)
+        >>> np.unique(answers[dataset.test.labels == 1]).tolist()
+        [1]
+    """
 
     k: int = 5
     first: int = 0

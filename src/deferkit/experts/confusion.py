@@ -11,9 +11,17 @@ from deferkit.experts.base import SimulatedExpert, draw_from
 
 @dataclass(frozen=True, kw_only=True)
 class ConfusionExpert(SimulatedExpert):
-    """`matrix[y][m]` is the chance of answering m when the label is y.
+    """Simulated: answers by a confusion matrix.
 
-    Without a matrix, the expert has the given `accuracy` on every class and errs evenly.
+    Args:
+        matrix: `matrix[y][m]` is the chance of answering m when the label is y.
+        accuracy: Without a matrix, the expert has this accuracy on every class and errs evenly.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> always_one = ConfusionExpert(matrix=((0, 1), (0, 1)))
+        >>> always_one.answers(Interval(cases=20).load(0), "test", seed=0)[:, 0].tolist()
+        [1, 1, 1, 1, 1]
     """
 
     matrix: tuple[tuple[float, ...], ...] | None = None

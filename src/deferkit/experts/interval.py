@@ -11,7 +11,18 @@ from deferkit.experts.base import SimulatedExpert, right_where
 
 @dataclass(frozen=True, kw_only=True)
 class IntervalExpert(SimulatedExpert):
-    """Right up to the boundary and wrong above it."""
+    """Simulated: right up to the boundary and wrong above it.
+
+    Args:
+        boundary: A value of the data's one feature.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> dataset = Interval(cases=100).load(0)
+        >>> right = IntervalExpert().answers(dataset, "test", seed=0)[:, 0] == dataset.test.labels
+        >>> np.array_equal(right, dataset.test.inputs[:, 0] <= 0.3)
+        True
+    """
 
     boundary: float = 0.3
 

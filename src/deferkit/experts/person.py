@@ -11,9 +11,17 @@ from deferkit.experts.base import Expert
 
 @dataclass(frozen=True, kw_only=True)
 class Person(Expert):
-    """`answers` gives only what the table already holds. The run asks for the rest and waits.
+    """A real person, for whose answers the run asks and waits.
 
-    `test_answers` is how many random test cases to ask about, beyond the budget, to score the team.
+    `answers` gives only what the table already holds.
+
+    Args:
+        test_answers: How many random test cases to ask about, beyond the budget, to score the team.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> len(Person(test_answers=5).triples(Interval(cases=100).load(0), "train", seed=0))
+        0
     """
 
     test_answers: int = 0

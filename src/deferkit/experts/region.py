@@ -15,10 +15,20 @@ _BLOCK_ROWS = 2048
 
 @dataclass(frozen=True, kw_only=True)
 class RegionExpert(SimulatedExpert):
-    """Right on the `share` of cases that lie furthest along `direction`, and wrong on the rest.
+    """Simulated: right on the cases that lie furthest along a direction, and wrong on the rest.
 
-    `brightness` is the mean of the inputs, `colour` is red minus blue, and `random` is a direction
-    drawn from the seed. `noise` is the chance that a case is treated as lying on the other side.
+    Args:
+        direction: `brightness` is the mean of the inputs, `colour` is red minus blue, and `random`
+            is drawn from the seed.
+        share: The share of the training cases on which the expert is right.
+        noise: The chance that a case is treated as lying on the other side.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> dataset = Interval(cases=100).load(0)
+        >>> answers = RegionExpert(share=0.25).answers(dataset, "train", seed=0)[:, 0]
+        >>> float(np.mean(answers == dataset.train.labels))
+        0.25
     """
 
     direction: Literal["brightness", "colour", "random"] = "brightness"

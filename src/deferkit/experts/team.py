@@ -14,7 +14,18 @@ from deferkit.experts.class_subset import ClassSubsetExpert
 
 @dataclass(frozen=True, kw_only=True)
 class Team(Expert):
-    """The given `members`, or else `size` simulated specialists who know `k` classes each."""
+    """Several experts: the given members, or else simulated specialists.
+
+    Args:
+        size: The number of specialists.
+        k: How many classes each of them knows. No two know the same one.
+        members: Any experts, in place of the specialists.
+
+    Example:
+        >>> from deferkit.data import Interval
+        >>> Team(size=2, k=1).answers(Interval(cases=100).load(0), "test", seed=0).shape
+        (25, 2)
+    """
 
     size: int = 3
     k: int = 3

@@ -12,30 +12,72 @@ from deferkit.core.task import Costs
 
 
 class Targets(NamedTuple):
-    labels: Tensor  # (B,)
-    correct: Tensor  # (B, E) in [0, 1], and 0 where not observed
-    observed: Tensor  # (B, E)
-    answers: Tensor | None  # (B, E) classes, negative where only `correct` is known
+    """What a loss is told about a batch of B cases and E experts.
+
+    Args:
+        labels: (B,): the true classes.
+        correct: (B, E): from 0 to 1, whether each expert was right. It is 0 where not observed.
+        observed: (B, E): whether each expert answered.
+        answers: (B, E): the classes that they gave, negative where only `correct` is known.
+
+    Example:
+        >>> observed = torch.tensor([[True], [False]])
+        >>> targets = Targets(torch.tensor([2, 0]), torch.tensor([[1.0], [0.0]]), observed, None)
+        >>> targets.correct[targets.observed].mean().item()
+        1.0
+    """
+
+    labels: Tensor
+    correct: Tensor
+    observed: Tensor
+    answers: Tensor | None
 
 
 class Beliefs(NamedTuple):
-    """What a trained model holds about a batch, before any cost is applied."""
+    """What a trained model holds about a batch, before any cost is applied.
 
-    classes: Tensor  # (B, K): the chance of each label
-    # (B, E): the chance that each expert is right. Some losses do not estimate it.
+    Args:
+        classes: (B, K): the chance of each label.
+        experts: (B, E): the chance that each expert is right. Some losses do not estimate it.
+        preference: (B, E): the method's own score, positive to defer, when it is not
+            `experts - max(classes)`.
+        experts_by_label: (B, E, K): the chance that each expert is right if the label is k.
+
+    Example:
+        >>> from deferkit.deferral import Rule
+        >>> beliefs = Beliefs(torch.tensor([[0.25, 0.75]]), experts=torch.tensor([[1.0]]))
+        >>> Rule().verdicts(beliefs).gain.item()
+        0.25
+    """
+
+    classes: Tensor
     experts: Tensor | None = None
-    # (B, E): the method's own score, positive to defer, when it is not `experts - max(classes)`.
     preference: Tensor | None = None
-    # (B, E, K): the chance that each expert is right if the label is k.
     experts_by_label: Tensor | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeferralLoss(ABC):
-    """A case that no expert has answered still trains the classifier, and never the rejector.
+    """A surrogate for the team's cost: a choice of the `loss` group.
 
-    `alpha_grid` holds the values tried under `alpha=auto`; a loss without an α leaves it empty.
-    `alpha` is also the value used for the warm start.
+    A case that no expert has answered still trains the classifier, and never the rejector.
+
+    Args:
+        alpha: The loss's α, from 0 to 1. It is also the value used for the warm start.
+        alpha_grid: The values tried under `alpha=auto`. A loss without an α leaves it empty.
+
+    Example:
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class Squares(DeferralLoss):
+        ...     def per_case(self, class_logits, defer_logits, targets):
+        ...         expert = (defer_logits.sigmoid() - targets.correct) ** 2 * targets.observed
+        ...         missed = 1 - at_label(class_logits.softmax(1), targets.labels)
+        ...         return missed**2 + expert[:, 0]
+        ...
+        ...     def beliefs(self, class_logits, defer_logits):
+        ...         return Beliefs(class_logits.softmax(1), defer_logits.sigmoid())
+        >>> Squares()(torch.zeros(1, 3), labels=torch.tensor([0]), correct=torch.tensor([1]))
+        tensor(0.5000)
     """
 
     alpha: float = 1.0
@@ -77,12 +119,15 @@ class DeferralLoss(ABC):
         return values.mean() if reduction == "mean" else values
 
     @abstractmethod
-    def per_case(self, class_logits: Tensor, defer_logits: Tensor, targets: Targets) -> Tensor: ...
+    def per_case(self, class_logits: Tensor, defer_logits: Tensor, targets: Targets) -> Tensor:
+        """The loss of each case, from (B, K) class logits and (B, E) defer logits."""
 
     @abstractmethod
-    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs: ...
+    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
+        """What those logits mean, once they are trained with this loss."""
 
     def with_alpha(self, alpha: float) -> Self:
+        """This loss with another α."""
         return replace(self, alpha=alpha)
 
     def with_costs(self, costs: Costs) -> Self | None:
@@ -90,6 +135,7 @@ class DeferralLoss(ABC):
         return None
 
     def check_experts(self, count: int) -> None:
+        """Raise unless the loss is defined for this many experts."""
         require(
             count == 1 or self.takes_several_experts,
             f"{type(self).__name__} is defined for one expert, and there are {count}. Use "
@@ -98,6 +144,7 @@ class DeferralLoss(ABC):
 
 
 def at_label(values: Tensor, labels: Tensor) -> Tensor:
+    """Each row's value in the column of its label."""
     return values.gather(1, labels[:, None])[:, 0]
 
 

@@ -19,6 +19,15 @@ class CostSensitiveLoss(DeferralLoss):
     A member supplies the two terms of ℓ. α scales the weight of the classes on cases that an
     expert gets right; only α = 1 is consistent. An expert who has not answered a case is left
     out of its actions.
+
+    Args:
+        costs: The fees, and what each mistake costs.
+
+    Example:
+        >>> from deferkit.losses import QuadraticLoss
+        >>> costs = torch.tensor([[0.0, 1.0, 0.25]])  # of two classes, and of deferring
+        >>> QuadraticLoss().from_costs(torch.tensor([[1.0, 0.0, 0.0]]), costs)
+        tensor([-0.2500])
     """
 
     alpha_grid: tuple[float, ...] = (0.0, 0.1, 0.5, 1.0)
@@ -52,6 +61,7 @@ class CostSensitiveLoss(DeferralLoss):
         return plain._replace(classes=classes / classes.sum(dim=1, keepdim=True), experts=right)
 
     def from_weights(self, scores: Tensor, weights: Tensor, available: Tensor) -> Tensor:
+        """Σᵢ wᵢ ℓ(i, f) for any weights (B, actions)."""
         return (weights * (self.own_term(scores) + self.shared_term(scores, available))).sum(dim=1)
 
     def from_costs(self, scores: Tensor, costs: Tensor) -> Tensor:

@@ -13,7 +13,14 @@ _SMALLEST_SCORE = 1e-4
 
 @dataclass(frozen=True, kw_only=True)
 class QuadraticLoss(CostSensitiveLoss):
-    """ℓ(i, f) = −2 fᵢ + Σⱼ fⱼ². At the optimum the scores are shares that sum to 1."""
+    """ℓ(i, f) = −2 fᵢ + Σⱼ fⱼ². At the optimum the scores are shares that sum to 1.
+
+    Example:
+        >>> import torch
+        >>> scores = torch.tensor([[0.5, 0.0, 0.5]])
+        >>> QuadraticLoss()(scores, torch.tensor([0]), correct=torch.tensor([1]))
+        tensor(-1.)
+    """
 
     # The optimum depends on which actions are present, so it moves with who has answered.
     takes_several_experts: ClassVar[bool] = False

@@ -11,7 +11,12 @@ from deferkit.losses.base import Beliefs, DeferralLoss, Targets, at_label
 
 @dataclass(frozen=True, kw_only=True)
 class RealizableLoss(DeferralLoss):
-    """−α·log(s_y + a·s_d) − (1 − α)·log p_y."""
+    """−α·log(s_y + a·s_d) − (1 − α)·log p_y.
+
+    Example:
+        >>> RealizableLoss(alpha=1)(torch.zeros(1, 3), torch.tensor([0]), correct=torch.tensor([1]))
+        tensor(0.4055)
+    """
 
     # Starting at α = 1, a good expert takes every case before the classifier has learnt anything.
     alpha: float = 0.5

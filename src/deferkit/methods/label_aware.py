@@ -11,7 +11,17 @@ from deferkit.policy.scorers import LabelAwareScorer
 
 @dataclass(frozen=True, kw_only=True)
 class LabelAware(Method):
-    """It has nothing to choose on validation answers, so it learns from those too."""
+    """A calibrated classifier, and a Bayesian model of where the expert is right.
+
+    It has nothing to choose on validation answers, so it learns from those too.
+
+    Example:
+        >>> from deferkit import Deferrer
+        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
+        >>> router = Deferrer(LabelAware(), epochs=1).fit(X, y, expert=y)
+        >>> bool(router.should_defer(X).all())  # only the expert can tell odd from even
+        True
+    """
 
     trains_rejector: ClassVar[bool] = False
 

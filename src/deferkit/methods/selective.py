@@ -11,7 +11,17 @@ from deferkit.policy.scorers import ConfidenceScorer
 
 @dataclass(frozen=True, kw_only=True)
 class Selective(Method):
-    """The confidence threshold is tuned on validation, starting from the expert's accuracy."""
+    """Defer when the classifier is unsure.
+
+    The confidence threshold is tuned on validation, starting from the expert's accuracy.
+
+    Example:
+        >>> from deferkit import Deferrer
+        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
+        >>> router = Deferrer(Selective(), epochs=1).fit(X, y, expert=y)
+        >>> "threshold" in router.policy_.choices
+        True
+    """
 
     trains_rejector: ClassVar[bool] = False
 

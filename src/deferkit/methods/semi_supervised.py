@@ -11,6 +11,16 @@ from deferkit.training.stage import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class SemiSupervised(Joint):
+    """`Joint`, starting from a classifier that has seen every case, answered or not.
+
+    Example:
+        >>> from deferkit import Deferrer
+        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
+        >>> few = y[:10] + [None] * 30
+        >>> Deferrer(SemiSupervised(), alpha=1, epochs=1).fit(X, y, few).should_defer(X).shape
+        (40,)
+    """
+
     def warm_start(self, setup: TrainingSetup) -> tuple[Network, Network]:
         stage = self.first_stage(setup)
         setup.fitter.fit(stage)

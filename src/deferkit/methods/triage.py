@@ -17,7 +17,19 @@ from deferkit.training.stage import Stage
 
 @dataclass(frozen=True, kw_only=True)
 class Triage(Method):
-    """For each budget: fine-tune the classifier on what it keeps, then imitate that choice."""
+    """For each budget: fine-tune the classifier on what it keeps, then imitate that choice.
+
+    Args:
+        budgets: The largest shares of a batch to set aside for the expert. The one that does best
+            on validation is kept.
+
+    Example:
+        >>> from deferkit import Deferrer
+        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
+        >>> router = Deferrer(Triage(budgets=(0.5,)), epochs=1).fit(X, y, expert=y)
+        >>> router.policy_.choices["budget"]
+        0.5
+    """
 
     budgets: tuple[float, ...] = (0.25, 0.5, 1.0)
 

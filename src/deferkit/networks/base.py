@@ -33,6 +33,20 @@ class Standardise(nn.Module):
 
 
 class Network(nn.Module):
+    """A module that standardises raw inputs, embeds them, and gives logits.
+
+    Args:
+        task: Gives the mean and deviation of an image's channels.
+        body: Takes standardised inputs to (N, D) embeddings.
+        head: Takes those to logits.
+        description: Plain values that say how it was built.
+
+    Example:
+        >>> network = Network(Task((4,), ("no", "yes")), nn.Linear(4, 8), nn.Linear(8, 2), "mine")
+        >>> network.embed(torch.ones(5, 4)).shape, network(torch.ones(5, 4)).shape
+        (torch.Size([5, 8]), torch.Size([5, 2]))
+    """
+
     def __init__(self, task: Task, body: nn.Module, head: nn.Module, description: Any) -> None:
         super().__init__()
         self.standardise = Standardise(task)
@@ -43,6 +57,7 @@ class Network(nn.Module):
         self.description = description
 
     def embed(self, inputs: Tensor) -> Tensor:
+        """The features that the head is given."""
         return self.body(self.standardise(inputs))
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -51,14 +66,27 @@ class Network(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture(ABC):
+    """A kind of network, built to fit a task: a choice of the `model` and `rejector` groups.
+
+    Example:
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class Tanh(Architecture):
+        ...     def body(self, task):
+        ...         return nn.Sequential(nn.Linear(task.input_shape[0], 8), nn.Tanh()), 8
+        >>> Tanh().classifier(Task((4,), ("a", "b", "c")))(torch.ones(5, 4)).shape
+        torch.Size([5, 3])
+    """
+
     @abstractmethod
     def body(self, task: Task) -> tuple[nn.Module, int]:
         """The layers before the head, and the width of their output. Raises if they do not fit."""
 
     def head(self, task: Task, width: int, outputs: int) -> nn.Module:
+        """The layers from the embedding to the logits."""
         return nn.Linear(width, outputs)
 
     def classifier(self, task: Task, seed: int = 0) -> Network:
+        """A network with one output for each class. Its weights depend on the seed alone."""
         return self._build(task, len(task.classes), stream_seed(seed, "weights", "classifier"))
 
     def rejector(self, task: Task, seed: int = 0) -> Network:
@@ -74,6 +102,7 @@ class Architecture(ABC):
 
 
 def require_images(task: Task, smallest: int, name: str) -> None:
+    """Raise unless the inputs are images whose sides have at least `smallest` pixels."""
     shape = task.input_shape
     found = f"images of {shape[1]}×{shape[2]}" if len(shape) == 3 else f"{shape[0]} feature(s)"
     require(

@@ -11,6 +11,18 @@ from deferkit.networks.base import Architecture, require_images
 
 @dataclass(frozen=True, kw_only=True)
 class PaperCNN(Architecture):
+    """Two 5×5 convolutions with pooling, then two hidden layers, for images of 16×16 or more.
+
+    Args:
+        channels: Of each convolution.
+        hidden: The widths of the hidden layers.
+
+    Example:
+        >>> network = PaperCNN(channels=6).classifier(Task((3, 32, 32), tuple("0123456789")))
+        >>> sum(weights.numel() for weights in network.parameters())
+        22022
+    """
+
     channels: int = 20
     hidden: tuple[int, int] = (100, 50)
 

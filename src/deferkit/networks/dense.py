@@ -12,12 +12,30 @@ from deferkit.networks.base import Architecture
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(Architecture):
+    """One linear layer on the flattened inputs.
+
+    Example:
+        >>> Linear().classifier(Task((1, 8, 8), ("no", "yes"))).head
+        Linear(in_features=64, out_features=2, bias=True)
+    """
+
     def body(self, task: Task) -> tuple[nn.Module, int]:
         return nn.Flatten(), math.prod(task.input_shape)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MLP(Architecture):
+    """Hidden layers with ReLU, on the flattened inputs.
+
+    Args:
+        width: The units in each hidden layer.
+        depth: The number of hidden layers.
+
+    Example:
+        >>> MLP(width=8, depth=2).rejector(Task((4,), ("no", "yes"))).head
+        Linear(in_features=8, out_features=1, bias=True)
+    """
+
     width: int = 64
     depth: int = 1
 

@@ -20,6 +20,14 @@ class _LastFeatures(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Given(Architecture):
+    """A classifier that already exists: its log-probabilities are the last features of each case.
+
+    Example:
+        >>> network = Given().classifier(Task((3,), ("no", "yes"), given_logits=True))
+        >>> network(Tensor([[7.0, -2.0, -0.125]])).tolist()
+        [[-2.0, -0.125]]
+    """
+
     def body(self, task: Task) -> tuple[nn.Module, int]:
         require(
             task.given_logits,

@@ -31,6 +31,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def device_of(module: nn.Module) -> torch.device:
+    """Where the module's tensors are, or the CPU if it has none."""
     tensors = (*module.parameters(), *module.buffers())
     return tensors[0].device if tensors else torch.device("cpu")
 
@@ -63,10 +64,12 @@ def on_arrays(function: OnTensors, module: nn.Module) -> OnArrays:
 
 
 def in_chunks(function: OnTensors, module: nn.Module, inputs: np.ndarray) -> list[np.ndarray]:
+    """Each of the function's outputs for all inputs, with the module in evaluation mode."""
     return chunk_by_chunk(on_arrays(function, module), inputs)
 
 
 def across_ranks(function: OnTensors, module: nn.Module, inputs: np.ndarray) -> list[np.ndarray]:
+    """`in_chunks`, a part on each rank. Every rank must call it."""
     return shared_out(on_arrays(function, module), inputs)
 
 

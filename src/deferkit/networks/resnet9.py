@@ -16,6 +16,16 @@ class _Residual(nn.Sequential):
 
 @dataclass(frozen=True, kw_only=True)
 class ResNet9(Architecture):
+    """A nine-layer residual network, for images of 16×16 or more.
+
+    Args:
+        width: The channels of the first convolution. The last has eight times as many.
+
+    Example:
+        >>> ResNet9(width=4).classifier(Task((3, 32, 32), ("cat", "dog"))).head
+        Linear(in_features=32, out_features=2, bias=True)
+    """
+
     width: int = 64
 
     def __post_init__(self) -> None:

@@ -13,7 +13,19 @@ from deferkit.networks import Architecture
 
 
 class Scorer(nn.Module):
-    """`parts` are the annotated arguments of the subclass. They are stored to rebuild it."""
+    """A policy's networks: a module that takes a batch of inputs to `Beliefs`.
+
+    Args:
+        task: The shape of the problem.
+        parts: The annotated arguments of the subclass. They are stored to rebuild it.
+
+    Example:
+        >>> class AlwaysDefer(Scorer):
+        ...     def forward(self, inputs):
+        ...         return Beliefs(inputs.softmax(dim=1), experts=torch.ones(len(inputs), 1))
+        >>> AlwaysDefer(Task((2,), ("no", "yes")))(torch.zeros(1, 2)).classes.tolist()
+        [[0.5, 0.5]]
+    """
 
     def __init__(self, task: Task, **parts: Any) -> None:
         super().__init__()
@@ -21,9 +33,12 @@ class Scorer(nn.Module):
         self.parts = parts
 
     def forward(self, inputs: Tensor) -> Beliefs:
+        """The beliefs about a batch of raw inputs."""
         raise NotImplementedError
 
     def parameter_counts(self) -> dict[str, int]:
+        """The number of weights in the classifier and in the rejector."""
+
         def count(name: str) -> int:
             return sum(p.numel() for key, p in self.named_parameters() if key.startswith(name))
 
@@ -31,7 +46,20 @@ class Scorer(nn.Module):
 
 
 class JointScorer(Scorer):
-    """A classifier and a rejector whose logits are read as their loss reads them."""
+    """A classifier and a rejector whose logits are read as their loss reads them.
+
+    Args:
+        model: The classifier's architecture.
+        rejector: The rejector's.
+        loss: The loss that they are trained with.
+
+    Example:
+        >>> from deferkit.losses import OneVsAllLoss
+        >>> from deferkit.networks import Linear
+        >>> scorer = JointScorer(Task((4,), ("no", "yes")), Linear(), Linear(), OneVsAllLoss())
+        >>> scorer.parameter_counts()
+        {'classifier': 10, 'rejector': 5}
+    """
 
     def __init__(
         self, task: Task, model: Architecture, rejector: Architecture, loss: DeferralLoss
@@ -45,7 +73,18 @@ class JointScorer(Scorer):
 
 
 class StagedScorer(Scorer):
-    """The rejector gives the chance that each expert is right."""
+    """The rejector gives the chance that each expert is right.
+
+    Args:
+        model: The classifier's architecture.
+        rejector: The rejector's.
+
+    Example:
+        >>> from deferkit.networks import Linear
+        >>> task = Task((4,), ("no", "yes"), experts=("ann", "bo", "cy"))
+        >>> StagedScorer(task, Linear(), Linear())(torch.ones(5, 4)).experts.shape
+        torch.Size([5, 3])
+    """
 
     def __init__(self, task: Task, model: Architecture, rejector: Architecture) -> None:
         super().__init__(task, model=model, rejector=rejector)
@@ -56,7 +95,14 @@ class StagedScorer(Scorer):
 
 
 class GateScorer(StagedScorer):
-    """The rejector gives the chance that the case should be deferred."""
+    """The rejector gives the chance that the case should be deferred.
+
+    Example:
+        >>> from deferkit.networks import Linear
+        >>> beliefs = GateScorer(Task((4,), ("no", "yes")), Linear(), Linear())(torch.ones(5, 4))
+        >>> beliefs.experts, beliefs.preference.shape
+        (None, torch.Size([5, 1]))
+    """
 
     def forward(self, inputs: Tensor) -> Beliefs:
         gate = self.rejector(inputs).sigmoid() - 0.5
@@ -64,7 +110,18 @@ class GateScorer(StagedScorer):
 
 
 class ConfidenceScorer(Scorer):
-    """Each expert is credited with the same accuracy on every case."""
+    """Each expert is credited with the same accuracy on every case.
+
+    Args:
+        model: The classifier's architecture.
+        accuracy: Of each expert.
+
+    Example:
+        >>> from deferkit.networks import Linear
+        >>> scorer = ConfidenceScorer(Task((4,), ("no", "yes")), Linear(), accuracy=(0.75,))
+        >>> scorer(torch.rand(2, 4)).experts.tolist()
+        [[0.75], [0.75]]
+    """
 
     def __init__(self, task: Task, model: Architecture, accuracy: tuple[float, ...]) -> None:
         super().__init__(task, model=model, accuracy=accuracy)

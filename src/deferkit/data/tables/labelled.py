@@ -59,6 +59,20 @@ class Inputs:
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledTable(DataSource):
+    """A file with a row for each labelled case. A subclass turns the rows into inputs.
+
+    Args:
+        path: The table's file.
+        label: The column of true labels.
+        expert: The column of an expert's answers, or one for each expert. Blank means not asked.
+        id: The column of ids. By default one called `id`, or else cases are numbered from 1.
+        split: A column that says `train`, `validation` or `test`.
+        group: A column whose rows with the same value stay in one split.
+        encoder: A pretrained model that embeds the text or the images.
+        validation_share: The share of the cases held out for making choices.
+        test_share: The share held out for judging the result.
+    """
+
     path: str | None = None
     label: str | None = None
     expert: Columns = None
@@ -86,7 +100,8 @@ class LabelledTable(DataSource):
                 taken[folded(column)] = role
 
     @abstractmethod
-    def inputs(self, rows: Rows) -> Inputs: ...
+    def inputs(self, rows: Rows) -> Inputs:
+        """The cases' inputs, from a preprocessor fitted to the training rows."""
 
     def roles(self) -> dict[str, Sequence[str]]:
         """The columns that have a job other than being a feature, by key."""
@@ -94,16 +109,20 @@ class LabelledTable(DataSource):
         return {key: as_names(getattr(self, key)) for key in keys}
 
     def expected(self) -> list[str]:
+        """The columns that the settings name."""
         return [column for columns in self.roles().values() for column in columns]
 
     @property
     def file(self) -> Path:
+        """`path`, with `~` expanded."""
         return Path(str(self.path)).expanduser()
 
     def read(self) -> Sheet:
+        """The whole table."""
         return read_sheet(self.file, expected=self.expected())
 
     def content(self) -> str:
+        """A digest of the files that the cases come from."""
         return file_digest(self.file)
 
     def fingerprint(self) -> str:
@@ -184,6 +203,7 @@ class LabelledTable(DataSource):
 
 
 def as_names(columns: Columns) -> tuple[str, ...]:
+    """A setting of no column, one or several, as a tuple."""
     return (columns,) if isinstance(columns, str) else tuple(columns or ())
 
 

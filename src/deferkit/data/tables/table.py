@@ -29,9 +29,24 @@ _COLUMNS_LISTED = 60
 
 @dataclass(frozen=True, kw_only=True)
 class Table(LabelledTable):
-    """Every column without another job is a feature.
+    r"""A file with a row for each case. Every column without another job is a feature.
 
-    `numeric`, `dates`, `categorical` and `text` override what a column is judged to hold.
+    Args:
+        ignore: Columns to leave out.
+        probabilities: The columns that hold an existing classifier's probability of each class.
+        numeric: Columns to read as numbers, whatever they are judged to hold.
+        dates: The same for dates.
+        categorical: The same for categories.
+        text: The same for free text.
+        max_words: The most words that are kept as features of a text column.
+
+    Example:
+        >>> from pathlib import Path
+        >>> rows = [f"{n},{'ab'[n % 2]},{'ab '[n % 3]}" for n in range(30)]
+        >>> _ = Path("claims.csv").write_text("\n".join(["amount,kind,reviewer", *rows]))
+        >>> dataset = Table(path="claims.csv", label="kind", expert="reviewer").load(seed=0)
+        >>> dataset.classes, dataset.recorded_experts, len(dataset.train)
+        (('a', 'b'), ('reviewer',), 18)
     """
 
     ignore: Columns = None

@@ -43,6 +43,7 @@ def read_classes(sheet: Sheet, column: str) -> tuple[str, ...]:
 
 
 def read_labels(sheet: Sheet, column: str, classes: tuple[str, ...]) -> np.ndarray:
+    """Each row's position in `classes`. Raises if a label is blank, or there is only one class."""
     labels = places_among(classes, sheet, column)
     require_filled(sheet, column, labels < 0, "needs a label. Fill it in, or delete the row")
     require(
@@ -54,6 +55,7 @@ def read_labels(sheet: Sheet, column: str, classes: tuple[str, ...]) -> np.ndarr
 
 
 def read_answers(sheet: Sheet, column: str, classes: tuple[str, ...]) -> np.ndarray:
+    """Each row's position in `classes`, or `NO_ANSWER` where the cell is blank."""
     places = places_among((*classes, ""), sheet, column)
     if (unknown := places < 0).any():
         problem = (
@@ -81,5 +83,6 @@ def doubts_about_classes(
 
 
 def require_filled(sheet: Sheet, column: str, blank: np.ndarray, problem: str) -> None:
+    """Raise, naming the first cell that `blank` marks, if there is one."""
     if blank.any():
         raise sheet.fault(int(blank.argmax()), column, problem)

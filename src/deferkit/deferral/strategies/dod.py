@@ -19,6 +19,11 @@ class DoD(QueryStrategy):
     A question's score is how much its answer is expected to shrink the variance of the gain from
     deferring, over the reference cases whose route is still in doubt. Each pick shrinks the
     covariance before the next is made, which keeps a batch varied.
+
+    Example:
+        >>> strategy = DoD(batch=5, growth=0.1)
+        >>> [strategy.batch_size(used, budget=200) for used in (0, 100, 198)]
+        [5, 10, 2]
     """
 
     stops_without_disagreement: ClassVar[bool] = True
