@@ -24,6 +24,7 @@ MOVED = {
     "active.random": "deferral.strategies.random",
     "active.strategy": "deferral.strategies.base",
     "data.array_cache": "core.array_cache",
+    "data.cifar10_files": "data.cifar_files",
     "data.encoders": "preprocessing.encoders",
     "data.image_files": "preprocessing.image_files",
     "data.image_preprocessor": "preprocessing.images",

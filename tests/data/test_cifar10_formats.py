@@ -1,6 +1,5 @@
 """CIFAR-10 and its real experts, on small made-up files in the real formats."""
 
-import io
 import os
 import pickle
 import subprocess
@@ -11,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from PIL import Image
 
 from deferkit.data.cifar10 import Cifar10
 from deferkit.experts import Cifar10H, Cifar10N
+from tests.data.parquet_images import encoded
 from tests.support import ROOT, assert_refused, record_of, rows_of
 
 GENERATOR = np.random.default_rng(0)
@@ -25,11 +24,6 @@ TINY = ["data=cifar10", "data.download=false", "model=cnn-1", "rejector=cnn-1", 
 
 
 def write_parquet(root):
-    def encoded(pixels):
-        buffer = io.BytesIO()
-        Image.fromarray(pixels).save(buffer, "PNG")
-        return {"bytes": buffer.getvalue(), "path": None}
-
     for split, rows in SPLITS.items():
         table = pa.table({"img": list(map(encoded, PIXELS[rows])), "label": LABELS[rows]})
         pq.write_table(table, root / f"{split}.parquet")

@@ -22,3 +22,8 @@ def require(condition: object, message: str) -> None:
     """Raise `UserError` unless the condition holds."""
     if not condition:
         raise UserError(message)
+
+
+def reason_of(error: BaseException) -> str:
+    """The first line of another library's error, to quote in a message."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

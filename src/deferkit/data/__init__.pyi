@@ -1,4 +1,5 @@
 from .cifar10 import Cifar10 as Cifar10
+from .cifar100 import Cifar100 as Cifar100
 from .datamodule import DeferralDataModule as DeferralDataModule
 from .datamodule import oracle_of as oracle_of
 from .digits import Digits as Digits

@@ -14,7 +14,7 @@ class ClassSubsetExpert(SimulatedExpert):
     """Simulated: right on some classes, and uniform over all classes otherwise.
 
     Args:
-        k: How many classes the expert knows.
+        k: How many classes the expert knows. None means half of them.
         first: The position of the first of them.
 
     Example:
@@ -25,15 +25,16 @@ class ClassSubsetExpert(SimulatedExpert):
         [1]
     """
 
-    k: int = 5
+    k: int | None = 5
     first: int = 0
 
     def simulate(self, dataset: Dataset, cases: Cases, seed: int) -> np.ndarray:
         classes = len(dataset.classes)
+        k = classes // 2 if self.k is None else self.k
         require(
-            min(self.k, self.first) >= 0 and self.first + self.k <= classes,
-            f"The expert cannot know {self.k} classes from class {self.first} on: this data has "
+            min(k, self.first) >= 0 and self.first + k <= classes,
+            f"The expert cannot know {k} classes from class {self.first} on: this data has "
             f"{classes}. Choose expert.k from 0 to {max(0, classes - self.first)}.",
         )
-        known = (cases.labels >= self.first) & (cases.labels < self.first + self.k)
+        known = (cases.labels >= self.first) & (cases.labels < self.first + k)
         return np.where(known, cases.labels, (chance(cases, seed) * classes).astype(np.int64))
