@@ -5,5 +5,15 @@ from deferkit.networks.cnn import PaperCNN
 from deferkit.networks.dense import MLP, Linear, TanhMLP
 from deferkit.networks.given import Given
 from deferkit.networks.resnet9 import ResNet9
+from deferkit.networks.wideresnet import WideResNet
 
-__all__ = ["MLP", "Architecture", "Given", "Linear", "Network", "PaperCNN", "ResNet9", "TanhMLP"]
+__all__ = [
+    "MLP",
+    "Architecture",
+    "Given",
+    "Linear",
+    "Network",
+    "PaperCNN",
+    "ResNet9",
+    "WideResNet",
+]
