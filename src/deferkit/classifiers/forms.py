@@ -21,8 +21,7 @@ def logits_and_views(classifier: nn.Module, inputs: Tensor) -> tuple[Tensor, Ten
     """The classifier's logits, its embedding, and the inputs as flat features."""
     if isinstance(classifier, Network):
         standardised = classifier.standardise(inputs)
-        embedding = classifier.body(standardised)
-        return classifier.head(embedding), embedding, standardised.flatten(1)
+        return *classifier.logits_and_embedding(standardised), standardised.flatten(1)
     logits = classifier(inputs)
     return logits, logits, inputs.flatten(1).float()
 

@@ -20,7 +20,7 @@ from deferkit.core.files import plain
 T = TypeVar("T")
 
 # Keys of a YAML file that speak to the command line and not to the class.
-_NOT_FIELDS = {"_target_", "name", "ignores"}
+NOT_FIELDS = {"_target_", "name", "ignores"}
 _LENIENT = pydantic.ConfigDict(
     arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
 )
@@ -53,7 +53,7 @@ def build(description: Any, kind: type[T], key: str, *, may_import: bool = True)
         f"{key} must name a class with _target_, but it is {description!r}.",
     )
     target = locate(description["_target_"], kind, may_import=may_import)
-    fields = {name: value for name, value in description.items() if name not in _NOT_FIELDS}
+    fields = {name: value for name, value in description.items() if name not in NOT_FIELDS}
     return from_fields(target, fields, f"{key}.", may_import=may_import)
 
 
@@ -78,6 +78,16 @@ def from_fields(
 
 def locate(target: str, kind: type[T], *, may_import: bool = True) -> type[T]:
     """The subclass of `kind` with this dotted name."""
+    found = resolve(target, may_import=may_import)
+    require(
+        isinstance(found, type) and issubclass(found, kind),
+        f"{target} is not a subclass of {kind.__name__}.",
+    )
+    return typing.cast(type[T], found)
+
+
+def resolve(target: str, *, may_import: bool = True) -> Any:
+    """Whatever has this dotted name."""
     module_name, _, class_name = str(target).rpartition(".")
     require(
         may_import or module_name in sys.modules or module_name.startswith("deferkit."),
@@ -85,14 +95,9 @@ def locate(target: str, kind: type[T], *, may_import: bool = True) -> type[T]:
         f"If you trust it, pass --import {module_name} (in Python, import it first).",
     )
     try:
-        found = getattr(importlib.import_module(module_name), class_name)
+        return getattr(importlib.import_module(module_name), class_name)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"Cannot find the class {target}: {error}. Check _target_.") from error
-    require(
-        isinstance(found, type) and issubclass(found, kind),
-        f"{target} is not a subclass of {kind.__name__}.",
-    )
-    return typing.cast(type[T], found)
 
 
 def convert(value: Any, annotation: Any, key: str, may_import: bool) -> Any:

@@ -4,6 +4,7 @@ from deferkit.networks.base import Architecture, Network
 from deferkit.networks.cnn import PaperCNN
 from deferkit.networks.dense import MLP, Linear, TanhMLP
 from deferkit.networks.given import Given
+from deferkit.networks.module import ModuleClass, ModuleInstance, as_architecture
 from deferkit.networks.resnet9 import ResNet9
 from deferkit.networks.wideresnet import WideResNet
 
@@ -12,8 +13,11 @@ __all__ = [
     "Architecture",
     "Given",
     "Linear",
+    "ModuleClass",
+    "ModuleInstance",
     "Network",
     "PaperCNN",
     "ResNet9",
     "WideResNet",
+    "as_architecture",
 ]

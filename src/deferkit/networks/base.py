@@ -1,6 +1,9 @@
 """A network is a body that embeds raw inputs, and a head on that embedding."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +14,22 @@ from deferkit.core.components import describe
 from deferkit.core.errors import require
 from deferkit.core.streams import stream_seed
 from deferkit.core.task import Task
+
+_restoring = ContextVar("restoring", default=False)
+
+
+@contextmanager
+def restoring() -> Iterator[None]:
+    """Networks built in this block are about to get stored weights, so they must fetch none."""
+    token = _restoring.set(True)
+    try:
+        yield
+    finally:
+        _restoring.reset(token)
+
+
+def is_restoring() -> bool:
+    return _restoring.get()
 
 
 class Standardise(nn.Module):
@@ -63,6 +82,11 @@ class Network(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head(self.embed(inputs))
 
+    def logits_and_embedding(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
+        """Both from one pass over inputs that are already standardised."""
+        embedding = self.body(standardised)
+        return self.head(embedding), embedding
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture(ABC):
@@ -96,8 +120,11 @@ class Architecture(ABC):
     def _build(self, task: Task, outputs: int, seed: int) -> Network:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            body, width = self.body(task)
-            network = Network(task, body, self.head(task, width, outputs), describe(self))
+            return self._network(task, outputs)
+
+    def _network(self, task: Task, outputs: int) -> Network:
+        body, width = self.body(task)
+        network = Network(task, body, self.head(task, width, outputs), describe(self))
         return network.to(memory_format=torch.channels_last)
 
 

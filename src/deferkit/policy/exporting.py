@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from deferkit.core.cases import KEPT
-from deferkit.core.errors import require
+from deferkit.core.errors import UserError, reason_of, require
 from deferkit.core.files import atomic_path
 from deferkit.policy.policy import Policy
 
@@ -42,11 +42,17 @@ def export(policy: Policy, path: Path, features: list[dict[str, Any]] | None) ->
         "This run shares cases among experts by their capacities, which takes a solver that an "
         "exported program cannot hold. Use deferkit predict, or train with capacity=null.",
     )
-    program = torch.export.export(
-        _Router(policy).eval().requires_grad_(False),
-        (torch.zeros(3, *task.input_shape),),
-        dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
-    )
+    try:
+        program = torch.export.export(
+            _Router(policy).eval().requires_grad_(False),
+            (torch.zeros(3, *task.input_shape),),
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+        )
+    except RuntimeError as error:
+        raise UserError(
+            f"torch.export cannot trace this policy's networks ({reason_of(error)}). In a module "
+            "of your own, write x.shape[0] for len(x), and do not branch on a tensor's values."
+        ) from error
     description = {
         "format": EXPORT_FORMAT,
         "input_shape": task.input_shape,

@@ -1,6 +1,7 @@
 """A policy, and the file that stores it."""
 
 import typing
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ from deferkit.core.errors import UserError, require
 from deferkit.core.records import check_format
 from deferkit.core.task import Task
 from deferkit.deferral.rule import Rule, Verdicts
+from deferkit.networks.base import restoring
 from deferkit.networks.inference import in_chunks
+from deferkit.networks.module import ModuleInstance
 from deferkit.policy.scorers import Scorer
 from deferkit.policy.tensor_files import load_tensors, save_tensors
 
@@ -62,13 +65,14 @@ class Policy(nn.Module):
         save_tensors(path, {"format": POLICY_FORMAT, **self._content(), "baseline": baseline})
 
     @classmethod
-    def load(cls, path: Path) -> "Policy":
+    def load(cls, path: Path, **modules: nn.Module) -> "Policy":
+        """A policy trained from module instances needs their like as `model` and `rejector`."""
         require(path.is_file(), f"There is no policy at {path}. Give a finished run's folder.")
         content = load_tensors(path)
         if content is None or not {"format", "scorer", "weights"} <= content.keys():
             raise UserError(f"{path} is damaged or is no deferkit policy. Restore it or retrain.")
         check_format(path, content["format"], POLICY_FORMAT)
-        return cls._from_content(content)
+        return cls._from_content(content, modules)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # As a submodule, the baseline would be moved and exported with the policy.
@@ -86,18 +90,39 @@ class Policy(nn.Module):
         }
 
     @classmethod
-    def _from_content(cls, content: dict[str, Any]) -> "Policy":
+    def _from_content(cls, content: dict[str, Any], modules: Mapping[str, nn.Module]) -> "Policy":
         kind = locate(content["scorer"], Scorer, may_import=False)
         annotations = typing.get_type_hints(kind.__init__)
         parts = {
             name: convert(value, annotations[name], name, may_import=False)
             for name, value in content["parts"].items()
         }
-        scorer = kind(build(content["task"], Task, "task", may_import=False), **parts)
-        scorer.load_state_dict(content["weights"])
+        parts = {name: _with_module(part, name, modules.get(name)) for name, part in parts.items()}
+        with restoring():
+            scorer = kind(build(content["task"], Task, "task", may_import=False), **parts)
+        try:
+            scorer.load_state_dict(content["weights"])
+        except RuntimeError as error:
+            reason = str(error).splitlines()[-1].strip(" \t.")
+            raise UserError(
+                f"The policy's weights do not fit its networks as they are now built ({reason}). "
+                "Give them the layers that they were trained with, or retrain."
+            ) from error
         rule = build(content["rule"], Rule, "rule", may_import=False)
         policy = cls(scorer, rule, content["choices"])
         policy.extras = content["extras"]
         if content.get("baseline"):
-            policy.baseline = cls._from_content(content["baseline"])
+            policy.baseline = cls._from_content(content["baseline"], modules)
         return policy.eval()
+
+
+def _with_module(part: Any, key: str, module: nn.Module | None) -> Any:
+    if not isinstance(part, ModuleInstance):
+        require(module is None, f"This policy builds its own {key}. Load it without {key}=.")
+        return part
+    if not isinstance(module, nn.Module):
+        raise UserError(
+            f"This policy's {key} was an instance of {part.factory}, and the file holds only its "
+            f"weights. Load it in Python with one like it: Deferrer.load(path, {key}=MODULE)."
+        )
+    return ModuleInstance.of(module)

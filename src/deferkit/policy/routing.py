@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from deferkit.core.cases import KEPT
 from deferkit.core.errors import UserError, require
@@ -27,17 +28,17 @@ _MOST_ROWS_IN_A_CHUNK = 50_000
 Chunk = tuple[np.ndarray, np.ndarray]
 
 
-def policy_at(path: Path) -> Policy:
-    """From a finished run's folder, or a policy file."""
+def policy_at(path: Path, **modules: nn.Module) -> Policy:
+    """From a finished run's folder, or a policy file. `modules` are as for `Policy.load`."""
     require(path.exists(), f"There is no {path}. Give the folder of a finished run.")
     if path.is_file():
-        return Policy.load(path)
+        return Policy.load(path, **modules)
     if (path / RESULT_FILE).is_file():
         status = read_record(path)["status"]
         require(status == "finished", f"The run in {path} is {status}. Run its command again.")
     elif runs := sorted(str(file.parent) for file in path.glob(f"*/{POLICY_FILE}")):
         raise UserError(f"{path} holds runs and is not one itself. Choose from: {listed(runs, 5)}.")
-    return Policy.load(path / POLICY_FILE)
+    return Policy.load(path / POLICY_FILE, **modules)
 
 
 def table_features(policy: Policy) -> tuple[Feature, ...]:

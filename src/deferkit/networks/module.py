@@ -1,0 +1,186 @@
+"""Any `nn.Module` as an architecture: a class with its arguments, or an instance."""
+
+import copy
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import InitVar, dataclass, field
+from typing import Any, Self
+
+from torch import nn
+
+from deferkit.core.choices import chosen
+from deferkit.core.components import NOT_FIELDS, build, describe, locate, resolve, target_of
+from deferkit.core.errors import UserError, reason_of, require
+from deferkit.core.task import Task
+from deferkit.networks.base import Architecture, Network
+from deferkit.networks.module_network import ModuleNetwork
+
+_NAMES_FOR_OUTPUTS = (
+    "num_classes",
+    "n_classes",
+    "classes",
+    "outputs",
+    "out_features",
+    "num_outputs",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WholeModule(Architecture):
+    """A module that gives the logits itself, so that there is no head to add."""
+
+    factory: str
+
+    @abstractmethod
+    def _module(self, outputs: int) -> nn.Module: ...
+
+    def body(self, task: Task) -> tuple[nn.Module, int]:
+        return self._module(len(task.classes)), len(task.classes)
+
+    def head(self, task: Task, width: int, outputs: int) -> nn.Module:
+        return nn.Identity()
+
+    def _network(self, task: Task, outputs: int) -> Network:
+        return ModuleNetwork(task, self._module(outputs), outputs, describe(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModuleClass(_WholeModule):
+    """An `nn.Module` subclass that takes standardised float32 inputs to (N, outputs) logits.
+
+    The number of outputs is passed as `num_classes`, `n_classes`, `classes`, `outputs`,
+    `out_features` or `num_outputs`, whichever the constructor takes, unless it is given.
+
+    Args:
+        factory: The dotted name of the class, whose module must have been imported, or of one of
+            the classifiers in `torchvision.models`.
+        arguments: Plain values for its constructor.
+
+    Example:
+        >>> architecture = ModuleClass(factory="torch.nn.Linear", arguments={"in_features": 4})
+        >>> architecture.classifier(Task((4,), ("a", "b", "c"))).body
+        Linear(in_features=4, out_features=3, bias=True)
+    """
+
+    arguments: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        for name, value in self.arguments.items():
+            require(
+                _is_plain(value),
+                f"The argument {name} of {self.factory} is {value!r}, but a policy stores only "
+                "numbers, text, and lists and mappings of those. Build it in the constructor.",
+            )
+
+    def _module(self, outputs: int) -> nn.Module:
+        make: Callable[..., nn.Module] | None = _torchvision_builder(self.factory)
+        if make is None:
+            # The name may come from a stored file, so nothing is ever imported here.
+            make = locate(self.factory, nn.Module, may_import=False)
+            names = [n for n in _NAMES_FOR_OUTPUTS if n in inspect.signature(make).parameters]
+        else:
+            names = ["num_classes"]
+            require(
+                not self.arguments.get("weights") and not self.arguments.get("pretrained"),
+                f"{self.factory} is built without pretrained weights. For those, choose timm "
+                "with pretrained=true.",
+            )
+        try:
+            return make(**dict.fromkeys(names[:1], outputs) | copy.deepcopy(self.arguments))
+        except Exception as error:
+            raise UserError(
+                f"Cannot build {self.factory} from {self.arguments} ({reason_of(error)}). Check "
+                "its arguments. On the command line one is added as +model.NAME=VALUE or "
+                "+rejector.NAME=VALUE, after model=module or rejector=module."
+            ) from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModuleInstance(_WholeModule):
+    """A module that is already built. Each network is a copy that starts from its weights.
+
+    A saved policy holds only the weights, so `Deferrer.load` must be given a module like it.
+
+    Args:
+        factory: The dotted name of its class, for the record.
+        module: Takes standardised float32 inputs to (N, outputs) logits. It is never changed.
+
+    Example:
+        >>> mine = nn.Linear(4, 2)
+        >>> network = ModuleInstance.of(mine).classifier(Task((4,), ("no", "yes")))
+        >>> network.body is mine, network.body.weight.equal(mine.weight)
+        (False, True)
+    """
+
+    # Not a field, so that no description holds it.
+    module: InitVar[nn.Module | None] = None
+
+    def __post_init__(self, module: nn.Module | None) -> None:
+        object.__setattr__(self, "module", module)
+
+    @classmethod
+    def of(cls, module: nn.Module) -> Self:
+        """With the name of its class filled in."""
+        return cls(factory=target_of(type(module)), module=module)
+
+    def _module(self, outputs: int) -> nn.Module:
+        module = vars(self)["module"]
+        require(module is not None, f"The instance of {self.factory} was not stored. Give it anew.")
+        return copy.deepcopy(module).cpu().float().train()
+
+
+def as_architecture(given: Any, key: str, *, may_import: bool = True) -> Architecture:
+    """The architecture that a user means by `model` or `rejector`.
+
+    Args:
+        given: An `Architecture`, a choice's name, an `nn.Module`, or a mapping whose `_target_`
+            is an architecture, an `nn.Module` subclass or a classifier in `torchvision.models`.
+        key: `model` or `rejector`.
+        may_import: False for a mapping that was read from a stored file.
+
+    Example:
+        >>> as_architecture({"_target_": "torch.nn.Linear", "in_features": 4}, "model")
+        ModuleClass(factory='torch.nn.Linear', arguments={'in_features': 4})
+    """
+    if isinstance(given, nn.Module):
+        return ModuleInstance.of(given)
+    if not isinstance(given, Mapping):
+        return chosen(key, given, Architecture)
+    target = str(given.get("_target_"))
+    if "_target_" not in given or not _names_a_module(target, key, may_import):
+        return build(given, Architecture, key, may_import=may_import)
+    arguments = {name: value for name, value in given.items() if name not in NOT_FIELDS}
+    return ModuleClass(factory=target, arguments=arguments)
+
+
+def _names_a_module(target: str, key: str, may_import: bool) -> bool:
+    if _torchvision_builder(target) is not None:
+        return True
+    found = resolve(target, may_import=may_import)
+    require(
+        isinstance(found, type) and issubclass(found, nn.Module | Architecture),
+        f"{key}._target_ is {target}, which is not a subclass of nn.Module or Architecture. "
+        "Loading a policy calls no function that a file names, so call a function of your own "
+        "in the constructor of an nn.Module subclass, and name that.",
+    )
+    return issubclass(found, nn.Module)
+
+
+def _torchvision_builder(target: str) -> Callable[..., nn.Module] | None:
+    """Only the classifiers, since the other builders fetch a backbone's weights by default."""
+    if not target.startswith("torchvision.models."):
+        return None
+    from torchvision import models
+
+    name = target.removeprefix("torchvision.models.")
+    return models.get_model_builder(name) if name in models.list_models(models) else None
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        # Hydra would build what a nested `_target_` names, and here it would stay a mapping.
+        return "_target_" not in value and all(map(_is_plain, value.values()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)
