@@ -6,6 +6,7 @@ from deferkit.networks.dense import MLP, Linear, TanhMLP
 from deferkit.networks.given import Given
 from deferkit.networks.module import ModuleClass, ModuleInstance, as_architecture
 from deferkit.networks.resnet9 import ResNet9
+from deferkit.networks.timm_model import TimmModel
 from deferkit.networks.wideresnet import WideResNet
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Network",
     "PaperCNN",
     "ResNet9",
+    "TimmModel",
     "WideResNet",
     "as_architecture",
 ]
