@@ -11,11 +11,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
+from torch import nn
 
 from deferkit.active import DoD, EntropyQueries
 from deferkit.core.answers import Answers
 from deferkit.core.cases import Cases, Dataset
-from deferkit.core.components import describe
 from deferkit.core.errors import require
 from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows
 from deferkit.deferral.ledger import Oracle
@@ -42,7 +42,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
     Args:
         method: The stages to train.
-        model: The classifier's architecture.
+        model: The classifier's architecture, or an `nn.Module`, a copy of which is trained.
         rejector: The rejector's, for a method that has one.
         loss: The deferral loss, for a method that has one.
         alpha: The loss's α, or `auto` to choose it on validation.
@@ -77,8 +77,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self,
         method: str | Method = "label_aware",
         *,
-        model: str | Architecture = "mlp",
-        rejector: str | Architecture = "mlp",
+        model: str | Architecture | nn.Module = "mlp",
+        rejector: str | Architecture | nn.Module = "mlp",
         loss: str | DeferralLoss = "cross_entropy",
         alpha: float | str = "auto",
         epochs: int | str = "auto",
@@ -142,7 +142,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         columns = None if dataset.preprocessing is None else list(inputs.as_sheet(X[:1]).names)
         policy.extras |= {
             "estimator": {
-                "parameters": describe(self.get_params(deep=False)),
+                "parameters": parameters.storable(self.get_params(deep=False)),
                 "classes": inputs.classes_of(y).tolist(),
                 "columns": columns,
                 "has_names": inputs.has_names(X),
@@ -224,11 +224,14 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self.policy_.save(Path(path))
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        """From a file that `save` wrote, or from the folder of a finished run."""
-        policy = policy_at(Path(path))
+    def load(cls, path: str | PathLike[str], **modules: nn.Module) -> Self:
+        """From a file that `save` wrote, or from the folder of a finished run.
+
+        If `model` or `rejector` was an `nn.Module`, give one with the same layers under that name.
+        """
+        policy = policy_at(Path(path), **modules)
         router = cls(**parameters.of_policy(policy, Path(path), cls().get_params(deep=False)))
-        router.policy_ = policy
+        router.set_params(**modules).policy_ = policy
         return router._describe_fit()
 
     def __sklearn_tags__(self) -> Tags:

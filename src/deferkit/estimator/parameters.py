@@ -14,6 +14,7 @@ from deferkit.core.hardware import Hardware
 from deferkit.core.records import RESULT_FILE, read_record
 from deferkit.core.settings import Settings
 from deferkit.methods.recipe import PARTS, Recipe
+from deferkit.networks import Architecture, as_architecture
 from deferkit.policy.policy import Policy
 
 _SETTINGS = {field.name for field in dataclasses.fields(Settings)}
@@ -34,10 +35,16 @@ def recipe_of(parameters: dict[str, Any]) -> Recipe:
         Settings.of(
             settings | {"seed": np.random.SeedSequence().entropy if seed is None else seed}
         ),
-        **{name: chosen(name, parameters[name], kind) for name, kind in PARTS.items()},
+        **{name: _chosen(name, parameters[name]) for name in PARTS},
         hardware=build(hardware, Hardware, "device"),
         impute_answers=parameters["impute_answers"],
     )
+
+
+def storable(parameters: dict[str, Any]) -> dict[str, Any]:
+    """As plain values. A module's weights are stored by the policy."""
+    parts = {name: parameters[name] for name in PARTS if not isinstance(parameters[name], str)}
+    return describe(parameters | {name: _chosen(name, part) for name, part in parts.items()})
 
 
 def nested(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -76,6 +83,11 @@ def of_policy(policy: Policy, path: Path, defaults: dict[str, Any]) -> dict[str,
     return {key: _part(key, value) if key in PARTS else value for key, value in given.items()}
 
 
+def _chosen(group: str, given: Any) -> Any:
+    kind = PARTS[group]
+    return as_architecture(given, group) if kind is Architecture else chosen(group, given, kind)
+
+
 def _first_release_config(policy: Policy, path: Path) -> dict[str, Any]:
     if (path / RESULT_FILE).is_file():
         return read_record(path)["config"]
@@ -96,7 +108,10 @@ def _part(group: str, stored: Any) -> Any:
         return stored
     name = stored.get("name", stored["_target_"])
     try:
-        part = build(stored, PARTS[group], group, may_import=False)
+        if PARTS[group] is Architecture:
+            part = as_architecture(stored, group, may_import=False)
+        else:
+            part = build(stored, PARTS[group], group, may_import=False)
     except UserError:
         return name
     with suppress(UserError):

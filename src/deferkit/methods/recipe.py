@@ -12,7 +12,7 @@ from deferkit.deferral.rule import Rule
 from deferkit.losses import CrossEntropyLoss, DeferralLoss
 from deferkit.methods.base import Method
 from deferkit.modules import Optimisation
-from deferkit.networks import Architecture, Linear
+from deferkit.networks import Architecture, Linear, as_architecture
 
 PARTS: dict[str, Any] = {
     "method": Method,
@@ -66,8 +66,10 @@ class Recipe:
     def of(cls, config: dict[str, Any]) -> Self:
         """From a run's config. It makes every check that needs no data."""
         fields = {"active": "strategy"}
-        parts = {
-            fields.get(group, group): build(config[group], kind, group)
+        parts: dict[str, Any] = {
+            fields.get(group, group): as_architecture(config[group], group)
+            if kind is Architecture
+            else build(config[group], kind, group)
             for group, kind in {**PARTS, "active": QueryStrategy}.items()
             if config[group] is not None and config[group].keys() - {"name"}
         }
