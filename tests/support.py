@@ -18,6 +18,13 @@ from deferkit.data.splitting import divided, numbered_ids
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "deferkit"]
 QUICK = ["experiment=quickstart", "epochs=4"]
+QUIET = {
+    "logger": False,
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+    "enable_checkpointing": False,
+    "accelerator": "cpu",
+}
 
 
 class Finished(NamedTuple):

@@ -2,4 +2,4 @@ name: plateau
 _target_: torch.optim.lr_scheduler.ReduceLROnPlateau
 factor: 0.3
 patience: 2
-monitor: validation_loss
+monitor: validation_cost

@@ -1,9 +1,12 @@
 import os
+import re
 import shutil
+import statistics
 
 import pytest
+import yaml
 
-from tests.support import QUICK, decisions_of, record_of, run_process
+from tests.support import QUICK, assert_refused, decisions_of, record_of, run_folders, run_process
 
 pytestmark = pytest.mark.slow
 
@@ -88,3 +91,81 @@ def test_a_swept_group_takes_keys_that_its_default_lacks(outputs):
     assert done.status == 0, done.err
     configs = [record_of(run)["config"]["active"] for run in outputs.runs()]
     assert sorted((c["name"], c["batch"]) for c in configs) == [("entropy", 7), ("random", 7)]
+
+
+def test_a_sweep_counts_its_jobs_and_ends_with_means_over_seeds(outputs):
+    done = outputs.attempt("-m", *QUICK, "method=staged,selective", "seed=0,1")
+    assert [line for line in done.err.splitlines() if line.startswith("job ")] == [
+        f"job {n} of 4" for n in range(1, 5)
+    ]
+    assert re.search(r"classifier: 4 epoch.*, loss [\d.]+, validation cost [\d.]+", done.err)
+    teams = [
+        100 * record_of(run)["test"]["system_accuracy"]
+        for run in outputs.runs()
+        if "staged" in run.name
+    ]
+    row = done.out.split("mean over seeds")[1].splitlines()[1].split()
+    assert row[:4] == [
+        "method=staged",
+        f"{statistics.mean(teams):.1f}",
+        "±",
+        f"{statistics.stdev(teams):.1f}",
+    ]
+
+
+def test_hydras_own_values_can_be_used_and_name_the_same_runs_again(
+    deferkit, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    common = [
+        *QUICK,
+        "epochs=1",
+        "method=selective",
+        "output_dir=${hydra:runtime.cwd}/${hydra:job.name}",
+    ]
+    assert str(tmp_path / "deferkit") in deferkit("train", *common).out
+    numbered = ["train", "-m", *common, "seed=${hydra:job.num}", "model.width=3,4,5"]
+    done = deferkit(*numbered)
+    assert "1 have already finished" in done.err
+    configs = [record_of(run)["config"] for run in run_folders(tmp_path / "deferkit")]
+    assert sorted((c["model"]["width"], c["seed"]) for c in configs) == [(3, 0), (4, 1), (5, 2)]
+
+
+@pytest.mark.parametrize(
+    ("more", "figure"),
+    [
+        ([], lambda record: record["validation"]["system_cost"]),
+        (
+            ["hydra.sweeper.direction=maximize"],
+            lambda record: record["validation"]["system_accuracy"],
+        ),
+        (["active=random", "label_budget=10"], lambda record: record["selection_cost"]),
+    ],
+)
+def test_optuna_searches_by_a_validation_figure(outputs, more, figure):
+    done = outputs.attempt("experiment=optuna", "hydra.sweeper.n_trials=4", "epochs=2", *more)
+    assert done.status == 0, done.err
+    best = (max if "maximize" in str(more) else min)(
+        outputs.runs(), key=lambda run: figure(record_of(run))
+    )
+    (path,) = outputs.folder.glob(".sweeps/*/optimization_results.yaml")
+    found, record = yaml.safe_load(path.read_text()), record_of(best)
+    assert len(outputs.runs()) == 4
+    assert found["best_value"] == figure(record)
+    assert found["best_params"] == {
+        key: record["config"][key] for key in ("learning_rate", "alpha")
+    }
+    assert done.out.endswith(f"Run folder: {best}\n")
+
+
+def test_a_search_survives_a_diverged_trial_and_stops_at_a_mistake(outputs):
+    search = [
+        "-m",
+        "hydra/sweeper=optuna",
+        "hydra/sweeper/sampler=grid",
+        "hydra.sweeper.n_jobs=1",
+        "epochs=1",
+    ]
+    done = outputs.attempt(*search, "learning_rate=0.01,1e30")
+    assert "2 trial(s), of which 1 failed" in done.out
+    assert_refused(outputs.attempt(*search, "alpha=2,3"), "alpha must be")

@@ -64,7 +64,7 @@ def test_each_case_of_an_odd_test_set_is_scored_once(ranks):
 
 
 def test_a_resumed_run_asks_the_same_questions(ranks):
-    whole, stopped, resumed = (ranks[0][name] for name in ("staged dod", "stopped", "resumed"))
+    whole, stopped, resumed = (ranks[0][name] for name in ("joint dod", "stopped", "resumed"))
     assert stopped["status"] == "failed"
     assert stopped["asked"] + resumed["asked"] == whole["asked"]
     assert resumed["weights"] == whole["weights"]

@@ -29,7 +29,11 @@ def weights_of(run):
 
 
 @pytest.mark.parametrize(
-    "overrides", [["method=joint", "epochs=6"], ["method=staged", "active=dod", "label_budget=20"]]
+    "overrides",
+    [
+        ["method=joint", "epochs=6", "active=dod", "label_budget=25"],
+        ["method=staged", "active=dod", "active.live=false", "label_budget=20"],
+    ],
 )
 def test_a_run_killed_again_and_again_ends_as_one_left_alone(outputs, overrides):
     arguments = [*QUICK, EVERY_EPOCH, *overrides]

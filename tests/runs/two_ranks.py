@@ -33,6 +33,8 @@ CASES = {
         loss: [f"loss={loss}", "alpha=1"]
         for loss in ("quadratic", "one_vs_all", "asymmetric", "realizable", "mixture")
     },
+    "frozen dod": ["method=staged", *ACTIVE, "active.live=false"],
+    "committee": ["method=staged", "active=committee", "label_budget=17"],
     "one answer": ["label_budget=1", "alpha=1"],
     "team": ["expert=team", "label_fraction=0.1", "alpha=1", "capacity=0.1"],
 }
@@ -96,6 +98,6 @@ if __name__ == "__main__":
     with joined(Hardware(accelerator="cpu", devices=2)):
         seen = {name: attempt(root / "runs", overrides) for name, overrides in CASES.items()}
         seen["person"] = attempt(root / "person", ["expert=person", *CASES["staged dod"]])
-        seen["stopped"] = attempt(root / "resumed", CASES["staged dod"], stop_at=15)
-        seen["resumed"] = attempt(root / "resumed", CASES["staged dod"])
+        seen["stopped"] = attempt(root / "resumed", CASES["joint dod"], stop_at=10)
+        seen["resumed"] = attempt(root / "resumed", CASES["joint dod"])
         (root / f"rank{parallel.rank()}.json").write_text(json.dumps(seen))

@@ -108,12 +108,15 @@ class QueryCallback(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         done = trainer.current_epoch + 1
-        if done >= self.start_epoch:
-            # An answer bought after the last epoch would never be trained on.
-            if done < _planned_epochs(trainer, self._data) and not trainer.should_stop:
-                self._between_epochs(trainer, pl_module, done)
-            for name in ("answers_used", "disagreement") if self.rounds else ():
-                pl_module.log(name, float(self.rounds[-1][name]), rank_zero_only=True)
+        figures: dict[str, float] = {"answers_used": len(self._data.ledger)}
+        if self.rounds:
+            figures["disagreement"] = self.rounds[-1]["disagreement"]
+        for name, value in figures.items():
+            pl_module.log(name, float(value), sync_dist=parallel.world_size() > 1, reduce_fx="max")
+        # An answer bought after the last epoch would never be trained on.
+        is_last = trainer.should_stop or done >= _planned_epochs(trainer, self._data)
+        if done >= self.start_epoch and not is_last:
+            self._between_epochs(trainer, pl_module, done)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         used = len(self._data.ledger)

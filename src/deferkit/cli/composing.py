@@ -4,32 +4,30 @@
 before any starts, and launch only those that still have work to do.
 """
 
-import argparse
 import copy
 import itertools
 import logging
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import hydra
-from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
-from hydra.errors import HydraException
-from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf, read_write
 
+from deferkit.cli.hydra_hooks import ConfigDir, JobCallbacks, flag_parser
+from deferkit.cli.hydra_messages import clear_messages
 from deferkit.core.choices import config_folder
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import require
 
 T = TypeVar("T")
 
@@ -38,6 +36,7 @@ T = TypeVar("T")
 class Job:
     overrides: tuple[str, ...]
     config: dict[str, Any]
+    number: int = 0
 
 
 def resolved(config: DictConfig) -> dict[str, Any]:
@@ -57,7 +56,7 @@ class HydraCommand:
     """One command line of a Hydra app whose primary config is `conf/<name>.yaml`."""
 
     def __init__(self, name: str, arguments: Sequence[str]) -> None:
-        parser = _parser(name)
+        parser = flag_parser(name)
         self._flags = parser.parse_intermixed_args(list(arguments))
         self._name = self._flags.config_name or name
         self._arguments = list(arguments)
@@ -70,11 +69,11 @@ class HydraCommand:
             return False
         if flags.help or flags.cfg:
             # Hydra would answer a mistaken override with a traceback and status 1.
-            with _clear_messages():
+            with clear_messages():
                 self._start_hydra()
                 self._compose(flags.overrides, RunMode.MULTIRUN, validate=False)
         GlobalHydra.instance().clear()
-        _ConfigDir.folder = None
+        ConfigDir.folder = None
         app = hydra.main(str(config_folder()), self._name, version_base="1.3")(lambda config: None)
         original, sys.argv = sys.argv, [self._program, *self._arguments]
         try:
@@ -83,41 +82,62 @@ class HydraCommand:
             sys.argv = original
         return True
 
+    def is_search(self) -> bool:
+        """Whether a sweeper such as Optuna's picks each job from the results of those before."""
+        with clear_messages():
+            self._start_hydra()
+            self.config = self._compose(self._flags.overrides, RunMode.MULTIRUN, validate=False)
+        self.is_sweep = self._flags.multirun or self.config.hydra.mode == RunMode.MULTIRUN
+        return self.is_sweep and not self.config.hydra.sweeper._target_.endswith(".BasicSweeper")
+
     def jobs(self) -> list[Job]:
         """Compose every job that the command line asks for."""
-        with _clear_messages():
-            self._start_hydra()
-            overrides = self._flags.overrides
-            self.config = self._compose(overrides, RunMode.MULTIRUN, validate=False)
-            self.is_sweep = self._flags.multirun or self.config.hydra.mode == RunMode.MULTIRUN
+        require(
+            not self.is_search(),
+            f"{self._program} takes only Hydra's basic sweeper. Remove the hydra/sweeper override.",
+        )
+        overrides = self._flags.overrides
+        with clear_messages():
             if not self.is_sweep:
-                return [Job(tuple(overrides), resolved(self._compose(overrides, RunMode.RUN)))]
+                return [_job(overrides, self._compose(overrides, RunMode.RUN), None)]
             self.config = self._compose(overrides, RunMode.MULTIRUN)
             load = self._loader.load_sweep_config
-            return [Job(tuple(job), resolved(load(self.config, job))) for job in self._expand()]
+            return [_job(job, load(self.config, job), n) for n, job in enumerate(self._expand())]
 
     def launch(self, jobs: Sequence[Job], task: Callable[[DictConfig], T]) -> list[T]:
         """Run a sweep's jobs through the configured launcher."""
-        context = HydraContext(self._loader, _Callbacks(self.config))  # type: ignore[arg-type]
-        launcher = Plugins.instance().instantiate_launcher(
-            hydra_context=context, task_function=task, config=self.config
-        )
+        numbered = partial(_under_planned_number, task, tuple(job.number for job in jobs))
+        with self._launching(numbered) as arguments:
+            launcher = Plugins.instance().instantiate_launcher(**arguments)
+            results = launcher.launch([list(job.overrides) for job in jobs], initial_job_idx=0)
+        return [result.return_value for result in results]
+
+    def search(self, task: Callable[[DictConfig], Any]) -> None:
+        """Hand the task to the configured sweeper."""
+        overrides = [o for o in self._parsed(self._flags.overrides) if not o.is_hydra_override()]
+        with clear_messages(), self._launching(task) as arguments:
+            sweeper = Plugins.instance().instantiate_sweeper(**arguments)
+            sweeper.sweep([str(override.input_line) for override in overrides])
+
+    @contextmanager
+    def _launching(self, task: Callable[[DictConfig], Any]) -> Iterator[dict[str, Any]]:
+        context = HydraContext(self._loader, JobCallbacks(self.config))  # type: ignore[arg-type]
         # Launchers reconfigure logging for the whole process.
         handlers = logging.root.handlers[:]
+        HydraConfig.instance().set_config(self.config)
         try:
-            results = launcher.launch([list(job.overrides) for job in jobs], initial_job_idx=0)
+            yield {"hydra_context": context, "task_function": task, "config": self.config}
         finally:
             logging.root.handlers[:] = handlers
-        return [result.return_value for result in results]
 
     def _start_hydra(self) -> None:
         flags = self._flags
-        _ConfigDir.folder = Path(flags.config_dir).resolve() if flags.config_dir else None
+        ConfigDir.folder = Path(flags.config_dir).resolve() if flags.config_dir else None
         require(
-            _ConfigDir.folder is None or _ConfigDir.folder.is_dir(),
+            ConfigDir.folder is None or ConfigDir.folder.is_dir(),
             f"--config-dir {flags.config_dir} is not a folder.",
         )
-        Plugins.instance().register(_ConfigDir)
+        Plugins.instance().register(ConfigDir)
         GlobalHydra.instance().clear()
         primary = Path(flags.config_path).resolve() if flags.config_path else config_folder()
         hydra.initialize_config_dir(str(primary), job_name="deferkit", version_base="1.3")
@@ -145,11 +165,6 @@ class HydraCommand:
 
     def _expand(self) -> list[list[str]]:
         sweeper = self.config.hydra.sweeper
-        require(
-            sweeper._target_.endswith(".BasicSweeper"),
-            "deferkit plans a sweep before it starts, so it takes only Hydra's basic sweeper. "
-            "Remove the hydra/sweeper override.",
-        )
         arguments = [f"{key}={value}" for key, value in (sweeper.params or {}).items()]
         overrides = self._parsed([*arguments, *self._flags.overrides])
         axes = {o.get_key_element(): _values(o) for o in overrides if not o.is_hydra_override()}
@@ -159,82 +174,33 @@ class HydraCommand:
         ]
 
 
+def _job(overrides: Sequence[str], config: DictConfig, number: int | None) -> Job:
+    """Resolved as a launcher will resolve it, `${hydra:…}` too. Only a sweep gives a `number`."""
+    own, keys = config.hydra, [str(key) for key in config if key != "hydra"]
+    # Hydra copies its whole config at each step, which a large sweep should not wait for in vain.
+    if "${hydra:" in str(OmegaConf.to_container(OmegaConf.masked_copy(config, keys))):
+        with read_write(own.job):
+            own.job.num, own.job.id = number or 0, str(number or 0)
+        HydraConfig.instance().set_config(config)
+        place = [own.run.dir] if number is None else [own.sweep.dir, own.sweep.subdir]
+        with read_write(own.runtime):
+            own.runtime.output_dir = str(Path(*map(str, place)).absolute())
+        HydraConfig.instance().set_config(config)
+    return Job(tuple(overrides), resolved(config), number or 0)
+
+
+def _under_planned_number(
+    task: Callable[[DictConfig], T], numbers: tuple[int, ...], config: DictConfig
+) -> T:
+    """A launcher counts only the jobs that it is given, and finished ones are left out."""
+    job = HydraConfig.get().job
+    with read_write(job):  # type: ignore[arg-type]
+        job.num = numbers[job.num]
+    return task(config)
+
+
 def _values(override: Override) -> list[str]:
     if not override.is_sweep_override():
         return [override.get_value_element_as_str()]
     require(override.is_discrete_sweep(), f"{override.input_line} is no list of values. Give one.")
     return [*map(str, override.sweep_string_iterator())]
-
-
-def _parser(name: str) -> argparse.ArgumentParser:
-    """Hydra's flags."""
-    parser = argparse.ArgumentParser(prog=f"deferkit {name}", add_help=False)
-    parser.add_argument("overrides", nargs="*")
-    for flags in (["--help", "-h"], ["--multirun", "-m"], ["--run", "-r"], ["--resolve"]):
-        parser.add_argument(*flags, action="store_true")
-    for flag in ("config-path", "config-name", "config-dir"):
-        parser.add_argument(f"--{flag}", f"-c{flag[7]}")
-    parser.add_argument("--package", "-p")
-    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
-    parser.add_argument("--info", "-i", nargs="?", const="all")
-    others = "--hydra-help", "--version", "--shell-completion", "-sc"
-    parser.add_argument(*others, dest="for_hydra", action="store_true")
-    return parser
-
-
-class _ConfigDir(SearchPathPlugin):
-    """How --config-dir reaches Hydra."""
-
-    folder: ClassVar[Path | None] = None
-
-    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        if self.folder is not None:
-            search_path.append("command-line", f"file://{self.folder}")
-
-
-class _Callbacks:
-    """Passes a launcher's events on to `hydra.callbacks`."""
-
-    def __init__(self, config: DictConfig) -> None:
-        self._callbacks = [*map(hydra.utils.instantiate, config.hydra.callbacks.values())]
-
-    def on_job_start(self, **details: Any) -> None:
-        for callback in self._callbacks:
-            callback.on_job_start(**details)
-
-    def on_job_end(self, **details: Any) -> None:
-        for callback in reversed(self._callbacks):
-            callback.on_job_end(**details)
-
-
-@contextmanager
-def _clear_messages() -> Iterator[None]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            yield
-    except MissingMandatoryValue as error:
-        raise UserError(f"{error.full_key} is needed. Add {error.full_key}=VALUE.") from error
-    except (HydraException, OmegaConfBaseException) as error:
-        raise UserError(_reworded(str(error))) from error
-    except ValueError as error:
-        # Hydra's plain ValueError for a group that is given null, a number or a mapping.
-        if "Config group override" not in str(error):
-            raise
-        raise UserError("A group takes the name of a choice. Add --help to see them.") from error
-
-
-def _reworded(message: str) -> str:
-    if "To append to your config" in message and "Could not override" in message:
-        key = message.split("'")[1]
-        return f"Unknown key {key}. Add --help to the command to see the keys and their values."
-    if "Ambiguous value for argument" in message:
-        given = message.split("'")[1]
-        return f"{given} holds several values. Add -m to sweep over them, or put a list in [ ]."
-    if "mismatched input" in message or "Exception" in message or "no viable" in message:
-        first_line = message.splitlines()[0]
-        return (
-            f"Cannot read an override ({first_line}). Write KEY=VALUE, and quote a value that "
-            "holds brackets, commas or accents twice: \"KEY='VALUE'\"."
-        )
-    return message.split("Config search path:")[0].strip()

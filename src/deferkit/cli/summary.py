@@ -1,9 +1,12 @@
 """What `deferkit train` prints when it ends."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from deferkit.core.records import Interval, Record
+from deferkit.report.summary import summarise
+from deferkit.report.wording import count_text, percent_text
 
 _COLUMNS = ("team", "model alone", "threshold", "expert alone", "coverage", "answers")
 
@@ -46,6 +49,28 @@ def table(outcomes: Sequence[Outcome]) -> str:
         else:
             figures = map(_percent, figures_of(record))
             rows.append([outcome.label, *figures, f"{record['expert_answers_used']:,}"])
+    return _aligned(rows)
+
+
+def means_table(outcomes: Sequence[Outcome]) -> str:
+    """Mean ± standard deviation for runs that differ only in their seed. Empty if none do."""
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.record is not None and outcome.status == "finished":
+            words = [word for word in outcome.label.split() if not word.startswith("seed=")]
+            groups[" ".join(words) or "all"].append(outcome.record)
+    if all(len(records) == 1 for records in groups.values()):
+        return ""
+    rows = [["mean over seeds", *_COLUMNS, "seeds"]]
+    for label, records in groups.items():
+        columns = zip(*map(figures_of, records), strict=True)
+        answers = summarise(record["expert_answers_used"] for record in records)
+        figures = [percent_text(summarise(column)) for column in columns]
+        rows.append([label, *figures, count_text(answers), str(len(records))])
+    return _aligned(rows)
+
+
+def _aligned(rows: list[list[str]]) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows)
     return "\n".join(line.rstrip() for line in lines)

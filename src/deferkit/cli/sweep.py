@@ -1,6 +1,7 @@
 """A sweep: plan every job, launch those with work left, and sum up."""
 
 import gc
+import os
 import sys
 import uuid
 from collections import Counter
@@ -8,11 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from deferkit.cli import slurm
 from deferkit.cli.composing import HydraCommand, Job, resolved
-from deferkit.cli.summary import Outcome, table
+from deferkit.cli.summary import Outcome, means_table, table
 from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest
 from deferkit.runs.identity import Run
@@ -30,8 +32,11 @@ class _Task:
     sweep: str
     threads: int | None
     command: str
+    jobs: int
 
     def __call__(self, config: DictConfig) -> Outcome:
+        if os.environ.get("SLURM_PROCID", "0") == "0":
+            print(f"job {HydraConfig.get().job.num + 1} of {self.jobs}", file=sys.stderr)
         try:
             run = Run.of(resolved(config), command=self.command)
             outcome = Outcome("", complete(run, self.sweep, self.threads))
@@ -75,7 +80,9 @@ def sweep(command: HydraCommand, jobs: Sequence[Job]) -> int:
             file=sys.stderr,
         )
     name = f"sweep-{digest(sorted(run.folder.name for _, run in runs))[:8]}"
-    ended = _launch(command, pending, _Task(name, _threads(launcher, len(pending)), mark))
+    ended = _launch(
+        command, pending, _Task(name, _threads(launcher, len(pending)), mark, len(jobs))
+    )
 
     common = set.intersection(*(set(job.overrides) for job in jobs))
     outcomes = []
@@ -134,6 +141,8 @@ def _conclude(outcomes: list[Outcome], folders: list[str]) -> int:
     if all(o.is_mistake for o in outcomes) and len({o.problem for o in outcomes}) == 1:
         raise UserError(outcomes[0].problem)
     print(table(outcomes))
+    if means := means_table(outcomes):
+        print(f"\n{means}")
     counts = Counter(outcome.status for outcome in outcomes)
     print("\n" + ", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
     for outcome in outcomes:

@@ -1,7 +1,7 @@
 """The YAML files that name each group's choices."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import yaml
 
@@ -21,9 +21,14 @@ def chosen(group: str, choice: str | T, kind: type[T]) -> T:
     """The component with this name in a group, without Hydra. One already made passes through."""
     if isinstance(choice, kind):
         return choice
+    return build(described(group, choice, f"a {kind.__name__}, or "), kind, group)
+
+
+def described(group: str, choice: object, other: str = "") -> dict[str, Any]:
+    """What the YAML file of a group's choice says. `other` names what else could be given."""
     files = {path.stem: path for path in sorted((config_folder() / group).glob("*.yaml"))}
     require(
         isinstance(choice, str) and choice in files,
-        f"{group}={choice!r} is unknown. Give a {kind.__name__}, or one of: {', '.join(files)}.",
+        f"{group}={choice!r} is unknown. Give {other}one of: {', '.join(files)}.",
     )
-    return build(yaml.safe_load(files[str(choice)].read_text(encoding="utf-8")), kind, group)
+    return yaml.safe_load(files[str(choice)].read_text(encoding="utf-8"))

@@ -152,6 +152,8 @@ class Record(TypedDict):
     baselines: NotRequired[Baselines | None]
     stages: NotRequired[list[StageRow]]
     parameters: NotRequired[dict[str, int]]  # "classifier" and "rejector"
+    # The validation cost by which the policy was chosen, with missing answers estimated.
+    selection_cost: NotRequired[float | None]
     choices: NotRequired[dict[str, Any]]  # made on validation: "alpha", "threshold"…
     warnings: NotRequired[list[str]]
     intervals: NotRequired[Intervals]

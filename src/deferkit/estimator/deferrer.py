@@ -52,6 +52,11 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         weight_decay: The optimizer's.
         warmup: The share of each stage's steps over which the rate rises.
         augment: Whether to mirror and shift training images.
+        optimizer: `adamw`, `sgd`, or what makes one from the parameters, such as a `partial`.
+        scheduler: `cosine`, `constant`, `step`, `plateau`, or what makes one from the optimizer.
+        callbacks: A list of Lightning callbacks for every stage.
+        logger: A Lightning logger.
+        trainer: A dict of further arguments for Lightning's Trainer, such as `precision`.
         defer_cost: The fee for a deferral, or one for each expert.
         cost_matrix: By label and decision, what a decision costs.
         post_hoc_fee: Whether to apply the costs after training even if the loss could take them.
@@ -87,6 +92,11 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         weight_decay: float = 0.01,
         warmup: float = 0.0,
         augment: bool = False,
+        optimizer: Any = "adamw",
+        scheduler: Any = "cosine",
+        callbacks: Any = None,
+        logger: Any = None,
+        trainer: dict[str, Any] | None = None,
         defer_cost: Any = 0.0,
         cost_matrix: Any = None,
         post_hoc_fee: bool = False,
@@ -110,6 +120,11 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self.weight_decay = weight_decay
         self.warmup = warmup
         self.augment = augment
+        self.optimizer = optimizer
+        self.scheduler = scheduler
+        self.callbacks = callbacks
+        self.logger = logger
+        self.trainer = trainer
         self.defer_cost = defer_cost
         self.cost_matrix = cost_matrix
         self.post_hoc_fee = post_hoc_fee
@@ -138,7 +153,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         recipe = parameters.recipe_of(self.get_params(deep=False))
         dataset, answers, _ = self._problem(X, y, expert, recipe)
         require(len(answers.held), "expert holds no answer. Start with suggest_queries.")
-        policy = build_policy(dataset, answers, recipe).policy.cpu()
+        policy = build_policy(
+            dataset, answers, recipe, parameters.fitter_of(recipe, self.logger)
+        ).policy.cpu()
         columns = None if dataset.preprocessing is None else list(inputs.as_sheet(X[:1]).names)
         policy.extras |= {
             "estimator": {

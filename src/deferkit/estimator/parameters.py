@@ -1,14 +1,17 @@
 """Between a `Deferrer`'s parameters and the recipe or the run that they stand for."""
 
 import dataclasses
+import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from deferkit.core.choices import chosen
+from deferkit.core.choices import chosen, described
 from deferkit.core.components import build, describe
+from deferkit.core.config_keys import OPTIMIZER_KEYS
 from deferkit.core.errors import UserError, require
 from deferkit.core.hardware import Hardware
 from deferkit.core.records import RESULT_FILE, read_record
@@ -16,8 +19,13 @@ from deferkit.core.settings import Settings
 from deferkit.methods.recipe import PARTS, Recipe
 from deferkit.networks import Architecture, as_architecture
 from deferkit.policy.policy import Policy
+from deferkit.training.fitting import Fitter
+from deferkit.training.loggers.lightning_logger import log_epoch
 
 _SETTINGS = {field.name for field in dataclasses.fields(Settings)}
+_OF_LIGHTNING = ("optimizer", "scheduler", "callbacks", "logger", "trainer")
+_NOT_STORED = "not stored"
+_KNOWN_TARGETS = re.compile(r"|(torch\.optim(\.lr_scheduler)?|deferkit\.modules)\.[A-Z]\w+")
 # All that tells the method of a first-release policy file that has left its run's folder.
 _METHOD_OF_SCORER = {
     "JointScorer": "joint",
@@ -30,21 +38,34 @@ _METHOD_OF_SCORER = {
 def recipe_of(parameters: dict[str, Any]) -> Recipe:
     seed = parameters["random_state"]
     settings = describe({key: parameters[key] for key in _SETTINGS & parameters.keys()})
-    hardware = describe(Hardware(progress=False)) | {"accelerator": parameters["device"]}
+    trainer = {"progress": False, "accelerator": parameters["device"]}
+    for name in _OF_LIGHTNING:
+        require(
+            parameters[name] != _NOT_STORED, f"{name} was not stored in the file. Set it again."
+        )
     return Recipe(
         Settings.of(
             settings | {"seed": np.random.SeedSequence().entropy if seed is None else seed}
         ),
         **{name: _chosen(name, parameters[name]) for name in PARTS},
-        hardware=build(hardware, Hardware, "device"),
+        hardware=Hardware.of(trainer | (parameters["trainer"] or {})),
+        optimizer=_described("optimizer", parameters["optimizer"]),
+        scheduler=_described("scheduler", parameters["scheduler"]),
+        callbacks=parameters["callbacks"],
         impute_answers=parameters["impute_answers"],
     )
+
+
+def fitter_of(recipe: Recipe, logger: Any) -> Fitter:
+    listener = partial(log_epoch, logger.log_metrics) if logger else None
+    return Fitter(recipe.hardware, listener, callbacks=recipe.callbacks, logger=logger or None)
 
 
 def storable(parameters: dict[str, Any]) -> dict[str, Any]:
     """As plain values. A module's weights are stored by the policy."""
     parts = {name: parameters[name] for name in PARTS if not isinstance(parameters[name], str)}
-    return describe(parameters | {name: _chosen(name, part) for name, part in parts.items()})
+    parts = {name: _chosen(name, part) for name, part in parts.items()}
+    return describe(parameters | parts | _harmless(parameters))
 
 
 def nested(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +101,35 @@ def of_policy(policy: Policy, path: Path, defaults: dict[str, Any]) -> dict[str,
         given = {key: config[key] for key in defaults if config.get(key) is not None}
         given |= {"random_state": config.get("seed", 0)}
         given |= {"impute_answers": "_target_" in config.get("active", {})}
+        given = {key: value for key, value in given.items() if key not in ("trainer", "logger")}
+        for name in {"optimizer", "scheduler"} & given.keys():
+            with suppress(UserError):
+                if _described(name, given[name].get("name")) == given[name]:
+                    given[name] = given[name]["name"]
+    given = given | _harmless(given)
     return {key: _part(key, value) if key in PARTS else value for key, value in given.items()}
+
+
+def _described(group: str, given: Any) -> Any:
+    """A choice's YAML, less the keys that stand for top-level ones. Anything else as it is."""
+    if not isinstance(given, str):
+        return given
+    return {k: v for k, v in described(group, given).items() if k not in OPTIMIZER_KEYS}
+
+
+def _harmless(parameters: dict[str, Any]) -> dict[str, Any]:
+    """A file holds no object, and a later fit must run no code on its word."""
+
+    def is_plain(value: Any) -> bool:
+        if isinstance(value, dict):
+            is_known = _KNOWN_TARGETS.fullmatch(str(value.get("_target_", "")))
+            return bool(is_known) and all(map(is_plain, value.values()))
+        if isinstance(value, list | tuple):
+            return all(map(is_plain, value))
+        return value is None or isinstance(value, int | float | str)
+
+    kept = {name: parameters[name] for name in _OF_LIGHTNING if name in parameters}
+    return {name: value if is_plain(value) else _NOT_STORED for name, value in kept.items()}
 
 
 def _chosen(group: str, given: Any) -> Any:

@@ -160,7 +160,8 @@ class TrainingSetup:
             policy.choices["threshold"] = rule.threshold
         gain = verdicts.gain - rule.threshold
         policy.rule = replace(rule, lone_threshold=rule.cap_threshold(gain))
-        return Candidate(policy, costs.mean(policy.rule.route(gain)))
+        cost = policy.extras["selection_cost"] = costs.mean(policy.rule.route(gain))
+        return Candidate(policy, cost)
 
 
 def cheapest(candidates: list[Candidate]) -> Policy:

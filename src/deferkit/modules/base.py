@@ -54,6 +54,11 @@ class StageModule(LightningModule):
         self._outputs: list[tuple[Tensor, ...]] = []
         self._forwards: dict[nn.Module, Tensor] | None = None
 
+    @property
+    def logs_validation_loss(self) -> bool:
+        """Set it to True in a subclass whose own `per_case_loss` may be called outside training."""
+        return self.per_case_loss.__module__.startswith("deferkit.")
+
     def per_case_loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
@@ -107,7 +112,9 @@ class StageModule(LightningModule):
         if batch.weight:
             self._forwards = {}
             try:
-                losses = self.per_case_loss(batch).float()
+                losses = (
+                    self.per_case_loss(batch).float() if self.logs_validation_loss else batch.rows
+                )
                 self._outputs.append((batch.rows, losses, *self.validation_outputs(batch)))
             finally:
                 self._forwards = None
@@ -144,7 +151,8 @@ class StageModule(LightningModule):
         others = {prefix + name: value for name, value in self.other_figures(*outputs).items()}
         if (cost := self.validation_cost(*outputs)) is None:
             return others
-        return {f"{split}loss": float(losses.mean()), f"{split}cost": cost, **others}
+        loss = {f"{split}loss": float(losses.mean())} if self.logs_validation_loss else {}
+        return {**loss, f"{split}cost": cost, **others}
 
     def _note(self, figures: dict[str, float]) -> None:
         self.figures |= figures

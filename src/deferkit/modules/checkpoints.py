@@ -12,6 +12,7 @@ from deferkit.deferral.rule import Rule
 from deferkit.losses import DeferralLoss
 from deferkit.modules.optimisation import Optimisation
 from deferkit.networks import Architecture, Network
+from deferkit.networks.base import restoring
 
 KEY = "deferkit"
 _FORMAT = 1
@@ -55,7 +56,8 @@ def restored_arguments(kind: type, stored: Any, given: dict[str, Any], path: Any
 def _restored(name: str, value: Any) -> Any:
     if name in _NETWORKS:
         architecture = build(value["architecture"], Architecture, name, may_import=False)
-        return getattr(architecture, name)(build(value["task"], Task, "task", may_import=False))
+        with restoring():
+            return getattr(architecture, name)(build(value["task"], Task, "task", may_import=False))
     if name in _KINDS:
         # A file must not name code to run, as an optimizer's description would.
         value = {key: item for key, item in value.items() if key not in ("optimizer", "scheduler")}

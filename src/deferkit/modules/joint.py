@@ -63,7 +63,7 @@ class JointModule(StageModule):
         self, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> dict[str, Tensor]:
         verdicts = self(Batch.inputs_of(batch))
-        assigned = self.rule.route(verdicts.gain.cpu().numpy())
+        assigned = self.rule.route(verdicts.gain.detach().cpu().numpy())
         expert = torch.as_tensor(assigned, device=verdicts.gain.device)
         return {**verdicts._asdict(), "defer": expert != KEPT, "expert": expert}
 

@@ -133,7 +133,7 @@ class Optimisation:
         made = make(optimizer, **lengths)
         if isinstance(made, lr_scheduler.ReduceLROnPlateau):
             # A stage with no answers on validation cases has no figure to go by.
-            timing = {"monitor": "validation_loss", "strict": False, **timing}
+            timing = {"monitor": "validation_cost", "strict": False, **timing}
         return made if isinstance(made, dict) else {"scheduler": made, **timing}
 
 

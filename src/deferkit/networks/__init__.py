@@ -19,6 +19,7 @@ __all__ = [
     "Network",
     "PaperCNN",
     "ResNet9",
+    "TanhMLP",
     "TimmModel",
     "WideResNet",
     "as_architecture",

@@ -28,7 +28,7 @@ _FAMILY_OF = {"data_fingerprint": "data", **dict.fromkeys(LABEL_KEYS, "labels")}
 def settings_of(record: Record) -> Settings:
     ignored = ignored_keys(record)
     config = {key: value for key, value in record["config"].items() if key not in ignored}
-    parts = dict((record["code"] or {}).get("parts", {}))
+    parts = dict(record["code"]["parts"]) if record["code"] else {}
     # Without a digest of the code, a class that moved cannot be told from another class.
     hidden = ("ignores",) if parts else ("ignores", "_target_")
     settings = dict(_flatten(config, "", hidden))

@@ -132,6 +132,7 @@ def _judge(
     unchosen = bought.where(bought.rounds == 0).take(np.arange(len(dataset.train), bought.shape[0]))
     validation = Evaluation.of(policy, dataset.validation, unchosen.dense())
     results = store_results(run.folder, validation, Evaluation.of(policy, dataset.test, answers))
+    results["selection_cost"] = policy.extras.get("selection_cost")
     results["warnings"] = [*dataset.warnings, *results["warnings"]]
     results["rounds"] = learning_curve(policy, recipe.rule, built.rounds, dataset.test, answers)
     return results

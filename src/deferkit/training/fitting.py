@@ -46,6 +46,7 @@ class Fitter:
         logger: A Lightning logger, which gets what is logged by step as `STAGE/step/NAME`.
 
     Example:
+        >>> import torch
         >>> from deferkit.data import DeferralDataModule, Interval
         >>> from deferkit.modules import ClassifierModule
         >>> data = DeferralDataModule(Interval(cases=100).load(0))

@@ -44,6 +44,11 @@ class LightningLogger(Logger):
         return _LightningTracker(instantiate(given, "logger"), run)
 
 
+def log_epoch(log_metrics: Any, stage: str, figures: dict[str, float]) -> None:
+    named = {f"{stage}/{name}": value for name, value in figures.items() if name != "epoch"}
+    log_metrics(named, int(figures["epoch"]))
+
+
 class _LightningTracker(CsvTracker):
     def __init__(self, logger: loggers.Logger, run: LoggedRun) -> None:
         super().__init__(run.folder)
@@ -53,8 +58,7 @@ class _LightningTracker(CsvTracker):
 
     def epoch(self, stage: str, figures: dict[str, float]) -> None:
         super().epoch(stage, figures)
-        named = {f"{stage}/{name}": value for name, value in figures.items() if name != "epoch"}
-        self._log(named, int(figures["epoch"]))
+        log_epoch(self._log, stage, figures)
 
     def finish(self, record: Record | None) -> None:
         super().finish(record)

@@ -1,0 +1,78 @@
+"""A search such as Optuna's. It sees validation figures only, and shows its winner's test alone."""
+
+import json
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from deferkit.cli.composing import HydraCommand, resolved
+from deferkit.cli.summary import Outcome, table, verdict
+from deferkit.core.errors import TrainingError, require
+from deferkit.core.files import write_json
+from deferkit.core.records import Record, read_record
+from deferkit.runs.identity import Run
+from deferkit.runs.launching import complete
+
+_TRIAL_FORMAT = 1
+
+
+def objective(record: Record, maximises: bool) -> float:
+    """The team's accuracy on validation, or its cost there. A failed trial is the worst."""
+    if record["status"] != "finished" or record["validation"] is None:
+        return -math.inf if maximises else math.inf
+    accuracy, cost = record["validation"]["system_accuracy"], record["validation"]["system_cost"]
+    if accuracy is None or cost is None:
+        # Too few validation answers were bought, so the estimate that chose the policy stands in.
+        cost = record.get("selection_cost")
+        require(cost is not None, "This method gives no validation figure to search by.")
+        assert cost is not None
+        accuracy = 1 - cost
+    return accuracy if maximises else cost
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """What the sweeper calls, perhaps on another machine. It leaves a note of each trial."""
+
+    folder: Path
+    maximises: bool
+
+    def __call__(self, config: DictConfig) -> float:
+        hydra, run = HydraConfig.get(), Run.of(resolved(config))
+        record = complete(run, f"search-{self.folder.name}")
+        require(record["status"] != "waiting", "A search cannot wait for a person's answers.")
+        value = objective(record, self.maximises)
+        note = {"overrides": list(hydra.overrides.task), "run": run.folder, "value": value}
+        write_json(self.folder / f"trial-{hydra.job.num}.json", {"format": _TRIAL_FORMAT, **note})
+        return value
+
+
+def search(command: HydraCommand) -> int:
+    hydra = command.config.hydra
+    direction = str(hydra.sweeper.get("direction", "minimize"))
+    require("," not in direction, "A search has one objective. Give one hydra.sweeper.direction.")
+    maximises, folder = "maximize" in direction, Path(hydra.sweep.dir).absolute()
+    # The sweeper would print a mistake twice more before raising it.
+    logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.CRITICAL)
+    command.search(_Trial(folder, maximises))
+
+    paths = sorted(folder.glob("trial-*.json"), key=lambda path: int(path.stem.partition("-")[2]))
+    trials = [json.loads(path.read_text(encoding="utf-8")) for path in paths]
+    if not (finished := [trial for trial in trials if trial["value"] is not None]):
+        raise TrainingError(
+            f"Every trial failed. {read_record(Path(trials[-1]['run']))['message']}"
+        )
+    best = (max if maximises else min)(finished, key=lambda trial: trial["value"])
+    record = read_record(Path(best["run"]))
+    common = set.intersection(*(set(trial["overrides"]) for trial in trials))
+    print(
+        f"The best of {len(trials)} trial(s), of which {len(trials) - len(finished)} failed, has a "
+        f"validation {'accuracy' if maximises else 'cost'} of {best['value']:.4g}:\n  "
+        + " ".join(text for text in best["overrides"] if text not in common)
+    )
+    print(f"\n{table([Outcome('best', record)])}\n\n{verdict(record)}\n\nRun folder: {best['run']}")
+    return 0
