@@ -29,7 +29,7 @@ def ask(positions):
 
 class Dying(DoD):
     def batch_size(self, used, budget):
-        # Two rounds follow each epoch, so this is after one was paid for and before a checkpoint.
+        # At 25 answers, one of an epoch's two rounds is paid for and no checkpoint has it.
         if len(data.ledger) == die_at:
             os.killpg(0, signal.SIGKILL)
         return super().batch_size(used, budget)

@@ -67,7 +67,7 @@ def test_the_whole_budget_is_spent_however_short_the_fit(limits):
 
 
 def test_each_look_is_through_the_network_as_it_stands_and_every_case_gets_an_answer():
-    queries, seen = QueryCallback(ask, DoD(), budget=15), []
+    queries, seen = QueryCallback(ask, DoD(), budget=20), []
 
     class Watch(Callback):
         def on_train_epoch_start(self, trainer, module):
@@ -95,7 +95,7 @@ def test_a_budget_that_cannot_be_spent_is_explained():
         def on_validation_end(self, trainer, module):
             trainer.should_stop = not trainer.sanity_checking
 
-    with pytest.warns(UnspentBudget, match="5 of 50 answers were bought: training stopped early"):
+    with pytest.warns(UnspentBudget, match="25 of 50 answers were bought: training stopped early"):
         fit(QueryCallback(ask, DoD(), budget=50), Stop(), max_epochs=20)
 
 
@@ -114,7 +114,7 @@ def test_a_run_asks_during_its_first_stage_unless_told_not_to(outputs, method, f
         for r in rows_of(live / "metrics.csv")
         if (r["stage"], r["figure"]) == (first, "answers_used")
     ]
-    assert list(map(float, used)) == [5, 10, 15, 20]
+    assert list(map(float, used)) == ([10, 15, 20, 20] if method == "joint" else [5, 10, 15, 20])
     assert (
         record_of(live)["baselines"]["model_alone"] == record_of(frozen)["baselines"]["model_alone"]
     )

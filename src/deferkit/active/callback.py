@@ -147,7 +147,10 @@ class QueryCallback(Callback):
         self._last_look = done
         if not self.rounds:
             self._note(view)
-        for _ in range(self._rounds_now(_planned_epochs(trainer, data) - done)):
+        epochs, rounds = _planned_epochs(trainer, data), loop.rounds_left()
+        # An epoch on answers imputed from too few is largely wasted, so those are bought sooner.
+        spread = min(epochs - done, max(2, epochs / 10)) if imputes else epochs - done
+        for _ in range(min(rounds, max(1, math.ceil(rounds / spread)))):
             self.finished = not loop.step(view)
             if self.finished:
                 break
@@ -155,10 +158,6 @@ class QueryCallback(Callback):
         if imputes and len(data.ledger):
             known = data.ledger.feedback(data.labels)
             data.impute(view.imputed(view.fit(data.ledger.bought), known))
-
-    def _rounds_now(self, epochs_left: float) -> int:
-        rounds = self.loop.rounds_left()
-        return min(rounds, max(1, math.ceil(rounds / epochs_left)))
 
     def _note(self, view: PoolView) -> None:
         number, used, disagreement, _ = self.loop.latest(view)
