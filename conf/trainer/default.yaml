@@ -7,3 +7,4 @@ precision: auto
 threads: auto
 progress: true
 checkpoint_seconds: 1.0
+compile: false

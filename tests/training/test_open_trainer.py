@@ -275,3 +275,18 @@ def test_what_cannot_take_effect_is_refused_before_training(outputs, overrides, 
 @pytest.mark.skipif(torch.backends.mps.is_available(), reason="this machine has an Apple GPU")
 def test_an_apple_gpu_that_is_not_there(outputs):
     assert_refused(outputs.attempt("trainer.accelerator=mps"), "no Apple GPU")
+
+
+@pytest.mark.slow
+def test_compiled_networks_are_what_trains_and_decide_the_same(outputs):
+    calls = []
+
+    @torch._dynamo.register_backend
+    def counting(graph, inputs):
+        return lambda *tensors: calls.append(torch.is_grad_enabled()) or graph(*tensors)
+
+    common = [*QUICK, "alpha=1", "active=dod", "label_budget=10", "baselines=false"]
+    plain, compiled = outputs.train(*common), outputs.train(*common, "trainer.compile=counting")
+    assert sum(calls) == 2 * (4 + 1) * STEPS
+    assert decisions_of(compiled) == decisions_of(plain)
+    assert_refused(outputs.attempt("trainer.compile=fast"), "a backend of torch.compile")

@@ -1,8 +1,6 @@
 """What a sweep does differently when submitit sends its jobs to Slurm."""
 
-import os
 import shutil
-import sys
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -36,15 +34,6 @@ def check(run: Run, launcher: DictConfig) -> None:
         f"trainer.devices={hardware.devices} and trainer.nodes={hardware.nodes}. Make them equal, "
         "and submit each shape separately.",
     )
-
-
-def stop_other_ranks(message: str) -> None:
-    """On GPUs the other ranks would wait for ever. Slurm ends them if this one dies."""
-    import torch
-
-    if os.environ["SLURM_PROCID"] != "0" and torch.cuda.is_initialized():
-        print(f"error: {message}", file=sys.stderr, flush=True)
-        os._exit(1)
 
 
 def wait_for_the_rest(config: DictConfig) -> None:

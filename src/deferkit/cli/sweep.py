@@ -15,12 +15,12 @@ from omegaconf import DictConfig
 from deferkit.cli import slurm
 from deferkit.cli.composing import HydraCommand, Job, resolved
 from deferkit.cli.summary import Outcome, means_table, table
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import UserError
 from deferkit.core.hashing import digest
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 from deferkit.runs.recording import rank_failures, record_failure
-from deferkit.training.ranks import slurm_tasks, usable_cores
+from deferkit.training.ranks import usable_cores
 
 _LONG_RUN_SECONDS = 5
 
@@ -47,17 +47,10 @@ class _Task:
         if outcome.record and outcome.record["timings"].get("total", 0) > _LONG_RUN_SECONDS:
             # A Trainer holds its data in a reference cycle, and a sweep would pile them up.
             gc.collect()
-        if outcome.status in ("failed", "unfinished") and slurm_tasks() > 1:
-            slurm.stop_other_ranks(outcome.message)
         return outcome
 
 
 def sweep(command: HydraCommand, jobs: Sequence[Job]) -> int:
-    require(
-        slurm_tasks() == 1,
-        "Every task of this Slurm step would run the whole sweep. Submit it from outside with "
-        "cluster=gpus, or run one job without -m.",
-    )
     launcher = command.config.hydra.launcher
     # Each distinct run, under the first job that asks for it; or why that job cannot start.
     plan: dict[Path | int, tuple[Job, Run | UserError]] = {}

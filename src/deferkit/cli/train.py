@@ -1,8 +1,8 @@
 """`deferkit train [-m] [OVERRIDE…]`."""
 
-import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from deferkit.cli.composing import HydraCommand, Job
 from deferkit.cli.search import search
@@ -12,27 +12,34 @@ from deferkit.core.config_keys import OPTIMIZER_KEYS
 from deferkit.core.errors import TrainingError, require
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
-from deferkit.training.ranks import slurm_tasks
+from deferkit.training.ranks import Launch, outside_launch
 
 
 def run(arguments: Sequence[str]) -> int:
     command = HydraCommand("train", arguments)
     if command.answered_by_hydra():
         return 0
-    if command.is_search():
+    is_search, launch = command.is_search(), outside_launch()
+    require(
+        launch is None or not command.is_sweep,
+        f"Every task that {launch and launch.launcher} started would run the whole sweep. Submit "
+        "it from outside with cluster=gpus, or run one job without -m.",
+    )
+    if is_search:
         return search(command)
     jobs = command.jobs()
     for job in jobs:
         _refuse_a_lost_setting(job)
     if command.is_sweep:
         return sweep(command, jobs)
-    only = Run.of(jobs[0].config)
-    if only.is_finished():
+    only = Run.of(jobs[0].config if launch is None else _in_the_launchers_shape(jobs[0], launch))
+    is_first = launch is None or launch.rank == 0
+    if is_first and only.is_finished():
         print("This run has already finished. Add force=true to train it again.", file=sys.stderr)
     record = complete(only)
     if record["status"] == "failed":
         raise TrainingError(record["message"])
-    if slurm_tasks() > 1 and os.environ["SLURM_PROCID"] != "0":
+    if not is_first:
         return 0
     if record["status"] == "waiting":
         print(record["message"])
@@ -42,8 +49,21 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _given_keys(job: Job) -> set[str]:
+    return {text.partition("=")[0].lstrip("+") for text in job.overrides}
+
+
+def _in_the_launchers_shape(job: Job, launch: Launch) -> dict[str, Any]:
+    """What the command line says stands, and is refused later if it differs."""
+    shape = {"devices": launch.ranks // launch.nodes, "nodes": launch.nodes}
+    unsaid = {
+        key: count for key, count in shape.items() if f"trainer.{key}" not in _given_keys(job)
+    }
+    return job.config | {"trainer": job.config["trainer"] | unsaid}
+
+
 def _refuse_a_lost_setting(job: Job) -> None:
-    given = {text.partition("=")[0] for text in job.overrides}
+    given = _given_keys(job)
     for key, own in OPTIMIZER_KEYS.items():
         value = (job.config.get("optimizer") or {}).get(key, job.config.get(own))
         require(

@@ -16,13 +16,15 @@ class Hardware:
     """Where and how each stage's Trainer runs.
 
     Args:
-        accelerator: `auto` is a CUDA GPU if there is one, and `gpu` is CUDA or Apple's `mps`.
+        accelerator: `auto` is a CUDA GPU if there is one, and `gpu` is CUDA or Apple's `mps`. Also
+            `cpu`, `cuda`, `mps`, or a torch backend that is registered with Lightning.
         devices: The ranks on each node; `auto` means every visible GPU.
         nodes: The number of machines.
         precision: `auto` is bf16 on a GPU that has it.
         threads: Of the CPU. `auto` is one for a small problem.
         progress: Whether to show progress on standard error.
         checkpoint_seconds: The least time between two checkpoints.
+        compile: Whether to train through `torch.compile`, or the name of its backend.
         flags: Any other arguments of Lightning's Trainer.
 
     Example:
@@ -30,13 +32,14 @@ class Hardware:
         {'gradient_clip_val': 1.0}
     """
 
-    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"] = "auto"
+    accelerator: str = "auto"
     devices: int | Literal["auto"] = 1
     nodes: int = 1
     precision: Precision = "auto"
     threads: int | Literal["auto"] = "auto"
     progress: bool = True
     checkpoint_seconds: float = 1.0
+    compile: bool | str = False
     flags: dict[str, Any] = field(default_factory=dict, hash=False)
 
     @classmethod

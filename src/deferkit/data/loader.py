@@ -140,7 +140,7 @@ class BatchLoader:
     def __iter__(self) -> Iterator[Any]:
         rank, ranks = parallel.rank(), parallel.world_size()
         order, seed = self._rows, 0
-        generator = torch.Generator(self._inputs.device)
+        generator = torch.Generator()
         if self._seed is not None:
             order = stream(self._seed, "shuffle", self._epoch).permutation(order)
             generator.manual_seed(stream_seed(self._seed, "augment", self._epoch, rank))

@@ -18,7 +18,7 @@ from deferkit.methods.recipe import Recipe
 from deferkit.methods.selective import Selective
 from deferkit.methods.setup import TrainingSetup
 from deferkit.policy.policy import Policy
-from deferkit.training.devices import thread_limit
+from deferkit.training.devices import explaining_full_memory, thread_limit
 from deferkit.training.fitting import Fitter
 
 
@@ -58,7 +58,7 @@ def build_policy(
     """
     plain = setup = prepare(dataset, answers, recipe, fitter)
     rounds: list[Round] = []
-    with threads_for(dataset, recipe):
+    with threads_for(dataset, recipe), explaining_full_memory(setup.data.batch_size):
         if loop := _query_loop(setup, answers, recipe):
             setup, rounds = ask_the_expert(recipe.method, setup, loop, answers.are_prompt)
         elif answers.oracle and answers.to_buy:

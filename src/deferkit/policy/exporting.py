@@ -1,11 +1,14 @@
 """A policy as a `torch.export` program, which runs where deferkit is not installed."""
 
+import copy
+import itertools
 import json
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from deferkit.core.cases import KEPT
 from deferkit.core.errors import UserError, reason_of, require
@@ -17,11 +20,17 @@ DESCRIPTION_FILE = "deferkit.json"
 
 
 class _Router(nn.Module):
+    """Its constants are buffers, so that the exported program moves with `.to(device)`."""
+
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy
 
     def forward(self, inputs: Tensor) -> dict[str, Tensor]:
+        with _ConstantsAsBuffers(self):
+            return self._routes(inputs)
+
+    def _routes(self, inputs: Tensor) -> dict[str, Tensor]:
         verdicts = self.policy(inputs)
         expert = self.policy.rule.route_tensor(verdicts.gain)
         return {
@@ -34,6 +43,30 @@ class _Router(nn.Module):
         }
 
 
+class _ConstantsAsBuffers(TorchFunctionMode):
+    """The first pass keeps what each `new_tensor` makes in the owner. Later ones read it there."""
+
+    def __init__(self, owner: nn.Module) -> None:
+        super().__init__()
+        self._owner, self._names = owner, (f"constant{number}" for number in itertools.count())
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not Tensor.new_tensor:
+            return func(*args, **(kwargs or {}))
+        if not hasattr(self._owner, name := next(self._names)):
+            self._owner.register_buffer(name, func(*args, **(kwargs or {})))
+        return getattr(self._owner, name)
+
+
+def _forget_the_device(program: torch.export.ExportedProgram) -> None:
+    """Tracing adds an assertion of the device to every change of type."""
+    for node in program.graph.find_nodes(
+        op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
+    ):
+        program.graph.erase_node(node)
+    program.graph_module.recompile()
+
+
 def export(policy: Policy, path: Path, features: list[dict[str, Any]] | None) -> None:
     """`features` say what each input of a table's policy is. They are stored with the program."""
     task = policy.task
@@ -42,10 +75,13 @@ def export(policy: Policy, path: Path, features: list[dict[str, Any]] | None) ->
         "This run shares cases among experts by their capacities, which takes a solver that an "
         "exported program cannot hold. Use deferkit predict, or train with capacity=null.",
     )
+    router = _Router(copy.deepcopy(policy).cpu()).eval().requires_grad_(False)
+    example = torch.zeros(3, *task.input_shape)
     try:
+        router(example)
         program = torch.export.export(
-            _Router(policy).eval().requires_grad_(False),
-            (torch.zeros(3, *task.input_shape),),
+            router,
+            (example,),
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
         )
     except RuntimeError as error:
@@ -53,6 +89,7 @@ def export(policy: Policy, path: Path, features: list[dict[str, Any]] | None) ->
             f"torch.export cannot trace this policy's networks ({reason_of(error)}). In a module "
             "of your own, write x.shape[0] for len(x), and do not branch on a tensor's values."
         ) from error
+    _forget_the_device(program)
     description = {
         "format": EXPORT_FORMAT,
         "input_shape": task.input_shape,

@@ -1,32 +1,61 @@
-"""The way into a run: in this process, on workers, or as one of Slurm's tasks."""
+"""The way into a run: in this process, on workers, or as a rank that a launcher started."""
+
+import signal
+import sys
 
 from deferkit.core.errors import require
 from deferkit.core.hardware import Hardware
 from deferkit.core.records import Record, read_record
 from deferkit.runs.identity import Run
+from deferkit.runs.recording import record_failure
 from deferkit.runs.workers import run_on_workers
 from deferkit.training import ranks
 
 
 def complete(run: Run, sweep: str | None = None, threads: int | None = None) -> Record:
     """Take the run as far as it can go. Raises `UserError` if it cannot start."""
-    hardware = Hardware.of(run.config["trainer"])
-    # Slurm's tasks must all come to one view of this, which they do once they have joined.
-    if ranks.slurm_tasks() == 1:
-        if run.is_finished():
-            return read_record(run.folder)
-        require(
-            hardware.nodes == 1,
-            "trainer.nodes is above 1, which needs Slurm to start a task for each rank. Use "
-            "cluster=nodes, or srun.",
-        )
-        if (count := ranks.ranks_on_a_node(hardware)) > 1:
-            return run_on_workers(run, sweep, count, threads or ranks.usable_cores())
+    hardware, launch = Hardware.of(run.config["trainer"]), ranks.outside_launch()
+    if launch is not None:
+        ranks.adopt(launch, hardware)
+        # Whether the run has finished, the ranks settle once they have joined.
+        if launch.ranks > 1:
+            return as_a_rank(run, sweep, threads, launch)
+    if run.is_finished():
+        return read_record(run.folder)
+    require(
+        hardware.nodes == 1,
+        "trainer.nodes is above 1, which needs Slurm or torchrun to start each rank. Use "
+        "cluster=nodes, srun or torchrun.",
+    )
+    if (count := ranks.ranks_on_a_node(hardware)) > 1:
+        require(sys.platform != "win32", "Several devices need Linux or macOS. Use WSL.")
+        return run_on_workers(run, sweep, count, threads or ranks.usable_cores())
 
     from deferkit.runs.execution import execute
 
-    if ranks.slurm_tasks() == 1:
-        return execute(run, sweep, threads)
-    ranks.adopt_slurm_ranks(hardware)
-    with ranks.joined(hardware):
-        return execute(run, sweep, threads)
+    return execute(run, sweep, threads)
+
+
+def as_a_rank(
+    run: Run, sweep: str | None, threads: int | None, launch: ranks.Launch | None = None
+) -> Record:
+    from deferkit import parallel
+    from deferkit.runs.execution import execute
+
+    def record_loss(message: str) -> None:
+        if rank == 0 and run.folder.exists() and run.record() is None:
+            record_failure(run, message)
+
+    with ranks.joined(Hardware.of(run.config["trainer"]), record_loss) as watchdog:
+        rank = parallel.rank()
+        if launch is not None and launch.launcher == "torchrun":
+            # It stops a node's other ranks at once, before they could say why.
+            signal.signal(signal.SIGTERM, lambda *_: watchdog.give_up())
+        require(
+            len(set(parallel.gather(run.folder.name))) == 1,
+            "The ranks differ in their config, data or code. Give every node the same.",
+        )
+        record = execute(run, sweep, threads)
+        if record["status"] == "failed":
+            watchdog.fail(record["message"])
+    return record

@@ -2,7 +2,9 @@
 
 import errno
 import platform
+import re
 import traceback
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -23,6 +25,7 @@ from deferkit.runs.identity import Run
 if TYPE_CHECKING:
     from deferkit.policy.evaluation import Evaluation
 
+_LOST_PEER = re.compile(r"(?s)gloo.*(by peer|Read error|Broken pipe)|ncclRemoteError")
 Status = Literal["finished", "waiting", "failed"]
 
 
@@ -59,21 +62,24 @@ def store_results(folder: Path, validation: "Evaluation", test: "Evaluation") ->
 
 
 def record_error(run: Run, error: Exception, rank: int, **rest: Any) -> Record:
-    message, is_expected = str(error), isinstance(error, UserError | TrainingError)
+    from deferkit.training.watchdog import LOST_CONTACT
+
+    message = str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         message = (
             f"Cannot write under {run.folder.parent}: {error.strerror}. Free some disk space and "
             "run the same command to go on. Finished runs are safe."
         )
-    elif not is_expected:
+    elif isinstance(error, RuntimeError) and _LOST_PEER.search(message):
+        message = LOST_CONTACT
+    elif not isinstance(error, UserError | TrainingError):
         message = f"{type(error).__name__}: {error}"
-        if not rank_failures(run.folder):
-            traceback.print_exception(error)
+        traceback.print_exception(error)
     if rank == 0:
-        return record_failure(run, message, **rest)
-    # Every rank raises an expected error at once, so rank 0 knows of it.
-    if not is_expected:
-        note_rank_failure(run.folder, rank, message)
+        return record_failure(run, message, is_own=message != LOST_CONTACT, **rest)
+    if message != LOST_CONTACT:
+        with suppress(OSError):
+            note_rank_failure(run.folder, rank, message)
     return new_record(run.config, "failed", message=message)
 
 
@@ -86,9 +92,9 @@ def rank_failures(folder: Path) -> list[Path]:
     return sorted(folder.glob("error-rank*.txt"), key=lambda path: path.stat().st_mtime_ns)
 
 
-def record_failure(run: Run, message: str, **rest: Any) -> Record:
-    """Store a failed record if the disk allows. Another rank's error comes before `message`."""
-    if notes := rank_failures(run.folder):
+def record_failure(run: Run, message: str, *, is_own: bool = False, **rest: Any) -> Record:
+    """Store a failed record if possible. Another rank's error comes first, unless `is_own`."""
+    if not is_own and (notes := rank_failures(run.folder)):
         message = notes[0].read_text(encoding="utf-8")
     record = new_record(run.config, "failed", message=message, **rest)
     try:

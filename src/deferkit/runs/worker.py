@@ -9,22 +9,18 @@ from pathlib import Path
 
 from deferkit.core.errors import UserError
 from deferkit.core.files import write_text
-from deferkit.core.hardware import Hardware
 from deferkit.runs.identity import Run
-from deferkit.training.ranks import joined
+from deferkit.runs.launching import as_a_rank
 
 
 def main(job_file: Path) -> int:
     # Ctrl-C reaches the command too, which then stops its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    from deferkit.runs.execution import execute
-
     job = json.loads(job_file.read_text())
     run = Run(**job["run"] | {"folder": Path(job["run"]["folder"])})
     try:
-        with joined(Hardware.of(run.config["trainer"])):
-            record = execute(run, job["sweep"], job["threads"])
+        record = as_a_rank(run, job["sweep"], job["threads"])
     except UserError as error:
         write_text(Path(job["mistake"]), str(error))
         return 2

@@ -6,21 +6,30 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from pytorch_lightning.accelerators import AcceleratorRegistry
 from pytorch_lightning.plugins import MixedPrecision
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from threadpoolctl import threadpool_limits
 
 from deferkit import parallel
-from deferkit.core.errors import require
+from deferkit.core.errors import TrainingError, require
 from deferkit.core.hardware import Hardware
 
 # Below this many input values in a batch, more threads cost more than they save.
 _SMALL_BATCH = 1 << 15
+_USUAL = ("auto", "cpu", "gpu", "cuda", "mps")
 
 
 def device_for(hardware: Hardware) -> torch.device:
     """This rank's device."""
+    if (name := hardware.accelerator) not in _USUAL:
+        known = [other for other in AcceleratorRegistry if other in _USUAL or hasattr(torch, other)]
+        require(
+            name in known, f"trainer.accelerator is {name!r}. Choose auto, gpu, {', '.join(known)}."
+        )
+        require(hardware.devices == 1, f"{name} is used as one device. Set trainer.devices=1.")
+        return torch.device(name, 0)
     gpus = 0 if hardware.accelerator in ("cpu", "mps") else torch.cuda.device_count()
     has_mps = torch.backends.mps.is_available()
     if hardware.accelerator == "mps" or (hardware.accelerator == "gpu" and has_mps):
@@ -59,6 +68,33 @@ def thread_limit(hardware: Hardware, batch_values: int, share: int | None = None
         torch.set_num_threads(before)
 
 
+@contextmanager
+def compiled(module: torch.nn.Module, backend: bool | str) -> Iterator[None]:
+    """The module's networks are compiled for the block, and can be copied and saved after it."""
+    networks = list(module.children()) if backend else []
+    for network in networks:
+        network.forward = torch.compile(
+            network.forward, backend=backend if isinstance(backend, str) else "inductor"
+        )
+    try:
+        yield
+    finally:
+        for network in networks:
+            del network.forward
+
+
+@contextmanager
+def explaining_full_memory(batch_size: int) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise TrainingError(
+            f"The device ran out of memory with batch_size={batch_size}. Lower it; with "
+            "+trainer.accumulate_grad_batches=N, N such batches make one step. A smaller network "
+            "or trainer.precision=bf16-mixed needs less too."
+        ) from error
+
+
 def trainer_arguments(hardware: Hardware, device: torch.device) -> dict[str, Any]:
     ranks = parallel.world_size()
     arguments: dict[str, Any] = {
@@ -70,6 +106,8 @@ def trainer_arguments(hardware: Hardware, device: torch.device) -> dict[str, Any
         "plugins": [_JoinedRanks(ranks // hardware.nodes)],
         "use_distributed_sampler": False,
     }
+    if device.type not in _USUAL:
+        arguments["strategy"] = SingleDeviceStrategy(device)
     if (device.type, arguments["precision"]) == ("cpu", "16-mixed"):
         # Asked by name, Lightning would use bf16 instead.
         arguments["plugins"].append(MixedPrecision(arguments.pop("precision"), "cpu"))

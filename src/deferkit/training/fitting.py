@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint, ModelSummary, ProgressBar
 from pytorch_lightning.loggers import Logger
@@ -16,7 +17,7 @@ from torch import Tensor
 
 from deferkit import parallel
 from deferkit.core.code_digests import targets_in, users_digest
-from deferkit.core.errors import UserError
+from deferkit.core.errors import UserError, require
 from deferkit.core.hardware import Hardware
 from deferkit.core.hashing import digest
 from deferkit.core.records import StageRow
@@ -24,7 +25,7 @@ from deferkit.data.datamodule import DeferralDataModule
 from deferkit.modules import Optimisation
 from deferkit.training.allocator import keeping_freed_memory
 from deferkit.training.containing import LeaveSigtermAlone, contained
-from deferkit.training.devices import device_for, precision_for, trainer_arguments
+from deferkit.training.devices import compiled, device_for, precision_for, trainer_arguments
 from deferkit.training.progress import StageProgress
 from deferkit.training.recorder import EpochRecorder
 from deferkit.training.stage import Stage
@@ -46,7 +47,6 @@ class Fitter:
         logger: A Lightning logger, which gets what is logged by step as `STAGE/step/NAME`.
 
     Example:
-        >>> import torch
         >>> from deferkit.data import DeferralDataModule, Interval
         >>> from deferkit.modules import ClassifierModule
         >>> data = DeferralDataModule(Interval(cases=100).load(0))
@@ -75,6 +75,11 @@ class Fitter:
     def check(self, data: DeferralDataModule, optimisation: Optimisation) -> None:
         """Raise `UserError` now for flags or an optimizer that would fail later."""
         optimisation.check()
+        backend = self.hardware.compile
+        require(
+            isinstance(backend, bool) or backend in torch.compiler.list_backends(()),
+            f"trainer.compile is {backend!r}. Give true, false or a backend of torch.compile.",
+        )
         if not self.hardware.flags:
             return
         module = LightningModule()
@@ -105,7 +110,11 @@ class Fitter:
         stage.module.zero_grad()
 
     def _key(self, stage: Stage) -> str:
-        machine = [self.device.type, precision_for(self.hardware, self.device)]
+        machine = [
+            self.device.type,
+            precision_for(self.hardware, self.device),
+            self.hardware.compile,
+        ]
         # Two stages that promise nothing may differ in a way that only their order shows.
         place = None if stage.shared else len(self.stages)
         extras: list[Any] = [self.hardware.flags, self._callbacks.given]
@@ -132,6 +141,7 @@ class Fitter:
             contained(self.device, is_quiet=is_usual),
             keeping_freed_memory() if large_steps else nullcontext(),
             _under_name(self._logger, stage.name),
+            compiled(stage.module, self.hardware.compile),
         ):
             trainer = Trainer(**self._arguments(stage, callbacks, plugins))
             stage.module.train()

@@ -3,15 +3,41 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING, NamedTuple
 
 from deferkit.core.errors import require
 from deferkit.core.hardware import Hardware
+from deferkit.training.interfaces import interface_towards
+
+if TYPE_CHECKING:
+    from deferkit.training.watchdog import Watchdog
 
 # Ranks may wait for hours while another job trains a shared stage. A dead rank is noticed sooner.
 _PATIENCE = timedelta(days=2)
+
+
+class Launch(NamedTuple):
+    """Ranks that were started from outside."""
+
+    launcher: str
+    rank: int
+    ranks: int
+    nodes: int
+
+
+def outside_launch() -> Launch | None:
+    """torchrun comes first, since srun may have started one torchrun on each node."""
+    environ = os.environ
+    if "TORCHELASTIC_RUN_ID" in environ and "RANK" in environ:
+        ranks, nodes = int(environ["WORLD_SIZE"]), int(environ["GROUP_WORLD_SIZE"])
+        return Launch("torchrun", int(environ["RANK"]), ranks, nodes)
+    if slurm_tasks() > 1:
+        nodes = int(environ["SLURM_STEP_NUM_NODES"])
+        return Launch("Slurm", int(environ["SLURM_PROCID"]), slurm_tasks(), nodes)
+    return None
 
 
 def usable_cores() -> int:
@@ -31,16 +57,22 @@ def ranks_on_a_node(hardware: Hardware) -> int:
     return max(1, torch.cuda.device_count())
 
 
-def adopt_slurm_ranks(hardware: Hardware) -> None:
-    """Under `srun` the tasks are the ranks."""
-    environ, devices = os.environ, ranks_on_a_node(hardware)
-    nodes = int(environ["SLURM_STEP_NUM_NODES"])
+def adopt(launch: Launch, hardware: Hardware) -> None:
+    """The launcher's processes are the ranks."""
+    devices = ranks_on_a_node(hardware)
     require(
-        (slurm_tasks(), nodes) == (devices * hardware.nodes, hardware.nodes),
-        f"Slurm started {slurm_tasks()} tasks on {nodes} node(s), but the trainer has {devices} "
-        f"device(s) on each of {hardware.nodes}. Set trainer.devices to the tasks per node, and "
-        "trainer.nodes to the nodes.",
+        (launch.ranks, launch.nodes) == (devices * hardware.nodes, hardware.nodes),
+        f"{launch.launcher} started {launch.ranks} task(s) on {launch.nodes} node(s), but the "
+        f"trainer has {devices} device(s) on each of {hardware.nodes}. Set trainer.devices to the "
+        "tasks per node, and trainer.nodes to the nodes.",
     )
+    if launch.launcher == "Slurm":
+        adopt_slurm_ranks(hardware)
+
+
+def adopt_slurm_ranks(hardware: Hardware) -> None:
+    """Say in torch's terms what Slurm says in its own."""
+    environ, nodes = os.environ, hardware.nodes
     first_host = "127.0.0.1"
     if nodes > 1:
         command = ["scontrol", "show", "hostnames", environ["SLURM_STEP_NODELIST"]]
@@ -56,20 +88,35 @@ def adopt_slurm_ranks(hardware: Hardware) -> None:
 
 
 @contextmanager
-def joined(hardware: Hardware) -> Iterator[None]:
-    """Join the process group that the environment describes."""
+def joined(
+    hardware: Hardware, on_lost: Callable[[str], object] | None = None
+) -> Iterator["Watchdog"]:
+    """Join the process group that the environment describes.
+
+    If a rank fails and this one does not end by itself, `on_lost` is told why and the process ends.
+    """
     import torch
     import torch.distributed as dist
 
     from deferkit.training.devices import device_for
+    from deferkit.training.watchdog import Watchdog
 
     on_gpu = device_for(hardware).type == "cuda"
     if on_gpu:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    if hardware.nodes == 1 and sys.platform == "linux":
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    # Left to itself gloo listens where the host's name points, which is often a loopback address.
+    if sys.platform == "linux" and "GLOO_SOCKET_IFNAME" not in os.environ:
+        first_host = os.environ["MASTER_ADDR"] if hardware.nodes > 1 else "127.0.0.1"
+        if interface := interface_towards(first_host):
+            os.environ["GLOO_SOCKET_IFNAME"] = interface
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
+    watchdog = Watchdog(on_lost)
     try:
-        yield
+        yield watchdog
+    except BaseException as error:
+        watchdog.fail(str(error) or type(error).__name__)
+        raise
     finally:
-        dist.destroy_process_group()
+        # Under NCCL this would wait for ever for ranks that are stuck in a collective.
+        if watchdog.finish() or not on_gpu:
+            dist.destroy_process_group()

@@ -44,7 +44,7 @@ def with_flags(own: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
                 f"{given} cannot be used. Choose from {', '.join(_STRATEGIES)}, or a DDPStrategy.",
             )
             # One process needs no DDP, and would be left in a process group.
-            if value == "auto" or own["strategy"] == "auto":
+            if value == "auto" or not isinstance(own["strategy"], DDPStrategy):
                 continue
         arguments[name] = value
     # Lightning would refuse the callback that keeps the best epoch. The fitter obeys this flag.

@@ -1,0 +1,30 @@
+import json
+import sys
+
+import pytest
+import torch
+
+from tests.support import ROOT, run_process
+
+pytestmark = pytest.mark.slow
+SCRIPT = [sys.executable, ROOT / "scripts" / "gpu_check"]
+
+
+def test_every_step_passes_tiny_on_the_cpu(tmp_path):
+    done = run_process("--cpu", "-o", tmp_path, command=SCRIPT, timeout=600)
+    assert done.status == 0, done.out + "".join(path.read_text() for path in tmp_path.glob("*.err"))
+    steps = json.loads((tmp_path / "summary.json").read_text())["steps"]
+    assert {name: step["outcome"] for name, step in steps.items()} == dict.fromkeys(
+        ("benchmark", "cifar10", "tests"), "passed"
+    )
+    assert (
+        steps["cifar10"]["expert_answers_used"],
+        len(steps["benchmark"]["samples_per_second"]),
+    ) == (50, 3)
+    assert " passed" in (tmp_path / "tests.out").read_text()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_it_does_not_pass_for_want_of_a_gpu(tmp_path):
+    done = run_process("--data", tmp_path, "-o", tmp_path, command=SCRIPT)
+    assert (done.status, "sees no GPU" in done.err) == (2, True)
