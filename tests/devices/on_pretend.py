@@ -72,7 +72,10 @@ if __name__ == "__main__":
     y = X[:, 0] > 0
     routers = [Deferrer(epochs=2, device=device) for device in ("pretend", "cpu")]
     seen["deferrer"] = [
-        [r.suggest_queries(X, y, n=3).tolist(), r.fit(X, y, y).evaluate(X, y, y)["coverage"]]
+        [
+            r.suggest_queries(X, y, n=3).tolist(),
+            r.fit(X, y, y ^ (X[:, 1] > 0)).evaluate(X, y, y)["coverage"],
+        ]
         for r in routers
     ]
 

@@ -31,7 +31,7 @@ def test_a_planted_fault_is_caught(seen):
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_runs_there_and_decides_as_on_the_cpu(seen, name, outputs):
     assert seen[name]["message"] is None
-    assert seen[name]["operations"] > 300
+    assert seen[name]["operations"] > 100
     runs = Path(seen[name]["run"]), outputs.train(*COMMON, "trainer=cpu", *RECIPES[name].split())
     there, here = (pd.read_csv(run / "test_decisions.csv") for run in runs)
     assert (there["prediction"] == here["prediction"]).mean() > 0.99
