@@ -1,8 +1,10 @@
 name: wandb
 _target_: deferkit.training.loggers.wandb_run.WandbLogger
-project: deferkit
+# Left at null, these come from wandb's own settings.
+project: null
 entity: null
 group: null
 tags: []
 mode: auto
 patience_seconds: 30
+upload: [policy, queries]

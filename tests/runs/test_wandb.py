@@ -1,104 +1,274 @@
-"""Real offline wandb runs, read back from their files."""
+"""The real wandb client against a stand-in server."""
 
 import json
 import os
-import socket
-import struct
-from types import SimpleNamespace
+import pty
+import re
+import shlex
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
-from wandb.proto import wandb_internal_pb2
+import wandb
 
-from tests.support import QUICK, record_of, run_folders, run_process
+from deferkit.modules import StageModule
+from deferkit.training.loggers.wandb_client import has_key
+from tests.runs.wandb_server import ACCOUNT, KEY
+from tests.runs.wandb_user import closed_port, log_in, new_user, wandb_command
+from tests.support import (
+    QUICK,
+    assert_refused,
+    interrupted_at,
+    record_of,
+    rows_of,
+    run_folders,
+    run_process,
+)
 
 pytestmark = pytest.mark.slow
 
-BLOCK, HEADER = 32768, 7
-
-
-def messages(path):
-    """The file is a LevelDB-style log: blocks of chunks, each whole, first, middle or last."""
-    data, at, parts = path.read_bytes(), HEADER, b""
-    while at + HEADER <= len(data):
-        if BLOCK - at % BLOCK < HEADER:
-            at += BLOCK - at % BLOCK
-            continue
-        _, length, kind = struct.unpack_from("<IHB", data, at)
-        parts += data[at + HEADER : at + HEADER + length]
-        at += HEADER + length
-        if kind in (1, 4):
-            yield wandb_internal_pb2.Record.FromString(parts)
-            parts = b""
-
-
-def values(items):
-    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
-
-
-def logged(path):
-    run = SimpleNamespace(history=[], summary={}, axes={})
-    for message in messages(path):
-        match message.WhichOneof("record_type"):
-            case "run":
-                run.id, run.group = message.run.run_id, message.run.run_group
-                run.config = values(message.run.config.update)
-            case "history":
-                run.history.append(values(message.history.item))
-            case "summary":
-                run.summary |= values(message.summary.update)
-            case "metric":
-                run.axes[message.metric.glob_name] = message.metric.step_metric
-            case "exit":
-                run.exit_code = message.exit.exit_code
-    return run
+LOGGED = [*QUICK, "logger=wandb", "trainer.checkpoint_seconds=0"]
+SMALL = [*LOGGED, "method=selective"]
+ASKING = ["method=label_aware", "active=dod", "label_budget=10"]
 
 
 @pytest.fixture
-def no_account(tmp_path):
-    kept = {key: value for key, value in os.environ.items() if not key.startswith("WANDB_")}
-    folders = {name: str(tmp_path / "home") for name in ("HOME", "NETRC", "XDG_CACHE_HOME")}
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        closed = f"http://127.0.0.1:{probe.getsockname()[1]}"
-    return kept | folders | {"WANDB_ERROR_REPORTING": "false", "WANDB_BASE_URL": closed}
+def stranger(tmp_path):
+    with new_user(tmp_path) as server:
+        yield server
 
 
-def test_each_job_is_one_run_with_its_own_config_and_figures(tmp_path, no_account):
-    sweep = ["-m", *QUICK, "logger=wandb", "method=staged", "active=dod", "label_budget=10"]
-    sweep += ["seed=0,1", "learning_rate=0.01,1e30", f"output_dir={tmp_path}/runs"]
-    done = run_process("train", *sweep, env=no_account)
-    assert done.status == 1
-    assert "wandb sync" in done.err
+@pytest.fixture
+def server(stranger, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", KEY)
+    return stranger
+
+
+def id_in(folder):
+    return json.loads((folder / "wandb.json").read_text())["id"]
+
+
+def upload_as_told(message):
+    wandb_command(*shlex.split(re.search(r"wandb (sync .*)", message)[1]))
+
+
+def table_of(server, run, name):
+    table = json.loads(server.files_of(run, "run_table")[f"tables/{name}.table.json"])
+    return [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+
+
+def test_after_a_login_each_job_of_a_sweep_is_a_run_of_one_group(stranger, tmp_path):
+    log_in(stranger)
+    done = run_process("train", "-m", *LOGGED, *ASKING, "seed=0,1,2", "output_dir=runs")
+    assert done.status == 0, done.err
+    assert "offline" not in done.err
     assert "wandb failed" not in done.err
-    runs = {}
+    assert len(stranger.runs) == len(run_folders(tmp_path / "runs")) == 3
+    (group,) = {run.fields["groupName"] for run in stranger.runs.values()}
+    assert group.startswith("sweep-")
     for folder in run_folders(tmp_path / "runs"):
-        (path,) = folder.glob("wandb/offline-run-*/*.wandb")
-        record, run = record_of(folder), runs.setdefault(folder, logged(path))
-        assert {key: run.config[key] for key in record["config"]} == record["config"]
-        assert run.summary["status"] == record["status"]
-        assert run.exit_code == (record["status"] == "failed")
-        if record["status"] == "finished":
-            assert run.summary["test/system_accuracy"] == record["test"]["system_accuracy"]
-            for stage in ("classifier", "expert"):
-                epochs = [
-                    row[f"{stage}/epoch"] for row in run.history if f"{stage}/train_loss" in row
-                ]
-                assert (epochs, run.axes[f"{stage}/*"]) == ([1, 2, 3, 4], f"{stage}/epoch")
-            tables = {path.name.split("_")[0] for path in path.parent.rglob("*.table.json")}
-            assert tables == {"rounds", "coverage"}
-    assert len({run.id for run in runs.values()}) == 4
-    assert len({run.group for run in runs.values()}) == 1
+        run, record = stranger.runs[id_in(folder)], record_of(folder)
+        assert (run.entity, run.project, run.exit_codes) == (ACCOUNT, "deferkit", [0])
+        assert run.fields["displayName"] == folder.name
+        assert f"/{ACCOUNT}/deferkit/runs/{run.id}" in done.err
+        flat = {"method_name": "label_aware", "active_name": "dod", "loss_name": None, "width": 3}
+        flat["classifier_parameters"] = record["parameters"]["classifier"]
+        # The client leaves out an empty mapping.
+        expected = {key: value for key, value in (record["config"] | flat).items() if value != {}}
+        assert {key: run.config[key] for key in expected} == expected
+        assert run.summary["test/system_accuracy"] == record["test"]["system_accuracy"]
+        assert run.column("classifier/epoch") == [1, 2, 3, 4]
+        assert len(run.column("classifier/train_loss")) == 4
+        for key in ("answers_used", "system_accuracy"):
+            assert run.column(f"rounds/{key}") == [entry[key] for entry in record["rounds"]]
+        # The client sends each metric's name as "1", a pattern as "2", and its axis's place as "5".
+        metrics = run.config["_wandb"]["m"]
+        (stage,) = [metric for metric in metrics if metric.get("2") == "classifier/*"]
+        assert metrics[stage["5"] - 1]["1"] == "classifier/epoch"
 
-    run_process("train", *sweep, env=no_account)
-    for folder, run in runs.items():
-        ids = [logged(path).id for path in folder.glob("wandb/offline-run-*/*.wandb")]
-        assert ids == [run.id] * (1 + run.exit_code)
+        answers = [row | {"round": int(row["round"])} for row in rows_of(folder / "answers.csv")]
+        assert table_of(stranger, run, "queries") == [row for row in answers if row["round"]] != []
+        for name in ("rounds", "coverage_curve"):
+            assert table_of(stranger, run, name) == record[name]
+        assert stranger.files_of(run, "model") == {"policy.pt": (folder / "policy.pt").read_bytes()}
 
 
-def test_an_outage_does_not_cost_the_run(tmp_path, no_account):
-    arguments = [*QUICK, "logger=wandb", "logger.patience_seconds=2", f"output_dir={tmp_path}/runs"]
-    done = run_process("train", *arguments, env=no_account | {"WANDB_API_KEY": "a" * 40})
+def test_a_resumed_run_keeps_its_id_and_a_forced_one_gets_another(server, outputs, monkeypatch):
+    with interrupted_at(monkeypatch, 2):
+        assert outputs.attempt(*SMALL).status == 1
+    (first,) = server.runs.values()
+    assert (first.column("classifier/epoch"), first.exit_codes) == ([1, 2], [1])
+
+    folder = outputs.train(*SMALL)
+    assert [*server.runs] == [id_in(folder)]
+    assert (first.column("classifier/epoch"), first.exit_codes) == ([1, 2, 3, 4], [1, 0])
+    steps = first.column("_step")
+    assert steps == sorted(set(steps))
+
+    assert outputs.train(*SMALL, "force=true") == folder
+    assert [*server.runs] == [first.id, id_in(folder)]
+    assert server.runs[id_in(folder)].column("classifier/epoch") == [1, 2, 3, 4]
+    assert first.exit_codes == [1, 0]
+
+
+def test_a_crash_is_shown_as_failed_until_the_run_is_mended(server, outputs, monkeypatch):
+    def crash(self):
+        if self.current_epoch == 1:
+            raise RuntimeError("out of luck")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(StageModule, "on_train_epoch_start", crash)
+        assert outputs.attempt(*SMALL).status == 1
+    (run,) = server.runs.values()
+    assert (run.summary["status"], run.exit_codes) == ("failed", [1])
+    assert "out of luck" in run.summary["message"]
+    outputs.train(*SMALL)
+    assert (run.summary["status"], run.exit_codes) == ("finished", [1, 0])
+    assert "message" not in run.summary
+
+
+def test_an_outage_in_mid_run_costs_nothing_but_a_later_upload(server, outputs, monkeypatch):
+    def fall_silent(self):
+        if self.current_epoch == 2:
+            server.answering.clear()
+
+    monkeypatch.setattr(StageModule, "on_train_epoch_start", fall_silent)
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "1")
+    # WANDB_HTTP_TIMEOUT, which the client read when it was imported.
+    monkeypatch.setattr(wandb.Api, "_HTTP_TIMEOUT", 1)
+    done = outputs.attempt(*SMALL)
+    assert done.status == 0, done.err
+    (run,) = server.runs.values()
+    assert run.exit_codes == []
+    server.answering.set()
+    upload_as_told(done.err)
+    assert run.column("classifier/epoch") == [1, 2, 3, 4]
+    assert (run.summary["status"], run.exit_codes) == ("finished", [0])
+
+
+def test_a_sweep_outlives_the_clients_background_process(server, outputs, monkeypatch):
+    def kill_it_in_the_first_job(self):
+        if self.current_epoch == 2 and len(server.runs) == 1:
+            wandb.setup()._connection._proc._process.kill()
+
+    monkeypatch.setattr(StageModule, "on_train_epoch_start", kill_it_in_the_first_job)
+    done = outputs.attempt("-m", *SMALL, "seed=0,1")
+    assert (done.status, done.err.count("wandb failed")) == (0, 1)
+    assert [run.exit_codes for run in server.runs.values()] == [[], [0]]
+
+
+@pytest.mark.parametrize("fault", ["no server", "refused key", "malformed key"])
+def test_a_run_that_cannot_start_online_logs_offline(fault, server, outputs, monkeypatch):
+    faults = {
+        "no server": ("WANDB_BASE_URL", closed_port()),
+        "refused key": ("WANDB_API_KEY", "x" * 40),
+        "malformed key": ("WANDB_API_KEY", "x"),
+    }
+    monkeypatch.setenv(*faults[fault])
+    done = outputs.attempt(*SMALL, "logger.patience_seconds=1")
     assert done.status == 0, done.err
     assert "logging offline" in done.err
-    (folder,) = run_folders(tmp_path / "runs")
-    (path,) = folder.glob("wandb/offline-run-*/*.wandb")
-    assert logged(path).summary["status"] == "finished"
+    assert len([*outputs.folder.glob("*/wandb/offline-run-*/*.wandb")]) == 1
+    assert not server.runs
+
+
+def test_without_a_key_a_terminal_is_not_asked_and_the_run_uploads_later(stranger, tmp_path):
+    keyboard, terminal = pty.openpty()
+    command = [sys.executable, "-m", "deferkit", "train", *SMALL, "output_dir=my runs"]
+    with os.fdopen(keyboard, "rb", buffering=0) as screen:
+        process = subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal)
+        os.close(terminal)
+        patience = threading.Timer(200, process.kill)
+        patience.start()
+        shown = b""
+        # Linux ends a terminal's output with an error.
+        with suppress(OSError):
+            while piece := screen.read(4096):
+                shown += piece
+        patience.cancel()
+    assert process.wait() == 0, shown
+    assert b"no API key was found" in shown
+    assert stranger.requests == 0
+
+    log_in(stranger)
+    upload_as_told(shown.decode())
+    (folder,) = run_folders(tmp_path / "my runs")
+    run = stranger.runs[id_in(folder)]
+    assert (run.column("classifier/epoch"), run.exit_codes) == ([1, 2, 3, 4], [0])
+    assert [*stranger.files_of(run, "model")] == ["policy.pt"]
+
+
+def test_a_key_filed_under_the_default_host_is_found(stranger, monkeypatch):
+    """Only the decision is tested: no run is started."""
+    monkeypatch.delenv("WANDB_BASE_URL")
+    assert not has_key()
+    wandb_command("login", "--no-verify", KEY)
+    assert has_key()
+
+
+@pytest.mark.parametrize("mode", ["offline", "disabled"])
+@pytest.mark.parametrize("through", ["command", "variable"])
+def test_wandbs_own_mode_is_obeyed(mode, through, server, outputs, monkeypatch):
+    if through == "command":
+        wandb_command(mode)
+    else:
+        monkeypatch.setenv("WANDB_MODE", mode)
+    folder = outputs.train(*SMALL)
+    assert server.requests == 0
+    assert len([*folder.glob("wandb/offline-run-*")]) == (mode == "offline")
+    assert bool([*folder.glob("wandb*")]) == (mode == "offline")
+    assert rows_of(folder / "metrics.csv")
+
+
+def test_the_logger_can_ask_for_offline(server, outputs):
+    folder = outputs.train(*SMALL, "logger.mode=offline")
+    assert (server.requests, len([*folder.glob("wandb/offline-run-*")])) == (0, 1)
+
+
+def described(run):
+    return run.entity, run.project, run.fields["groupName"], run.fields["tags"]
+
+
+def test_wandbs_variables_are_obeyed_unless_the_logger_names_another(server, outputs, monkeypatch):
+    variables = {"ENTITY": "lab", "PROJECT": "loans", "RUN_GROUP": "monday", "TAGS": "a,b"}
+    variables |= {"NAME": "mine", "NOTES": "a note", "JOB_TYPE": "trial", "DIR": "scratch"}
+    for name, value in (variables | {"RUN_ID": "shared"}).items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    done = outputs.attempt("-m", *SMALL, "seed=0")
+    assert "WANDB_RUN_ID is not used" in done.err
+    run = server.runs[id_in(*outputs.runs())]
+    assert described(run) == ("lab", "loans", "monday", ["a", "b"])
+    assert [run.fields[k] for k in ("displayName", "notes", "jobType")] == [
+        "mine",
+        "a note",
+        "trial",
+    ]
+    assert [*Path("scratch").glob(f"wandb/run-*-{run.id}")]
+
+    own = ["logger.entity=e", "logger.project=p", "logger.group=g", "logger.tags=[t,a]"]
+    run = server.runs[id_in(outputs.train(*LOGGED, *ASKING, *own, "logger.upload=[]"))]
+    assert described(run) == ("e", "p", "g", ["t", "a", "b"])
+    assert not server.files_of(run, "model")
+    assert "tables/queries" not in run.summary
+    assert "tables/rounds" in run.summary
+
+
+def test_the_project_that_wandb_init_chose_is_used(server, outputs):
+    wandb_command("init", "--entity", "lab", "--project", "loans")
+    run = server.runs[id_in(outputs.train(*SMALL))]
+    assert (run.entity, run.project) == ("lab", "loans")
+
+
+def test_a_setting_that_wandb_refuses_does_not_stop_training(server, outputs, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "sideways")
+    done = outputs.attempt(*SMALL)
+    assert done.status == 0, done.err
+    assert done.err.count("wandb failed") == 1
+    assert rows_of(outputs.runs()[0] / "metrics.csv")
+
+
+def test_endless_patience_is_refused(server, outputs):
+    assert_refused(outputs.attempt(*SMALL, "logger.patience_seconds=0"), "patience_seconds")

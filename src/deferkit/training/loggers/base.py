@@ -15,6 +15,10 @@ class LoggedRun(Protocol):
     @property
     def folder(self) -> Path: ...
 
+    @property
+    def forced(self) -> str | None:
+        """A mark that all requeues of one `force=true` command share. None without it."""
+
 
 class Tracker(ABC):
     """One run's log. Only rank 0 has one.

@@ -1,135 +1,139 @@
 """One wandb run for each job. Nothing that goes wrong in wandb stops the training."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
-from deferkit.core.hashing import digest
+from deferkit.core.errors import reason_of, require
 from deferkit.core.records import Record
+from deferkit.training.loggers import wandb_client as client
+from deferkit.training.loggers import wandb_contents as contents
 from deferkit.training.loggers.base import LoggedRun, Logger, Tracker, summary_of
 from deferkit.training.loggers.csv_file import CsvTracker
+from deferkit.training.loggers.wandb_id import ID_FILE, id_of
 from deferkit.training.progress import tell
+
+# What orders the rows of a stage, or of the query rounds.
+_PROGRESS = ("answers_used", "epoch")
 
 
 @dataclass(frozen=True, kw_only=True)
 class WandbLogger(Logger):
-    """With `mode=auto` it logs online, or offline if there is no key or the server is down."""
+    """With `mode=auto` wandb's own settings decide. With no key or no server it logs offline."""
 
-    project: str = "deferkit"
+    project: str | None = None
     entity: str | None = None
     group: str | None = None
     tags: tuple[str, ...] = ()
     mode: Literal["auto", "offline"] = "auto"
     patience_seconds: float = 30
+    upload: tuple[Literal["policy", "queries"], ...] = ("policy", "queries")
+
+    def __post_init__(self) -> None:
+        # To wandb, a timeout of zero means waiting for ever.
+        require(self.patience_seconds > 0, "logger.patience_seconds must be above 0.")
 
     def open(self, run: LoggedRun, sweep: str | None) -> Tracker:
-        return _WandbTracker(self, run, sweep)
+        try:
+            if not client.is_disabled():
+                return _WandbTracker(self._start(run, sweep), run, self.upload)
+        except Exception as error:
+            _warn(error)
+        return CsvTracker(run.folder)
+
+    def _start(self, run: LoggedRun, sweep: str | None) -> Any:
+        users = client.users_settings()
+        if users.run_id and not users.sweep_id:
+            tell(f"warning: WANDB_RUN_ID is not used. Each run keeps its own id in {ID_FILE}.")
+        chosen = {
+            "run_id": id_of(run),
+            "project": self.project,
+            "entity": self.entity,
+            "run_group": self.group,
+            "run_tags": tuple(dict.fromkeys([*self.tags, *(users.run_tags or ())])),
+        }
+        fallbacks = {
+            "project": client.DEFAULT_PROJECT,
+            "run_group": sweep,
+            "run_name": run.folder.name,
+            "root_dir": str(run.folder),
+            "console": "off",
+            "init_timeout": self.patience_seconds,
+            "finish_timeout": 4 * self.patience_seconds,
+        }
+        config = contents.config_of(run.config)
+        return client.start(config, chosen, fallbacks, offline=self.mode == "offline")
 
 
 class _WandbTracker(CsvTracker):
-    def __init__(self, logger: WandbLogger, run: LoggedRun, sweep: str | None) -> None:
+    def __init__(self, wandb_run: Any, run: LoggedRun, upload: tuple[str, ...]) -> None:
         super().__init__(run.folder)
-        self._run: Any = None
-        self._broken = False
-        self._stages: set[str] = set()
-        self._attempt(lambda: self._start(logger, run, sweep))
+        self._run, self._folder, self._upload = wandb_run, run.folder, upload
+        self._has_failed = False
+        self._sections: set[str] = set()
+        # The server knows best how far an earlier attempt got: its last rows may never have left.
+        self._earlier = dict(wandb_run.summary.items()) if wandb_run.resumed else {}
+        for outdated in self._earlier.keys() & {"status", "message"}:
+            del wandb_run.summary[outdated]
 
     def epoch(self, stage: str, figures: dict[str, float]) -> None:
         super().epoch(stage, figures)
-        self._attempt(lambda: self._log(stage, "epoch", figures))
+        with self._forgiving():
+            self._log(stage, "epoch", figures)
 
     def finish(self, record: Record | None) -> None:
-        super().finish(record)
-        if record is not None:
-            self._attempt(lambda: self._summarise(record))
-        if self._run is not None:
-            self._broken = False
-            failed = record is None or record["status"] == "failed"
-            self._attempt(lambda: self._run.finish(exit_code=int(failed)))
-
-    def _attempt(self, action: Callable[[], object]) -> None:
-        if self._broken:
-            return
         try:
-            action()
+            super().finish(record)
+        finally:
+            if record is not None:
+                with self._forgiving():
+                    self._summarise(record)
+            with self._forgiving():
+                self._close(failed=record is None or record["status"] == "failed")
+            if self._has_failed:
+                client.restart()
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
-            self._broken = True
-            tell(f"warning: wandb failed ({error}). The run goes on, and logs to metrics.csv.")
-
-    def _start(self, logger: WandbLogger, run: LoggedRun, sweep: str | None) -> None:
-        import wandb
-
-        def start(mode: Literal["online", "offline", "disabled"]) -> Any:
-            return wandb.init(
-                project=logger.project,
-                entity=logger.entity,
-                group=logger.group or sweep,
-                tags=list(logger.tags) or None,
-                name=run.folder.name,
-                id=_stable_id(run.folder),
-                resume="allow" if mode == "online" else None,
-                config=run.config,
-                dir=run.folder,
-                mode=mode,
-                reinit="create_new",
-                settings=wandb.Settings(
-                    init_timeout=logger.patience_seconds,
-                    finish_timeout=4 * logger.patience_seconds,
-                    console="off",
-                    silent=True,
-                ),
-            )
-
-        asked = os.environ.get("WANDB_MODE", "online")
-        reason = "as asked"
-        if logger.mode == "auto" and asked == "online":
-            try:
-                if not _has_key():
-                    raise LookupError("no API key was found")
-                self._run = start("online")
-                tell(f"wandb: {self._run.url}")
-                return
-            except Exception as error:
-                reason = str(error).splitlines()[0]
-                # A start that failed still holds the run's id.
-                wandb.teardown()
-        self._run = start("disabled" if asked == "disabled" else "offline")
-        tell(
-            f"wandb: logging offline ({reason}). To upload: wandb login, then "
-            f"wandb sync {run.folder}/wandb/offline-run-*"
-        )
+            if not self._has_failed:
+                _warn(error)
+            self._has_failed = True
 
     def _log(self, section: str, axis: str, figures: dict[str, Any]) -> None:
+        reached = [self._earlier.get(f"{section}/{name}", 0) for name in _PROGRESS]
+        if any(reached) and [figures.get(name, 0) for name in _PROGRESS] <= reached:
+            return
         # wandb's own step only grows, and every stage counts from 1.
-        if section not in self._stages:
-            self._stages.add(section)
+        if section not in self._sections:
+            self._sections.add(section)
             self._run.define_metric(f"{section}/{axis}", hidden=True)
             self._run.define_metric(f"{section}/*", step_metric=f"{section}/{axis}")
         self._run.log({f"{section}/{name}": value for name, value in figures.items()})
 
     def _summarise(self, record: Record) -> None:
-        import wandb
-
+        self._run.summary.update(summary_of(record))
+        if record["status"] != "finished":
+            return
+        self._run.config.update(contents.sizes_of(record), allow_val_change=True)
         for entry in record.get("rounds", []):
             self._log("rounds", "answers_used", {k: v for k, v in entry.items() if v is not None})
-        sections: dict[str, Any] = dict(record)
-        for name in ("rounds", "coverage_curve"):
-            if rows := sections.get(name):
-                cells = [list(row.values()) for row in rows]
-                self._run.log({f"tables/{name}": wandb.Table(columns=list(rows[0]), data=cells)})
-        self._run.summary.update(summary_of(record))
+        # These come last, since the client takes them only while the server answers.
+        queries = contents.queries_in(self._folder) if "queries" in self._upload else []
+        self._run.log(dict(contents.tables_of(record, queries)))
+        if "policy" in self._upload:
+            self._run.log_artifact(contents.policy_in(self._folder, self._run.id, record))
+
+    def _close(self, failed: bool) -> None:
+        try:
+            self._run.finish(exit_code=int(failed))
+        except TimeoutError:
+            command = client.sync_command(self._run)
+            tell(f"warning: wandb did not take all of this run in time. To upload: {command}")
 
 
-def _stable_id(folder: Path) -> str:
-    """The same after a requeue, and different for the same config in another output folder."""
-    return digest(str(folder))[:16]
-
-
-def _has_key() -> bool:
-    from requests.utils import get_netrc_auth
-
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    return get_netrc_auth(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")) is not None
+def _warn(error: Exception) -> None:
+    tell(f"warning: wandb failed ({reason_of(error)}). The run goes on, and logs to metrics.csv.")

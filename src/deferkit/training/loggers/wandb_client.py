@@ -1,0 +1,80 @@
+"""Starting a wandb run. The client itself resolves host, key, mode, entity and project."""
+
+import shlex
+from contextlib import suppress
+from typing import Any
+
+from deferkit.core.errors import reason_of
+from deferkit.training.progress import tell
+
+DEFAULT_PROJECT = "deferkit"
+
+
+def users_settings() -> Any:
+    """What wandb's settings files and environment variables say."""
+    import wandb
+
+    return wandb.setup(wandb.Settings(silent=True)).settings
+
+
+def is_offline() -> bool:
+    return users_settings().mode in ("offline", "dryrun")
+
+
+def is_disabled() -> bool:
+    return users_settings().mode == "disabled"
+
+
+def has_key() -> bool:
+    """Asks neither the user nor the server."""
+    import wandb
+
+    # Unless it is silenced first, login asks the server for a name to greet.
+    users_settings()
+    # While the user's own code has a run open, login declines to answer.
+    return wandb.run is not None or wandb.login(prompt=False, verify=False)
+
+
+def start(
+    config: dict[str, Any], chosen: dict[str, Any], fallbacks: dict[str, Any], offline: bool
+) -> Any:
+    """A run, online if it can be. `chosen` settings beat the user's, which beat `fallbacks`."""
+    import wandb
+
+    named = users_settings().model_fields_set
+    settings = {name: value for name, value in fallbacks.items() if name not in named}
+    settings |= {name: value for name, value in chosen.items() if value}
+
+    def init(**more: Any) -> Any:
+        return wandb.init(config=config, reinit="create_new", settings=settings | more)
+
+    reason = "as asked"
+    if not (offline or is_offline()):
+        try:
+            if has_key():
+                run = init(resume="allow", finish_timeout_raises=True)
+                tell(f"wandb: {run.url}")
+                return run
+            reason = "no API key was found"
+        except Exception as error:
+            reason = reason_of(error)
+            # A start that failed still holds the run's id.
+            restart()
+    run = init(mode="offline")
+    tell(f"wandb: logging offline ({reason}). To upload: wandb login, then {sync_command(run)}")
+    return run
+
+
+def restart() -> None:
+    """End the client's background process. The next run starts another."""
+    import wandb
+
+    # The client exits the program if that process ended badly.
+    with suppress(Exception, SystemExit):
+        wandb.teardown()
+
+
+def sync_command(run: Any) -> str:
+    # Without the flag, the client passes over a run that began online.
+    flags = [] if run.offline else ["--include-online"]
+    return shlex.join(["wandb", "sync", *flags, run.settings.sync_dir])
