@@ -14,6 +14,7 @@ COMMANDS = {
     "train": "train one run, or with -m a sweep (Hydra overrides follow)",
     "exact": "run a study on finite hypothesis classes (Hydra overrides follow)",
     "report": "draw tables and figures from finished runs",
+    "workspace": "save a wandb workspace with the paper's figures",
     "predict": "route new cases with a finished run",
     "export": "write a run's policy as a standalone torch.export program",
     "distil": "fit a small, readable student to a finished run",
