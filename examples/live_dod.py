@@ -27,11 +27,14 @@ data = DeferralDataModule.from_datasets(train, validation, test, classes=10, bat
 classifier = nn.Sequential(nn.Linear(64, 3), nn.Tanh(), nn.Linear(3, 10))
 rejector = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1))
 module = JointModule(
-    classifier, rejector, CrossEntropyLoss(), optimizer=lambda p: torch.optim.Adam(p, lr=0.02)
+    classifier,
+    rejector,
+    CrossEntropyLoss(alpha=0),
+    optimizer=lambda p: torch.optim.Adam(p, lr=0.02),
 )
 queries = QueryCallback(ask, DoD(), budget=50)
 
-trainer = Trainer(max_epochs=15, callbacks=[queries], devices=1, logger=False)
+trainer = Trainer(max_epochs=30, callbacks=[queries], devices=1, logger=False)
 trainer.fit(module, datamodule=data)
 
 batches = trainer.predict(module, datamodule=data)

@@ -34,8 +34,8 @@ data = DeferralDataModule.from_datasets(train, validation, test, classes=10, bat
 classifier = nn.Sequential(nn.Linear(64, 3), nn.Tanh(), nn.Linear(3, 10))
 rejector = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1))
 optimizer = partial(torch.optim.Adam, lr=0.02)
-module = JointModule(classifier, rejector, CrossEntropyLoss(), optimizer=optimizer)
+module = JointModule(classifier, rejector, CrossEntropyLoss(alpha=0), optimizer=optimizer)
 
-trainer = Trainer(max_epochs=15, gradient_clip_val=1.0, devices=1, logger=False)
+trainer = Trainer(max_epochs=30, gradient_clip_val=1.0, devices=1, logger=False)
 trainer.fit(module, datamodule=data)
 (figures,) = trainer.test(module, datamodule=data)

@@ -24,6 +24,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 from deferkit.cli.main import exit_status
+from deferkit.core.allocator import keeping_freed_memory
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.choices import chosen
 from deferkit.core.hardware import Hardware
@@ -32,7 +33,6 @@ from deferkit.data.cifar10 import Cifar10
 from deferkit.data.datamodule import DeferralDataModule
 from deferkit.modules import ClassifierModule
 from deferkit.networks import Architecture, PaperCNN
-from deferkit.training.allocator import keeping_freed_memory
 from deferkit.training.devices import device_for, precision_for
 from deferkit.training.loggers.csv_file import CsvTracker
 from deferkit.training.stage import Stage

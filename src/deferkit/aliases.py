@@ -38,7 +38,7 @@ MOVED = {
     "data.tables.preprocessor": "preprocessing.tables.preprocessor",
     "data.tables.probabilities": "preprocessing.tables.probabilities",
     "data.tables.text_codings": "preprocessing.tables.text_codings",
-    "methods.allocator": "training.allocator",
+    "methods.allocator": "core.allocator",
     "methods.devices": "training.devices",
     "methods.fitting": "training.fitting",
     "methods.progress": "training.progress",

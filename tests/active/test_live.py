@@ -170,3 +170,23 @@ def test_two_ranks_killed_in_mid_round_pay_for_nothing_twice_and_end_the_same(tm
     assert outcome("broken") == (ranks, paid)
     assert ranks[0] == ranks[1]
     assert len(set(paid)) == len(paid) == 40
+
+
+def test_right_and_wrong_are_not_taken_for_classes():
+    with pytest.raises(UserError, match="one class for each"):
+        fit(QueryCallback(lambda p: ask(p) == DATA.train.labels[p], DoD(), 10), max_epochs=1)
+
+
+def test_one_callback_serves_one_fold_after_another():
+    queries = QueryCallback(ask, DoD(), budget=20)
+    first, rounds = fit(queries, max_epochs=1)[2], list(queries.rounds)
+    second = fit(queries, max_epochs=1)[2]
+    assert len(first.ledger) == len(second.ledger) == 20
+    assert queries.rounds == rounds
+
+
+def test_answers_bought_after_a_live_fit_replace_the_imputed_ones():
+    data = fit(QueryCallback(ask, DoD(), budget=10), max_epochs=1)[2]
+    data.buy(oracle_of(DATA, EXPERT))
+    served = data.feedback(np.arange(len(train))).correct[:, 0]
+    assert np.array_equal(served, ask(slice(None)) == DATA.train.labels)

@@ -168,4 +168,6 @@ def test_a_search_survives_a_diverged_trial_and_stops_at_a_mistake(outputs):
     ]
     done = outputs.attempt(*search, "learning_rate=0.01,1e30")
     assert "2 trial(s), of which 1 failed" in done.out
-    assert_refused(outputs.attempt(*search, "alpha=2,3"), "alpha must be")
+    # Optuna's logger keeps the stream that it first saw, which pytest has since closed.
+    mistake = run_process("train", *search, "alpha=2,3", f"output_dir={outputs.folder}")
+    assert_refused(mistake, "alpha must be")

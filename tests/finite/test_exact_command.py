@@ -7,11 +7,11 @@ import pytest
 
 from deferkit.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_TORCH = """
 import sys
 from deferkit.cli.main import main
-
-pytestmark = pytest.mark.slow
 status = main()
 assert "torch" not in sys.modules
 sys.exit(status)

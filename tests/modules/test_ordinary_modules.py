@@ -56,8 +56,10 @@ def test_the_test_figures_follow_from_the_predictions():
     assert trainer.test(module, plain, verbose=False) == [pytest.approx(figures)]
 
 
-def test_without_test_answers_no_team_figure_is_guessed():
-    trainer, module, data = trained(joint)
+@pytest.mark.parametrize("known", [0, 1])
+def test_without_test_answers_no_team_figure_is_guessed(known):
+    answers = np.where(np.arange(len(ANSWERS)) < known, ANSWERS, -1)
+    trainer, module, data = trained(joint, test_answers=answers)
     (figures,) = trainer.test(module, datamodule=data, verbose=False)
     assert figures.keys() == {"test_classifier_accuracy", "test_coverage"}
 
@@ -109,3 +111,30 @@ def test_batch_normalisation_never_meets_a_batch_of_one(answers, sizes):
     data.buy(oracle_of(replace(DATA, train=shorter), EXPERT), label_budget=answers)
     Trainer(max_epochs=1, **QUIET).fit(ClassifierModule(network), datamodule=data)
     assert seen == sizes
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ((nn.Linear(6, 5), nn.Linear(6, 1), CrossEntropyLoss()), r"classifier .* \(N, 4\)"),
+        ((nn.Linear(6, 4), nn.Linear(6, 2), CrossEntropyLoss()), r"rejector .* \(N, 1\)"),
+        ((nn.Linear(6, 4), nn.Linear(6, 1), nn.CrossEntropyLoss()), "no deferral loss"),
+        ((nn.Linear(6, 4), nn.Linear(6, 1), CrossEntropyLoss(), torch.optim.SGD), "optimizer="),
+    ],
+)
+def test_parts_that_do_not_fit_are_named(arguments, phrase):
+    with pytest.raises(UserError, match=phrase):
+        trained(lambda *_: JointModule(*arguments))
+
+
+def test_a_network_may_view_its_batch_of_images():
+    class Viewing(nn.Linear):
+        def forward(self, images):
+            return super().forward(images.view(len(images), -1))
+
+    labels = torch.arange(40) % 2
+    images = TensorDataset(torch.rand(40, 3, 4, 4) + 4 * labels.view(-1, 1, 1, 1) - 2, labels)
+    data = DeferralDataModule.from_datasets(images, images, classes=2, batch_size=8)
+    module = ClassifierModule(Viewing(48, 2), FAST)
+    Trainer(max_epochs=2, **QUIET).fit(module, datamodule=data)
+    assert torch.equal(module(images.tensors[0]).argmax(dim=1), labels)

@@ -11,6 +11,8 @@ import pytest
 from deferkit.core.code_digests import users_digest
 from tests.support import QUICK, ROOT, decisions_of, record_of, run_folders, run_process
 
+pytestmark = pytest.mark.slow
+
 LOSS = """
 from dataclasses import dataclass
 from deferkit.losses import CrossEntropyLoss
@@ -49,8 +51,6 @@ from deferkit.methods import Method, cheapest
 from deferkit.modules import ClassifierModule
 from deferkit.policy import ConfidenceScorer
 from deferkit.training import Stage
-
-pytestmark = pytest.mark.slow
 
 class Weighted(ClassifierModule):
     def per_case_loss(self, batch):
@@ -205,3 +205,15 @@ def test_the_record_names_the_commit_and_says_when_the_code_is_not_in_it(
     assert code() == (git("rev-parse", "HEAD"), False)
     edit("signs", "SIGN = 2")
     assert code() == (git("rev-parse", "HEAD"), True)
+
+
+def test_a_module_counts_even_if_python_has_one_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    assert users_digest(["colorsys.mine", "sys.path", "os.path.join"]) is None
+    monkeypatch.syspath_prepend(tmp_path)
+    digests = set()
+    for rate in (1, 2):
+        (tmp_path / "colorsys.py").write_text(f"mine = {rate}")
+        importlib.invalidate_caches()
+        digests.add(users_digest(["colorsys.mine"]))
+    assert len(digests - {None}) == 2

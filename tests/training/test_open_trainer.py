@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import EarlyStopping, WeightAveraging
+from pytorch_lightning.callbacks import EarlyStopping, StochasticWeightAveraging, WeightAveraging
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from deferkit import DeferralDataModule, Deferrer, UserError
@@ -218,13 +218,75 @@ def test_averaged_weights_are_not_replaced_by_the_best_epochs():
     assert torch.equal(module.classifier.weight, averaging._average_model.module.classifier.weight)
 
 
-def test_only_a_validated_epoch_has_a_validation_figure_or_is_kept():
-    module, heard = fitted(check_val_every_n_epoch=2)
-    assert ["validation_cost" in figures for figures in heard] == [False, True, False, True, False]
+def validation_loss(module):
     logits = module(torch.from_numpy(DATA.validation.inputs))
-    loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(DATA.validation.labels))
+    return torch.nn.functional.cross_entropy(
+        logits, torch.from_numpy(DATA.validation.labels)
+    ).item()
+
+
+def test_training_after_the_last_validation_is_not_lost():
+    module, heard = fitted(check_val_every_n_epoch=2, limit_train_batches=1)
+    assert ["validation_cost" in figures for figures in heard] == [False, True, False, True, False]
+    assert validation_loss(module) == pytest.approx(module.figures["validation_loss"], rel=1e-5)
+    assert validation_loss(module) < heard[3]["validation_loss"] - 1e-4
+
+
+class Ruin(Callback):
+    def on_train_epoch_end(self, trainer, module):
+        if trainer.current_epoch == 4:
+            module.classifier.weight.data.neg_()
+
+
+def test_final_weights_that_are_worse_are_not_kept():
+    module, heard = fitted([Ruin()], check_val_every_n_epoch=2)
     best = min(reversed(heard[1::2]), key=lambda figures: figures["validation_cost"])
-    assert loss.item() == pytest.approx(best["validation_loss"], rel=1e-5)
+    assert validation_loss(module) == pytest.approx(best["validation_loss"], rel=1e-5)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_stages_own_callback_reaches_no_other_stage(order):
+    fitter, losses = Fitter(Hardware(progress=False)), {}
+    for ruined in order:
+        torch.manual_seed(0)
+        module = ClassifierModule(torch.nn.Linear(6, 4), Optimisation(0.05))
+        data = DeferralDataModule(DATA, batch_size=32)
+        fitter.fit(Stage("line", module, data, 5, [Ruin()] * ruined, shared=True, monitor="none"))
+        losses[ruined] = validation_loss(module)
+    assert losses[0] < math.log(4) < losses[1]
+
+
+def test_one_averaging_object_serves_every_stage():
+    cases = DATA.train.inputs, DATA.train.labels, DATA.train.labels
+    options = {"swa_lrs": 0.01, "swa_epoch_start": 2}
+    described = {"_target_": "pytorch_lightning.callbacks.StochasticWeightAveraging", **options}
+    one, fresh = (
+        Deferrer("staged", epochs=3, callbacks=[each]).fit(*cases).route(cases[0])
+        for each in (StochasticWeightAveraging(**options), described)
+    )
+    assert one.equals(fresh)
+
+
+@pytest.mark.parametrize("epochs", [-1, 100])
+def test_a_torch_schedule_ends_with_max_steps(outputs, fits, epochs):
+    limits = "+trainer.max_steps=30", f"+trainer.max_epochs={epochs}"
+    cosine = "scheduler._target_=torch.optim.lr_scheduler.CosineAnnealingLR"
+    outputs.train(QUICK[0], "method=selective", WATCH, cosine, *limits)
+    assert fits[0]["rates"] == pytest.approx(0.01 * (1 + np.cos(np.pi * np.arange(30) / 30)) / 2)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "callbacks=early_stopping callbacks.early_stopping.monitor=val_loss",
+        "scheduler=plateau scheduler.monitor=val_loss",
+        "callbacks=checkpoints +callbacks.checkpoints.monitor=team_accuracy",
+    ],
+)
+def test_watching_a_figure_that_is_not_logged_stops_the_run(outputs, overrides):
+    done = outputs.attempt(*QUICK, "method=selective", *overrides.split())
+    assert done.status == 1
+    assert "which the stage classifier does not log" in done.err
 
 
 def test_the_debug_presets(outputs, fits, caplog):
@@ -259,6 +321,8 @@ def test_a_rate_has_one_place_under_either_name(outputs):
         "optimizer._target_=torch.optim.Adamm": "Cannot find optimizer._target_",
         "optimizer._target_=torch.optim.Rprop": "weight_decay=0",
         "optimizer.lr=0.1 learning_rate=0.2": "Set only one",
+        "+trainer.max_epochs=2 epochs=5": "Set only one",
+        "+callbacks.size._target_=pytorch_lightning.callbacks.BatchSizeFinder": "Sweep over",
         "scheduler=plateau warmup=0.1": "warmup goes with",
         "scheduler._target_=torch.optim.lr_scheduler.StepLR": "step_size",
         "scheduler=step scheduler.gamma=0": "scheduler.gamma",

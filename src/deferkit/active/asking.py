@@ -9,7 +9,7 @@ import numpy as np
 
 from deferkit.core.errors import UserError, require
 from deferkit.core.files import write_json
-from deferkit.core.hashing import array_digest
+from deferkit.core.hashing import array_digest, digest
 from deferkit.core.records import check_format
 from deferkit.data.datamodule import DeferralDataModule
 from deferkit.deferral.ledger import Oracle
@@ -32,7 +32,10 @@ class FunctionOracle(Oracle):
         if answers.dtype.kind == "U" and np.isin(answers, task.classes).all():
             answers = np.array([task.classes.index(name) for name in answers])
         require(
-            len(answers) == len(rows) and np.isin(answers, range(len(task.classes))).all(),
+            # True and False would more likely mean right and wrong than two classes.
+            answers.dtype != bool
+            and len(answers) == len(rows)
+            and np.isin(answers, range(len(task.classes))).all(),
             f"Asked about {positions.tolist()}, the function gave {answers.tolist()}. Give one "
             f"class for each case: its name, or its position from 0 to {len(task.classes) - 1}.",
         )
@@ -44,7 +47,9 @@ class RememberingOracle(Oracle):
 
     def __init__(self, oracle: Oracle, path: Path, data: DeferralDataModule) -> None:
         self._oracle, self._path, self.available = oracle, path, oracle.available
-        self._cases = array_digest(data.train_positions, data.train.labels)[:16]
+        self._cases = digest(
+            [array_digest(data.train_positions, data.train.labels), data.task.experts]
+        )[:16]
         self._known: dict[tuple[int, int], int] = {}
         if path.exists():
             try:
@@ -57,7 +62,8 @@ class RememberingOracle(Oracle):
                     f"{path} is no file of answers, or is damaged ({error})."
                 ) from error
             require(
-                cases == self._cases, f"{path} is about other cases. Choose another answers_file."
+                cases == self._cases,
+                f"{path} is about other cases or experts. Choose another answers_file.",
             )
 
     def ask(self, rows: np.ndarray, experts: np.ndarray) -> np.ndarray:

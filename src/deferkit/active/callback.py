@@ -70,6 +70,9 @@ class QueryCallback(Callback):
         self.oracle, self.strategy, self.budget = oracle, strategy, budget
         self.start_epoch, self.rule, self.view = start_epoch, rule, view
         self.answers_file = answers_file
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self.rounds: list[dict[str, float]] = []
         self.finished = False
         self.last_view: PoolView | None = None
@@ -91,6 +94,8 @@ class QueryCallback(Callback):
             f"Questions would begin after epoch {self.start_epoch} of {epochs}, too late to learn "
             "from any answer. Lower start_epoch.",
         )
+        if getattr(self, "_data", data).ledger is not data.ledger:
+            self._start_afresh()
         oracle: Any = self.oracle
         if not hasattr(oracle, "available"):
             oracle = FunctionOracle(oracle, data)

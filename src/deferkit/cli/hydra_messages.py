@@ -36,7 +36,10 @@ def _reworded(message: str) -> str:
             return f"Unknown key {key}. Did you mean trainer.{key}?"
         if key.startswith(("trainer.", "optimizer.", "scheduler.", "callbacks.", "logger.")):
             return f"Unknown key {key}. To pass on an argument that the config lacks, write +{key}."
-        return f"Unknown key {key}. Add --help to the command to see the keys and their values."
+        return (
+            f"Unknown key {key}. Add --help to the command to see the keys and their values. "
+            f"For a field that a part's YAML file leaves out, write +{key}."
+        )
     if "Ambiguous value for argument" in message:
         given = message.split("'")[1]
         return f"{given} holds several values. Add -m to sweep over them, or put a list in [ ]."

@@ -63,7 +63,11 @@ def _in_the_launchers_shape(job: Job, launch: Launch) -> dict[str, Any]:
 
 
 def _refuse_a_lost_setting(job: Job) -> None:
-    given = _given_keys(job)
+    given, most = _given_keys(job), job.config["trainer"].get("max_epochs")
+    require(
+        "epochs" not in given or not (isinstance(most, int) and 0 < most != job.config["epochs"]),
+        f"epochs would have no effect, since trainer.max_epochs is {most}. Set only one of them.",
+    )
     for key, own in OPTIMIZER_KEYS.items():
         value = (job.config.get("optimizer") or {}).get(key, job.config.get(own))
         require(

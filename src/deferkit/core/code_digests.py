@@ -8,6 +8,7 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -27,6 +28,7 @@ _LIBRARIES = {
     "pytorch_lightning": "pytorch-lightning",
 }
 _INSTALLED = {"site-packages", "dist-packages"}
+_STANDARD = Path(sysconfig.get_path("stdlib"))
 _sources_in_use: dict[str, tuple[object, bytes]] = {}
 
 
@@ -80,7 +82,7 @@ def _walk(targets: Iterable[str]) -> Iterator[tuple[str, Path, str]]:
 def _modules_of(dotted: str) -> Iterator[tuple[str, Path]]:
     """Each module that importing this name runs, from the top package down."""
     name, *rest = dotted.split(".")
-    if not name or name in ("deferkit", *_LIBRARIES) or name in sys.stdlib_module_names:
+    if not name or name in ("deferkit", *_LIBRARIES):
         return
     if (module := sys.modules.get(name)) is not None:
         file, places = getattr(module, "__file__", None), getattr(module, "__path__", ())
@@ -88,8 +90,14 @@ def _modules_of(dotted: str) -> Iterator[tuple[str, Path]]:
         file, places = spec.origin, spec.submodule_search_locations or ()
     else:
         return
-    if file and Path(file).is_file():
-        yield name, Path(file)
+    is_file = bool(file) and Path(str(file)).is_file()
+    # A user's `sched.py` or `code.py` is found before Python's own.
+    if name in sys.stdlib_module_names and not (
+        is_file and _STANDARD not in Path(str(file)).parents
+    ):
+        return
+    if is_file:
+        yield name, Path(str(file))
     folders = [Path(place) for place in places]
     for part in rest:
         name, folders = f"{name}.{part}", [folder / part for folder in folders]

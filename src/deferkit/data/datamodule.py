@@ -86,6 +86,8 @@ class DeferralDataModule(LightningDataModule):
         # How often `impute` was called: validation costs compare only while this stays the same.
         self.imputations = 0
         self._pairs = False
+        # A user's own network may call `view`, which fails on channels-last images.
+        self._contiguous = False
         self._test_answers = _checked(test_answers, len(self.test), self.task)
         self._fixed_feedback: Feedback | None = None
         self._resident: dict[tuple[Cases, torch.device], ResidentInputs] = {}
@@ -117,6 +119,7 @@ class DeferralDataModule(LightningDataModule):
         if recorded:
             options.setdefault("test_answers", dataset.recorded["test"])
         data = cls(dataset, experts or recorded or ("expert",), **options)
+        data._contiguous = True
         if validation is None:
             data.train_positions = np.array([int(c.rpartition("-")[2]) for c in data.train.ids])
         if recorded:
@@ -134,6 +137,10 @@ class DeferralDataModule(LightningDataModule):
         keys = np.concatenate([self.train.keys, self.validation.keys])
         rows, experts = random_questions(unbought, keys, len(self.train), count, self.seed)
         self.ledger.record(rows, experts, oracle.ask(rows, experts))
+        if self.imputations:
+            known = self.ledger.feedback(self.labels)
+            correct = np.where(known.observed, known.correct, self.feedback().correct)
+            self.impute(Feedback.imputed(correct)._replace(answers=known.answers))
 
     def view(self, *, answered_only: bool = False, feedback: Feedback | None = None) -> Self:
         """The same cases and ledger for another stage, perhaps with other feedback."""
@@ -222,6 +229,7 @@ class DeferralDataModule(LightningDataModule):
             augment=self.augment,
             smallest=smallest,
             pairs=self._pairs,
+            contiguous=self._contiguous,
         )
 
     def val_dataloader(self) -> BatchLoader:
@@ -261,7 +269,15 @@ class DeferralDataModule(LightningDataModule):
         roomy = min(_VALIDATION_BATCH, _VALIDATION_VALUES // math.prod(self.task.input_shape))
         inputs, rows = self.inputs_on(cases, self._device()), np.arange(len(cases))
         size = max(self.batch_size, roomy)
-        return BatchLoader(inputs, cases.labels, feedback, rows, size, pairs=self._pairs)
+        return BatchLoader(
+            inputs,
+            cases.labels,
+            feedback,
+            rows,
+            size,
+            pairs=self._pairs,
+            contiguous=self._contiguous,
+        )
 
     def _answered_training_rows(self) -> np.ndarray:
         if self._fixed_feedback is None:

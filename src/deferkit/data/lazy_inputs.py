@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from deferkit.core.allocator import return_freed_memory
 from deferkit.core.errors import require
 from deferkit.core.streams import stream_seed
 from deferkit.data.seeding import own_random_state, seed_globals
+
+_BYTES_BETWEEN_RETURNS = 1 << 27
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,12 +113,18 @@ def _parts(item: Any, position: int) -> tuple[Tensor, Sequence[Any]]:
     return torch.as_tensor(item[0]), item[1:]
 
 
-def _loaded(reader: _Reader, workers: int) -> DataLoader:
+def _loaded(reader: _Reader, workers: int) -> Iterator[tuple[Tensor, list[Any]]]:
     # With a generator of its own, the loader leaves the global one, and so dropout, alone.
-    return DataLoader(
+    loader = DataLoader(
         reader,
         None,
         num_workers=workers if len(reader) > 1 else 0,
         collate_fn=tuple,
         generator=torch.Generator(),
     )
+    read = 0
+    for inputs, rest in loader:
+        if (read := read + inputs.nbytes) > _BYTES_BETWEEN_RETURNS:
+            read = 0
+            return_freed_memory()
+        yield inputs, rest

@@ -119,6 +119,7 @@ class BatchLoader:
         augment: bool = False,
         smallest: int = 0,
         pairs: bool = False,
+        contiguous: bool = False,
     ) -> None:
         self._inputs, self._labels = inputs, labels
         self._feedback = feedback if callable(feedback) else feedback.take
@@ -127,7 +128,7 @@ class BatchLoader:
         starts = range(batch_size, len(self._rows) - max(least - 1, 0), batch_size)
         self._sizes = np.diff([0, *starts, len(self._rows)]).tolist() if len(rows) else []
         self._seed, self._augment, self._pairs = shuffle_seed, augment, pairs
-        self._epoch = 0
+        self._contiguous, self._epoch = contiguous or pairs, 0
         # Lightning announces each epoch to `loader.batch_sampler.sampler.set_epoch`.
         self.batch_sampler = SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
 
@@ -159,6 +160,8 @@ class BatchLoader:
             )
             if self._augment:
                 inputs = flip_and_shift(inputs, generator)
+            if self._contiguous:
+                inputs = inputs.contiguous()
             weight = ranks / size if rank < size else 0.0
             yield (
                 (inputs, labels)

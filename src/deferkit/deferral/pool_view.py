@@ -19,7 +19,7 @@ from deferkit.deferral.expert_head import ExpertHead, Summary, design
 from deferkit.deferral.head_fitting import fit_head
 from deferkit.deferral.ledger import Feedback, Ledger
 from deferkit.deferral.summariser import CaseSummariser, as_classifier, fit_summariser
-from deferkit.networks.inference import shared_out
+from deferkit.networks.inference import require_width, shared_out
 
 _CHUNK = 4096
 _REFERENCE_CASES = 2000
@@ -64,6 +64,8 @@ class PoolView:
         self._columns = [
             torch.from_numpy(np.concatenate(pair)) for pair in zip(*splits, strict=True)
         ]
+        shape = self.summary(slice(1)).probabilities.shape
+        require_width("classifier", shape, len(data.task.classes))
         self._heads: dict[str, ExpertHead] = {}
 
     def summary(self, rows: np.ndarray | slice) -> Summary:

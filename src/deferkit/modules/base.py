@@ -11,7 +11,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from deferkit import parallel
-from deferkit.core.errors import TrainingError
+from deferkit.core.errors import TrainingError, require
 from deferkit.data.loader import Batch
 from deferkit.modules import checkpoints
 from deferkit.modules.optimisation import Optimisation
@@ -44,6 +44,10 @@ class StageModule(LightningModule):
         scheduler: Any = None,
     ) -> None:
         super().__init__()
+        require(
+            isinstance(optimisation, Optimisation | None),
+            "Give an optimizer by name and unmade, as in optimizer=partial(SGD, lr=0.05).",
+        )
         if optimisation is None and callable(optimizer):
             optimizer = partial(_with_its_own_defaults, optimizer)
         chosen = {"optimizer": optimizer, "scheduler": scheduler}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from deferkit.core.cases import KEPT
+from deferkit.core.errors import require
 from deferkit.core.task import Costs
 from deferkit.data.loader import Batch
 from deferkit.deferral.rule import Rule, Verdicts
@@ -14,6 +15,7 @@ from deferkit.losses import DeferralLoss
 from deferkit.metrics.selection import CaseCosts
 from deferkit.modules.base import StageModule
 from deferkit.modules.optimisation import Optimisation
+from deferkit.networks.inference import require_width
 
 
 class JointModule(StageModule):
@@ -52,6 +54,10 @@ class JointModule(StageModule):
         scheduler: Any = None,
     ) -> None:
         super().__init__(optimisation, optimizer=optimizer, scheduler=scheduler)
+        require(
+            hasattr(loss, "beliefs"),
+            f"{type(loss).__name__} is no deferral loss. Take one from deferkit.losses.",
+        )
         self.classifier, self.rejector, self.loss = classifier, rejector, loss
         self.rule = rule or Rule()
         self.usual_accuracy = usual_accuracy
@@ -81,8 +87,7 @@ class JointModule(StageModule):
         return batch.labels, verdicts.prediction, verdicts.gain.float(), *feedback
 
     def validation_cost(self, *outputs: np.ndarray) -> float | None:
-        # A guess at the expert's accuracy may choose an epoch, but is no test result.
-        if self._trainer and self._trainer.testing and not outputs[4].any():
+        if self._would_be_a_guessed_test(outputs[2], outputs[4]):
             return None
         return self._cost(self.rule.costs, *outputs)
 
@@ -92,15 +97,27 @@ class JointModule(StageModule):
             "classifier_accuracy": float((predictions == labels).mean()),
             "coverage": float((self.rule.route(gain) == KEPT).mean()),
         }
-        return figures | (
-            {"team_accuracy": 1 - self._cost(Costs(), *outputs)} if observed.any() else {}
-        )
+        if observed.any() and not self._would_be_a_guessed_test(gain, observed):
+            figures["team_accuracy"] = 1 - self._cost(Costs(), *outputs)
+        return figures
 
     def settings(self) -> list[Any]:
         return [*super().settings(), self.loss, self.rule, self.usual_accuracy]
 
     def _logits(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self.output_of(self.classifier, batch), self.output_of(self.rejector, batch)
+        logits = self.output_of(self.classifier, batch), self.output_of(self.rejector, batch)
+        if task := getattr(getattr(self._trainer, "datamodule", None), "task", None):
+            require_width("classifier", logits[0].shape, len(task.classes))
+            require_width("rejector", logits[1].shape, len(task.experts))
+        return logits
+
+    def _would_be_a_guessed_test(self, gain: np.ndarray, observed: np.ndarray) -> bool:
+        """A guess at the expert's accuracy may choose an epoch, but is no test result."""
+        if not (self._trainer and self._trainer.testing):
+            return False
+        assigned = self.rule.route(gain)
+        deferred = assigned != KEPT
+        return not (observed.any() and observed[deferred, assigned[deferred]].all())
 
     def _cost(self, costs: Costs, *outputs: np.ndarray) -> float:
         labels, predictions, gain, correct, observed, answers = outputs

@@ -1,5 +1,6 @@
 """From settings to an optimizer and a scheduler, as Lightning takes them."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -65,7 +66,7 @@ class Optimisation:
             return  # it may pick the real parameters apart
         optimizer = self.optimizer_for([torch.zeros(1, 1, requires_grad=True)])
         if isinstance(self.scheduler, Mapping) and not self._schedule():
-            fit: Any = SimpleNamespace(max_epochs=10, estimated_stepping_batches=100)
+            fit: Any = SimpleNamespace(max_epochs=10, max_steps=-1, estimated_stepping_batches=100)
             self._scheduler_for(optimizer, fit)
 
     def configured(self, parameters: list[Any], trainer: Trainer) -> Any:
@@ -122,14 +123,19 @@ class Optimisation:
             timing = {key: given[key] for key in _TIMING if key in given}
             given = {key: value for key, value in given.items() if key not in _TIMING}
         make, target, own = _maker(given, "scheduler")
-        timing.setdefault("interval", "step" if target in _BY_STEP else "epoch")
-        lengths = {}
-        for name in {"T_max", "total_steps"} & parameters_of(target).keys() - own:
-            by_step = timing["interval"] == "step"
-            if "steps_per_epoch" not in own:
-                lengths[name] = (
-                    trainer.estimated_stepping_batches if by_step else trainer.max_epochs
-                )
+        missing = {"T_max", "total_steps"} & parameters_of(target).keys() - own
+        missing = set() if "steps_per_epoch" in own else missing
+        by_step = target in _BY_STEP or (missing and trainer.max_steps > 0)
+        if timing.setdefault("interval", "step" if by_step else "epoch") == "step":
+            length = trainer.estimated_stepping_batches if missing else 0
+        else:
+            length = (trainer.max_epochs or 0) if trainer.max_steps < 0 else 0
+        require(
+            not missing or 0 < length < math.inf,
+            f"The length of the fit in {timing['interval']}s is not known. Give the scheduler "
+            f"its {' and '.join(missing)}.",
+        )
+        lengths = dict.fromkeys(missing, length)
         made = make(optimizer, **lengths)
         if isinstance(made, lr_scheduler.ReduceLROnPlateau):
             # A stage with no answers on validation cases has no figure to go by.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from deferkit import parallel
+from deferkit.core.errors import UserError
 
 _VALUES_IN_A_CHUNK = 1 << 20
 _MOST_CASES_IN_A_CHUNK = 2048
@@ -34,6 +35,15 @@ def device_of(module: nn.Module) -> torch.device:
     """Where the module's tensors are, or the CPU if it has none."""
     tensors = (*module.parameters(), *module.buffers())
     return tensors[0].device if tensors else torch.device("cpu")
+
+
+def require_width(role: str, shape: Sequence[int], width: int) -> None:
+    """Refuse a classifier's or a rejector's outputs if they have the wrong number of columns."""
+    if tuple(shape[1:]) != (width,):
+        raise UserError(
+            f"The {role} gives outputs of shape {tuple(shape)}, where (N, {width}) is needed: the "
+            "classifier has a logit for each class, and the rejector one for each expert."
+        )
 
 
 def chunk_by_chunk(function: OnArrays, inputs: np.ndarray) -> list[np.ndarray]:

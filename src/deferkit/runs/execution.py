@@ -50,7 +50,11 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
     source = build(config["data"], DataSource, "data")
     expert = build(config["expert"], Expert, "expert")
     logger = logger_of(config["logger"])
-    require(code_of(config) == run.code, "The code changed as the run started. Run it again.")
+    require(
+        code_of(config) == run.code,
+        "Your code changed as the run started, or one of its modules can be found only once "
+        "another has changed sys.path. Put such a folder on PYTHONPATH, and run it again.",
+    )
 
     dataset = restricted(source.load(seed), expert.covers, seed)
     person = None

@@ -16,6 +16,8 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor
 
 from deferkit import parallel
+from deferkit.active.callback import QueryCallback
+from deferkit.core.allocator import keeping_freed_memory
 from deferkit.core.code_digests import targets_in, users_digest
 from deferkit.core.errors import UserError, require
 from deferkit.core.hardware import Hardware
@@ -23,9 +25,9 @@ from deferkit.core.hashing import digest
 from deferkit.core.records import StageRow
 from deferkit.data.datamodule import DeferralDataModule
 from deferkit.modules import Optimisation
-from deferkit.training.allocator import keeping_freed_memory
 from deferkit.training.containing import LeaveSigtermAlone, contained
 from deferkit.training.devices import compiled, device_for, precision_for, trainer_arguments
+from deferkit.training.monitors import OWN_MODULES, MonitorCheck
 from deferkit.training.progress import StageProgress
 from deferkit.training.recorder import EpochRecorder
 from deferkit.training.stage import Stage
@@ -96,7 +98,7 @@ class Fitter:
         if not any(parameter.requires_grad for parameter in stage.module.parameters()):
             return
         key, started = self._key(stage), time.monotonic()
-        weights = self._trained.get(key)
+        weights = None if stage.callbacks else self._trained.get(key)
         if weights is None:
             recorder = EpochRecorder(partial(self._hear, stage), stage.data.seed, stage.monitor)
             self._complete(stage, key, recorder)
@@ -104,7 +106,7 @@ class Fitter:
             planned = self.hardware.flags.get("max_epochs") or stage.epochs
             self.stages.append(StageRow(name=stage.name, epochs=epochs, planned_epochs=planned))
             self.seconds[stage.name] = time.monotonic() - started
-        if stage.shared:
+        if _is_as_promised(stage):
             self._trained[key] = weights
         stage.module.load_state_dict(weights)
         stage.module.zero_grad()
@@ -116,21 +118,23 @@ class Fitter:
             self.hardware.compile,
         ]
         # Two stages that promise nothing may differ in a way that only their order shows.
-        place = None if stage.shared else len(self.stages)
+        place = None if _is_as_promised(stage) else len(self.stages)
         extras: list[Any] = [self.hardware.flags, self._callbacks.given]
         extras += [users_digest(targets_in(extras))]
         return digest([stage.fingerprint(), machine, parallel.world_size(), place, extras])
 
     def _complete(self, stage: Stage, key: str, recorder: EpochRecorder) -> None:
-        self._train(stage, [recorder])
+        self._train(stage, recorder)
 
     def _train(
         self,
         stage: Stage,
-        callbacks: list[Callback],
+        recorder: EpochRecorder,
+        others: Sequence[Callback] = (),
         plugins: Sequence[Any] = (),
         resume_from: str | None = None,
     ) -> None:
+        callbacks = [recorder, *others]
         # Lightning's own bar, if it is asked for, takes the place of this one.
         has_bar = self.hardware.progress and not self.hardware.flags.get("enable_progress_bar")
         if has_bar and parallel.rank() == 0:
@@ -148,6 +152,8 @@ class Fitter:
             trainer.fit(
                 stage.module, datamodule=stage.data, ckpt_path=resume_from, weights_only=True
             )
+            if recorder.owes_validation:
+                trainer.validate(stage.module, datamodule=stage.data, verbose=False)
 
     def _arguments(
         self, stage: Stage, callbacks: list[Callback], plugins: Sequence[Any] = ()
@@ -157,11 +163,12 @@ class Fitter:
         for given, callback in zip(self._callbacks.given.values(), users, strict=True):
             if isinstance(callback, ModelCheckpoint) and callback is not given and root:
                 callback.dirpath = callback.dirpath or Path(root, "checkpoints", stage.name)
+        checks = [MonitorCheck(stage.name)] if type(stage.module) in OWN_MODULES else []
         own = trainer_arguments(self.hardware, self.device)
         own["plugins"] += plugins
         own |= {
             "max_epochs": stage.epochs,
-            "callbacks": [LeaveSigtermAlone(), *stage.callbacks, *users, *callbacks],
+            "callbacks": [LeaveSigtermAlone(), *stage.callbacks, *users, *checks, *callbacks],
             # Some callbacks insist on a logger. What they log by epoch reaches the listener anyway.
             "logger": self._logger or (DummyLogger() if users else False),
             "default_root_dir": root,
@@ -178,6 +185,11 @@ class Fitter:
     def _hear(self, stage: Stage, figures: dict[str, float]) -> None:
         if self._listener and parallel.rank() == 0:
             self._listener(stage.name, {"answers_used": len(stage.data.ledger)} | figures)
+
+
+def _is_as_promised(stage: Stage) -> bool:
+    """`shared` says nothing of a stage's callbacks, and any but the query loop may move weights."""
+    return stage.shared and all(type(each) is QueryCallback for each in stage.callbacks)
 
 
 @contextmanager

@@ -35,6 +35,9 @@ class EpochRecorder(Checkpoint):
         self._from_validation: set[str] = set()
         self._has_validated = False
         self._last_sum: float | None = None
+        # Training went on after the last validation, so the final weights have yet to be judged.
+        self.owes_validation = False
+        self._validated_step = -1
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Checkpoints hold no random state, so dropout and its like start afresh in each epoch.
@@ -49,7 +52,7 @@ class EpochRecorder(Checkpoint):
         self._from_validation = {*trainer.callback_metrics} - self._logged_before
         if trainer.sanity_checking:
             return
-        self._has_validated = True
+        self._has_validated, self._validated_step = True, trainer.global_step
         imputations = getattr(trainer.datamodule, "imputations", 0)  # type: ignore[attr-defined]
         if imputations != self._imputations:
             # Costs from before the imputed answers changed cannot be compared with later ones.
@@ -74,6 +77,8 @@ class EpochRecorder(Checkpoint):
         averaged = any(isinstance(each, StochasticWeightAveraging) for each in callbacks)
         if not self.best_weights or averaged or self._last_sum not in (None, _sum(pl_module)):
             self.best_weights = _weights(pl_module)
+        else:
+            self.owes_validation = self._validated_step != trainer.global_step
 
     def state_dict(self) -> dict[str, Any]:
         best = {"cost": self.best_cost, "weights": self.best_weights}

@@ -66,9 +66,8 @@ class CachingFitter(Fitter):
             saving = _SaveEpochs(folder / _LATEST, self.hardware.checkpoint_seconds)
             self._train(
                 stage,
-                [recorder, saving]
-                if self.hardware.flags.get("enable_checkpointing", True)
-                else [recorder],
+                recorder,
+                [saving] if self.hardware.flags.get("enable_checkpointing", True) else [],
                 [files],
                 parallel.from_first_rank(lambda: self._last_good_checkpoint(folder)),
             )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.callbacks import BatchSizeFinder, EarlyStopping, LearningRateFinder
 from pytorch_lightning.strategies import DDPStrategy
 
 from deferkit.core.errors import require
@@ -58,9 +58,9 @@ class UsersCallbacks:
         named = callbacks if isinstance(callbacks, Mapping) else dict(enumerate(callbacks or ()))
         self.given = {f"callbacks.{name}": each for name, each in named.items() if each is not None}
         self._states = {
-            key: copy.deepcopy(each.state_dict())
+            key: (dict(vars(each)), copy.deepcopy(each.state_dict()))
             for key, each in self.given.items()
-            if isinstance(each, Callback)
+            if isinstance(each, Callback) and each.state_dict()
         }
         # Any other may write files or report somewhere, so a run cannot let another run do it.
         self.only_change_the_fit = all(type(each) is EarlyStopping for each in self.fresh())
@@ -72,8 +72,16 @@ class UsersCallbacks:
             require(
                 isinstance(callback, Callback), f"{key} is no Lightning callback: {callback!r}."
             )
-            if self._states.get(key):
-                callback.load_state_dict(copy.deepcopy(self._states[key]))
+            require(
+                not isinstance(callback, BatchSizeFinder | LearningRateFinder),
+                f"{key} would train with a setting other than the recorded one. Sweep over "
+                "batch_size or learning_rate instead.",
+            )
+            if key in self._states:
+                # A state_dict alone leaves some, such as weight averaging, tied to the last stage.
+                attributes, state = self._states[key]
+                vars(callback).update(attributes)
+                callback.load_state_dict(copy.deepcopy(state))
             callbacks.append(callback)
         return callbacks
 

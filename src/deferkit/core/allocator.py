@@ -29,3 +29,9 @@ def keeping_freed_memory() -> Iterator[None]:
         for parameter, value in _USUAL.items():
             libc.mallopt(parameter, value)
         libc.malloc_trim(0)
+
+
+def return_freed_memory() -> None:
+    """Small results that outlive large batches leave gaps, which glibc neither reuses nor frees."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
