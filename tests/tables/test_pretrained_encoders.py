@@ -1,6 +1,8 @@
 import io
 import json
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,10 @@ from PIL import Image
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from deferkit.core.errors import UserError
+from deferkit.core.files import data_cache
 from deferkit.data.cifar10 import Cifar10
 from deferkit.data.image_folder import ImageFolder
-from deferkit.preprocessing.encoders.files import EncoderFiles
+from deferkit.preprocessing.encoders.files import EncoderFiles, encoder_fingerprint
 from deferkit.preprocessing.encoders.image import ImageEncoder
 from deferkit.preprocessing.encoders.text import TextEncoder
 from deferkit.preprocessing.restoring import restore
@@ -24,7 +27,10 @@ pytestmark = pytest.mark.slow
 transformers = pytest.importorskip("transformers")
 timm = pytest.importorskip("timm")
 
+from tests.tables import tiny_encoders as tiny  # noqa: E402
+
 TEXT, IMAGE = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
+PIXELS = np.random.default_rng(0).integers(256, size=(3, 3, tiny.SIDE, tiny.SIDE), dtype=np.uint8)
 
 
 def fetched(name):
@@ -41,13 +47,7 @@ def fetched(name):
 
 @pytest.fixture
 def tiny_vit(tmp_path):
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 8}
-    config = transformers.ViTConfig(**sizes, intermediate_size=8, image_size=16)
-    transformers.ViTModel(config, add_pooling_layer=False).save_pretrained(tmp_path / "vit")
-    transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(
-        tmp_path / "vit"
-    )
-    return tmp_path / "vit"
+    return tiny.vit(tmp_path / "vit")
 
 
 def test_a_text_vector_is_the_mean_of_its_own_tokens():
@@ -140,3 +140,117 @@ def test_cifar10_takes_a_table_of_image_paths(tmp_path, tiny_vit, embedded):
     (tmp_path / "new.csv").write_text("image\nseven.png\n")
     inputs = restore(dataset.preprocessing).transform(read_sheet(tmp_path / "new.csv"))
     np.testing.assert_allclose(inputs[0], dataset.test.inputs[7], atol=1e-3)
+
+
+def vectors_of(files, size=tiny.SIDE):
+    return ImageEncoder(files).embed(len(PIXELS), PIXELS.__getitem__, size)
+
+
+def processed(folder):
+    images = [Image.fromarray(image.transpose(1, 2, 0)) for image in PIXELS]
+    return transformers.AutoImageProcessor.from_pretrained(folder)(images, return_tensors="pt")
+
+
+@torch.no_grad()
+def class_tokens(folder):
+    return transformers.AutoModel.from_pretrained(folder)(**processed(folder))[0][:, 0]
+
+
+@pytest.mark.parametrize(("make", "padding"), [(tiny.clip, True), (tiny.siglip, "max_length")])
+def test_a_model_of_images_and_text_gives_its_own_embeddings(tmp_path, make, padding):
+    files = EncoderFiles.find(str(make(tmp_path)))
+    texts = ["the parcel came late", "thanks", "late " * 40]
+    tokens = transformers.AutoTokenizer.from_pretrained(tmp_path)(
+        texts, padding=padding, truncation=True, max_length=tiny.LONGEST, return_tensors="pt"
+    )
+    with torch.no_grad():
+        wanted = transformers.AutoModel.from_pretrained(tmp_path)(**tokens, **processed(tmp_path))
+
+    def directions(vectors):
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    np.testing.assert_allclose(directions(vectors_of(files)), wanted.image_embeds, atol=1e-4)
+    one_by_one = np.concatenate([TextEncoder(files).embed([text]) for text in texts])
+    for found in (one_by_one, TextEncoder(files).embed(texts)):
+        np.testing.assert_allclose(directions(found), wanted.text_embeds, atol=1e-4)
+    assert ImageEncoder(files).own_size == tiny.SIDE
+    assert vectors_of(files, size=24).shape == wanted.image_embeds.shape
+
+
+def test_a_model_of_images_of_any_shape_is_refused(tmp_path):
+    with pytest.raises(UserError, match="fixed resolution"):
+        vectors_of(EncoderFiles.find(str(tiny.siglip_of_any_shape(tmp_path))))
+
+
+@pytest.mark.parametrize(
+    "switches",
+    [
+        {},
+        {"do_normalize": False},
+        {"do_rescale": False},
+        {"do_rescale": False, "do_normalize": False},
+        {"rescale_factor": 1 / 64, "image_mean": 0.3, "image_std": 2.0},
+    ],
+)
+def test_the_processors_switches_are_obeyed(tmp_path, switches):
+    files = EncoderFiles.find(str(tiny.vit(tmp_path, **switches)))
+    np.testing.assert_allclose(vectors_of(files), class_tokens(tmp_path), atol=1e-5)
+
+
+def test_other_settings_make_another_encoder(tmp_path):
+    folders = [tiny.vit(tmp_path / "usual"), tiny.vit(tmp_path / "raw", do_normalize=False)]
+    usual, raw = (EncoderFiles.find(str(folder)) for folder in folders)
+    assert usual.weights == raw.weights
+    assert encoder_fingerprint(str(folders[0])) != encoder_fingerprint(str(folders[1]))
+    for files, folder in zip((usual, raw), folders, strict=True):
+        cached = ImageEncoder(files).embed_once("same", len(PIXELS), PIXELS.__getitem__, tiny.SIDE)
+        np.testing.assert_allclose(cached, class_tokens(folder), atol=1e-5)
+    tiny.vit(folders[0], do_rescale=False)
+    with pytest.raises(UserError, match="settings have changed"):
+        vectors_of(usual)
+
+
+def test_a_policy_without_a_revision_keeps_its_vectors_and_its_link(tmp_path, monkeypatch):
+    folder = tiny.vit(tmp_path / "raw", do_normalize=False)
+    stored = {"name": "raw", "is_local": True, "weights": EncoderFiles.find(str(folder)).weights}
+    monkeypatch.setenv("DEFERKIT_CACHE", str(tmp_path / "cache"))
+    (data_cache() / "encoders").mkdir(parents=True)
+    (data_cache() / "encoders" / stored["weights"][:24]).symlink_to(folder)
+    normalised = class_tokens(tiny.vit(tmp_path / "usual"))
+    assert not np.allclose(normalised, class_tokens(folder), atol=1e-3)
+    np.testing.assert_allclose(vectors_of(EncoderFiles(**stored)), normalised, atol=1e-5)
+
+
+def test_a_folder_is_remembered_without_a_symlink(tiny_vit, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEFERKIT_CACHE", str(tmp_path / "cache"))
+    files = EncoderFiles.find(str(tiny_vit))
+    assert Path(files.location()) == Path(replace(files, revision=None).location()) == tiny_vit
+    assert not any(path.is_symlink() for path in data_cache().rglob("*"))
+
+
+def test_a_hub_model_is_loaded_at_the_commit_of_training(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    # Before version 5, transformers keeps its own copies of the two.
+    monkeypatch.setattr("transformers.utils.hub.TRANSFORMERS_CACHE", str(tmp_path), raising=False)
+    monkeypatch.setattr("transformers.utils.hub._is_offline_mode", True, raising=False)
+    repository = tmp_path / "models--made--up"
+    (repository / "refs").mkdir(parents=True)
+
+    def publish(commit, **changes):
+        (repository / "refs" / "main").write_text(commit)
+        return tiny.vit(repository / "snapshots" / commit, **changes)
+
+    first = publish("a" * 40)
+    files = EncoderFiles.find("made/up")
+    assert files.revision == "a" * 40
+    publish("b" * 40, seed=1, image_mean=0.1)
+    for stored in (files, replace(files, revision=None)):
+        np.testing.assert_allclose(vectors_of(stored), class_tokens(first), atol=1e-5)
+    shutil.rmtree(first)
+    with pytest.raises(UserError, match="the commit of training"):
+        vectors_of(files)
+    with pytest.raises(UserError, match="changed since training"):
+        vectors_of(replace(files, revision=None))

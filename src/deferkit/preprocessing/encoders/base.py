@@ -10,11 +10,18 @@ from deferkit.core.errors import UserError, require
 from deferkit.preprocessing.encoders.files import EncoderFiles
 
 
+def has_halves(model: Any) -> bool:
+    """Whether the model embeds both images and text, as CLIP and SigLIP do."""
+    return hasattr(model, "get_image_features") and hasattr(model, "get_text_features")
+
+
 class Encoder:
     """Nothing is loaded until a vector is needed that the cache does not hold."""
 
     reads: ClassVar[str]
     input_name: ClassVar[str]
+    # The method that runs this kind's half of a model that has two.
+    half: ClassVar[str]
 
     def __init__(self, files: EncoderFiles) -> None:
         self.files = files
@@ -25,7 +32,7 @@ class Encoder:
 
         model = self.load("AutoModel", use_safetensors=True, dtype=torch.float32)
         require(
-            model.main_input_name == self.input_name,
+            model.main_input_name == self.input_name or has_halves(model),
             f"The encoder {self.files.name} does not read {self.reads}. Choose one that does.",
         )
         if getattr(model.config, "is_encoder_decoder", False):
@@ -34,14 +41,14 @@ class Encoder:
 
     def load(self, loader: str, **options: Any) -> Any:
         """One of the model's parts, through the `Auto…` class of that name."""
-        location = self._location
+        location, revision = self._checked
         import transformers
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
             return getattr(transformers, loader).from_pretrained(
-                location, trust_remote_code=False, **options
+                location, revision=revision or "main", trust_remote_code=False, **options
             )
         except Exception as error:
             reason = str(error).strip().partition("\n")[0]
@@ -50,9 +57,15 @@ class Encoder:
                 "safetensors weights and an architecture that transformers or timm knows."
             ) from error
 
+    def _shared_vectors(self, **inputs: Any) -> Any:
+        """The inputs' place in the space that the model's images and texts share."""
+        output = getattr(self.model, self.half)(**inputs)
+        # Before version 5, transformers gives the bare tensor.
+        return getattr(output, "pooler_output", output)
+
     @cached_property
-    def _location(self) -> str:
-        return self.files.location()
+    def _checked(self) -> tuple[str, str | None]:
+        return self.files.checked()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A text's vector is the mean of its tokens' last hidden states."""
+"""A text's vector is the mean of its tokens' last hidden states, or CLIP's own embedding."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 
 from deferkit.core.array_cache import cached_array
 from deferkit.core.hashing import digest
-from deferkit.preprocessing.encoders.base import Encoder
+from deferkit.preprocessing.encoders.base import Encoder, has_halves
 from deferkit.preprocessing.encoders.files import EncoderFiles
 from deferkit.preprocessing.progress import batches
 
@@ -19,6 +19,7 @@ _BATCH = 32
 class TextEncoder(Encoder):
     reads = "text"
     input_name = "input_ids"
+    half = "get_text_features"
 
     def __init__(self, files: EncoderFiles) -> None:
         super().__init__(files)
@@ -26,7 +27,8 @@ class TextEncoder(Encoder):
 
     def remember(self, texts: Sequence[str]) -> None:
         """Embed a training column once, for every seed and every later run."""
-        name = f"text-{digest([self.files.weights, MAX_TOKENS, list(texts)])[:24]}"
+        files = self.files
+        name = f"text-{digest([files.weights, files.revision, MAX_TOKENS, list(texts)])[:24]}"
         vectors = np.asarray(cached_array(name, lambda: self._compute(texts)))
         self._known.update((text, (vectors, row)) for row, text in enumerate(texts))
 
@@ -42,23 +44,32 @@ class TextEncoder(Encoder):
         return tokenizer
 
     def _compute(self, texts: Sequence[str]) -> np.ndarray:
-        import torch
-
-        model = self.model
-        longest = min(MAX_TOKENS, getattr(model.config, "max_position_embeddings", MAX_TOKENS))
-        vectors = np.empty((len(texts), model.config.hidden_size), dtype=np.float32)
+        vectors = np.empty((len(texts), 0), dtype=np.float32)
         # Texts of like length share a batch, so little time goes on padding.
         order = np.argsort([len(text) for text in texts], kind="stable")
         for part in batches(len(texts), _BATCH, "Embedding texts"):
-            tokens = self._tokenizer(
-                [texts[row] or " " for row in order[part]],
-                padding=True,
-                truncation=True,
-                max_length=longest,
-                return_tensors="pt",
-            ).to(model.device)
-            with torch.inference_mode():
-                mask = tokens["attention_mask"].unsqueeze(-1)
-                total = (model(**tokens).last_hidden_state * mask).sum(dim=1)
-                vectors[order[part]] = (total / mask.sum(dim=1).clamp(min=1)).cpu().numpy()
+            found = self._vectors([texts[row] or " " for row in order[part]])
+            if not part.start:
+                vectors = np.empty((len(texts), found.shape[1]), dtype=np.float32)
+            vectors[order[part]] = found
         return vectors
+
+    def _vectors(self, texts: list[str]) -> np.ndarray:
+        import torch
+
+        model = self.model
+        config = model.config.text_config if has_halves(model) else model.config
+        tokens = self._tokenizer(
+            texts,
+            # SigLIP reads the last position, so it must be padded as it was in its training.
+            padding="max_length" if config.model_type.startswith("siglip") else True,
+            truncation=True,
+            max_length=min(MAX_TOKENS, getattr(config, "max_position_embeddings", MAX_TOKENS)),
+            return_tensors="pt",
+        ).to(model.device)
+        with torch.inference_mode():
+            if has_halves(model):
+                return self._shared_vectors(**tokens).cpu().numpy()
+            mask = tokens["attention_mask"].unsqueeze(-1)
+            total = (model(**tokens).last_hidden_state * mask).sum(dim=1)
+            return (total / mask.sum(dim=1).clamp(min=1)).cpu().numpy()
