@@ -86,6 +86,7 @@ def test_a_saved_deferrer_routes_as_it_did(name):
     assert router.method == {"frame": "joint", "images": "label_aware"}[name]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="Old torch cannot read a newer .pt2 file")
 def test_a_stored_export_and_a_new_one_decide_and_describe_alike(deferkit, tmp_path):
     saved = RELEASE / "routers" / "frame.pt"
     assert deferkit("export", saved, "-o", tmp_path / "new.pt2").status == 0
