@@ -13,12 +13,14 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from deferkit.core.errors import UserError
 from deferkit.core.files import data_cache
+from deferkit.core.hashing import file_digest
 from deferkit.data.cifar10 import Cifar10
 from deferkit.data.image_folder import ImageFolder
 from deferkit.preprocessing.encoders.files import EncoderFiles, encoder_fingerprint
 from deferkit.preprocessing.encoders.image import ImageEncoder
 from deferkit.preprocessing.encoders.text import TextEncoder
 from deferkit.preprocessing.restoring import restore
+from deferkit.runs.identity import code_of
 from deferkit.sheets.reading import read_sheet
 from tests.tables.made_up_tables import claims, coloured_squares, table_of
 
@@ -197,11 +199,18 @@ def test_the_processors_switches_are_obeyed(tmp_path, switches):
     np.testing.assert_allclose(vectors_of(files), class_tokens(tmp_path), atol=1e-5)
 
 
+def config_with(encoder):
+    return {"data": {"encoder": str(encoder)}, "trainer": {}, "expert": {}}
+
+
 def test_other_settings_make_another_encoder(tmp_path):
     folders = [tiny.vit(tmp_path / "usual"), tiny.vit(tmp_path / "raw", do_normalize=False)]
     usual, raw = (EncoderFiles.find(str(folder)) for folder in folders)
     assert usual.weights == raw.weights
-    assert encoder_fingerprint(str(folders[0])) != encoder_fingerprint(str(folders[1]))
+    # A stored run can still be matched to its data, and yet the two make different runs.
+    assert encoder_fingerprint(str(folders[1])) == [file_digest(folders[0] / "model.safetensors")]
+    first, second = (code_of(config_with(folder)) for folder in folders)
+    assert first["encoder"] != second["encoder"]
     for files, folder in zip((usual, raw), folders, strict=True):
         cached = ImageEncoder(files).embed_once("same", len(PIXELS), PIXELS.__getitem__, tiny.SIDE)
         np.testing.assert_allclose(cached, class_tokens(folder), atol=1e-5)

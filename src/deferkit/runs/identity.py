@@ -17,6 +17,7 @@ from deferkit.core.records import CONFIG_FILE, FILLED_QUERY_FILES, POLICY_FILE, 
 from deferkit.core.settings import Settings
 from deferkit.data.source import DataSource
 from deferkit.experts import Expert
+from deferkit.preprocessing.encoders.files import encoder_settings
 
 # Enough for the expert model to find an expert's strong classes.
 DEFAULT_ACTIVE_BUDGET = 50
@@ -77,6 +78,7 @@ class Run:
 
 def code_of(config: dict[str, Any]) -> dict[str, str]:
     parts = {key: users_digest(targets_in(value)) for key, value in _what_matters(config).items()}
+    parts["encoder"] = encoder_settings(config["data"].get("encoder"))
     return {key: found[:16] for key, found in {"deferkit": own_digest(), **parts}.items() if found}
 
 

@@ -99,7 +99,13 @@ def encoder_fingerprint(name: str | None) -> list[str]:
         return []
     require_extra()
     folder = Path(name).expanduser()
-    return [_weights_digest(folder), _settings_digest(folder)] if folder.is_dir() else [name]
+    return [_weights_digest(folder) if folder.is_dir() else name]
+
+
+def encoder_settings(name: object) -> str | None:
+    """A digest of a local encoder's settings. The stored data fingerprints leave them out."""
+    folder = Path(str(name)).expanduser()
+    return _settings_digest(folder) if name and folder.is_dir() else None
 
 
 def require_extra() -> None:
