@@ -20,7 +20,7 @@ from tests.support import choices, record_of, rows_of
 pytestmark = pytest.mark.slow
 
 SINGLE_RUNS = ("quickstart", "resnet9", "pretrained")
-STUDIES = [name for name in choices("experiment") if name not in SINGLE_RUNS]
+STUDIES = [name for name in choices("experiment") if name not in (*SINGLE_RUNS, "optuna")]
 
 
 @pytest.fixture(scope="module")

@@ -98,6 +98,7 @@ if __name__ == "__main__":
     with joined(Hardware(accelerator="cpu", devices=2)):
         seen = {name: attempt(root / "runs", overrides) for name, overrides in CASES.items()}
         seen["person"] = attempt(root / "person", ["expert=person", *CASES["staged dod"]])
-        seen["stopped"] = attempt(root / "resumed", CASES["joint dod"], stop_at=10)
-        seen["resumed"] = attempt(root / "resumed", CASES["joint dod"])
+        for name in ("joint dod", "frozen dod"):
+            seen[f"stopped {name}"] = attempt(root / name, CASES[name], stop_at=10)
+            seen[f"resumed {name}"] = attempt(root / name, CASES[name])
         (root / f"rank{parallel.rank()}.json").write_text(json.dumps(seen))
