@@ -24,6 +24,8 @@ from deferkit.experts import ClassSubsetExpert, RegionExpert
 from deferkit.losses import CrossEntropyLoss
 from tests.support import QUICK, QUIET, ROOT, blobs, decisions_of, record_of, rows_of, run_process
 
+pytestmark = pytest.mark.slow
+
 DATA, EXPERT = blobs(cases=3000, spread=2.0), ClassSubsetExpert(k=2)
 train, validation, test = (
     TensorDataset(torch.tensor(cases.inputs), torch.tensor(cases.labels))
@@ -148,7 +150,6 @@ def test_a_committee_asks_where_the_route_is_in_doubt():
     assert distance[bought.rows[bought.rounds > 5]].mean() < 0.6 * distance.mean()
 
 
-@pytest.mark.slow
 def test_two_ranks_killed_in_mid_round_pay_for_nothing_twice_and_end_the_same(tmp_path):
     def attempt(name, die_at):
         (tmp_path / name).mkdir(exist_ok=True)

@@ -25,6 +25,8 @@ from tests.support import (
     team_accuracy,
 )
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs(cases=3000, spread=2.0)
 STRATEGIES = [name for name in choices("active") if name != "none"]
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}

@@ -101,7 +101,7 @@ def test_a_sweep_of_two_rank_jobs_where_one_second_rank_fails(slurm, outputs):
 
 
 def test_a_requeued_job_finishes_from_its_checkpoint(slurm, outputs):
-    arguments = [*QUICK, "method=selective", "epochs=60", "trainer.checkpoint_seconds=0"]
+    arguments = [*QUICK, "method=selective", "epochs=40", "trainer.checkpoint_seconds=0"]
     cluster = ["cluster=cpu", "trainer.devices=2", "hydra.launcher.cpus_per_task=1"]
     command = [*COMMAND, "train", *arguments, *cluster, f"output_dir={outputs.folder}"]
     submitter = subprocess.Popen(command, env=slurm)

@@ -137,6 +137,7 @@ def test_real_experts_are_studied_inside_the_images_they_cover(root, outputs):
         assert record_of(run)["test"]["cases"] == len(truth) // 10
 
 
+@pytest.mark.slow
 def test_the_real_files_have_their_published_accuracies():
     root = ROOT.parent / "shared" / "data" / "cifar10"
     if not root.is_dir():

@@ -13,6 +13,8 @@ from deferkit.networks import TimmModel
 from deferkit.policy import ConfidenceScorer
 from tests.support import record_of, run_process
 
+pytestmark = pytest.mark.slow
+
 PRETRAINED = "timm/resnet18.a1_in1k"
 IMAGES = Task((3, 32, 32), ("a", "b", "c"), mean=(90.0,) * 3, std=(40.0,) * 3)
 PIXELS = torch.randint(256, (30, 3, 32, 32), generator=torch.Generator().manual_seed(0)).byte()

@@ -13,6 +13,8 @@ from deferkit import Deferrer, UserError
 from deferkit.networks import ModuleClass
 from tests.support import assert_refused, record_of
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 from torch import nn
 

@@ -14,6 +14,8 @@ from deferkit.modules import ClassifierModule
 from deferkit.training import Stage
 from tests.support import QUICK, decisions_of, record_of, rows_of
 
+pytestmark = pytest.mark.slow
+
 FIGURES = ("system_accuracy", "system_cost", "coverage")
 
 
@@ -107,7 +109,6 @@ def test_a_stage_that_stopped_early_shows_the_epochs_that_it_trained(outputs):
     ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_the_quick_starts_team_beats_both_of_its_members_on_any_seed(outputs, seed):
     record = record_of(outputs.train("experiment=quickstart", "method=staged", f"seed={seed}"))

@@ -9,6 +9,8 @@ import pytest
 from tests.support import QUICK, assert_refused, interrupted_at, record_of, rows_of
 from tests.tabular import loans, table_overrides
 
+pytestmark = pytest.mark.slow
+
 TABLE = loans(600)
 OPINION = dict(zip(TABLE["case"], TABLE["reviewer"], strict=True))
 

@@ -17,6 +17,8 @@ from deferkit.modules import ClassifierModule, Optimisation
 from deferkit.training import Fitter, Stage
 from tests.support import QUICK, QUIET, assert_refused, blobs, decisions_of, record_of, rows_of
 
+pytestmark = pytest.mark.slow
+
 DATA = blobs(cases=300)
 STEPS = 17  # in an epoch of the quick start
 
@@ -341,7 +343,6 @@ def test_an_apple_gpu_that_is_not_there(outputs):
     assert_refused(outputs.attempt("trainer.accelerator=mps"), "no Apple GPU")
 
 
-@pytest.mark.slow
 def test_compiled_networks_are_what_trains_and_decide_the_same(outputs):
     calls = []
 
