@@ -14,6 +14,8 @@ from deferkit.networks import MLP
 from tests.support import QUICK, choices, rows_of
 from tests.tabular import loans, table_overrides
 
+pytestmark = pytest.mark.slow
+
 TABLE = loans(700, answered=0.6).assign(
     customer_id=np.random.default_rng(0).permutation(700) + 1000,
     heat_index=np.random.default_rng(1).normal(30, 5, 700),

@@ -10,6 +10,8 @@ from deferkit.data.digits import Digits
 from deferkit.experts import ClassSubsetExpert
 from tests.support import QUICK, choices, decisions_of, record_of, rows_of
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScrambledTest(Digits):
