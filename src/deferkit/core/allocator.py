@@ -28,7 +28,7 @@ def keeping_freed_memory() -> Iterator[None]:
     finally:
         for parameter, value in _USUAL.items():
             libc.mallopt(parameter, value)
-        libc.malloc_trim(0)
+        return_freed_memory()
 
 
 def return_freed_memory() -> None:

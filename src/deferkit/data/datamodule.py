@@ -138,9 +138,7 @@ class DeferralDataModule(LightningDataModule):
         rows, experts = random_questions(unbought, keys, len(self.train), count, self.seed)
         self.ledger.record(rows, experts, oracle.ask(rows, experts))
         if self.imputations:
-            known = self.ledger.feedback(self.labels)
-            correct = np.where(known.observed, known.correct, self.feedback().correct)
-            self.impute(Feedback.imputed(correct)._replace(answers=known.answers))
+            self.impute(self.ledger.feedback(self.labels).filled_with(self.feedback().correct))
 
     def view(self, *, answered_only: bool = False, feedback: Feedback | None = None) -> Self:
         """The same cases and ledger for another stage, perhaps with other feedback."""

@@ -44,6 +44,11 @@ class Feedback(NamedTuple):
         answers = np.full(correct.shape, NO_ANSWER)
         return cls((correct * observed).astype(np.float32), observed, answers)
 
+    def filled_with(self, chances: np.ndarray) -> "Feedback":
+        """What is known, and these chances of a right answer wherever nothing is."""
+        correct = np.where(self.observed, self.correct, chances)
+        return Feedback.imputed(correct)._replace(answers=self.answers)
+
     def take(self, rows: np.ndarray | slice) -> "Feedback":
         return Feedback(*(array[rows] for array in self))
 

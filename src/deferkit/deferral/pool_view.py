@@ -112,8 +112,7 @@ class PoolView:
                 [head.chance_right(*head.moments(self.features(p))) for p in parts]
             ).numpy()
 
-        correct = np.where(known.observed, known.correct, parallel.from_first_rank(impute_here))
-        return Feedback.imputed(correct)._replace(answers=known.answers)
+        return known.filled_with(parallel.from_first_rank(impute_here))
 
 
 def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
