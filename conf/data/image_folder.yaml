@@ -11,10 +11,17 @@ data:
   path: null
   label: null
   expert: null
+  correct: null
+  reviewer: null
+  pool: true
+  abstain: null
+  pending: null
   image: null
   id: null
   split: null
   group: null
+  time: null
+  splitting: auto
   encoder: null
   image_size: null
   validation_share: 0.2

@@ -11,11 +11,21 @@ data:
   path: null
   label: null
   expert: null
+  correct: null
+  reviewer: null
+  pool: true
+  abstain: null
+  pending: null
   id: null
   ignore: null
   split: null
   group: null
+  time: null
+  splitting: auto
+  weight: null
   probabilities: null
+  prediction: null
+  confidence: null
   encoder: null
   numeric: null
   dates: null

@@ -1,6 +1,16 @@
-"""What the expert model needs of a classifier, whatever stands behind it."""
+"""Classifiers other than networks, and what the expert model needs of any classifier."""
 
 from deferkit.classifiers.base import Classifier, Outputs
 from deferkit.classifiers.forms import ColumnClassifier, EstimatorClassifier, NetworkClassifier
+from deferkit.classifiers.tabular import Auto, Boosting, Logistic
 
-__all__ = ["Classifier", "ColumnClassifier", "EstimatorClassifier", "NetworkClassifier", "Outputs"]
+__all__ = [
+    "Auto",
+    "Boosting",
+    "Classifier",
+    "ColumnClassifier",
+    "EstimatorClassifier",
+    "Logistic",
+    "NetworkClassifier",
+    "Outputs",
+]

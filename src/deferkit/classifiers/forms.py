@@ -9,12 +9,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from deferkit.classifiers.base import Outputs
+from deferkit.classifiers.cross_fitting import logits_of
 from deferkit.core.errors import require
 from deferkit.networks import Network
 from deferkit.networks.inference import on_arrays
-
-# Keeps the logarithm of a rounded-off probability finite.
-_SMALLEST = 1e-6
 
 
 def logits_and_views(classifier: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -92,5 +90,6 @@ class ColumnClassifier:
 
 
 def _from_probabilities(probabilities: np.ndarray, inputs: np.ndarray) -> Outputs:
-    logits = np.log(np.maximum(probabilities, _SMALLEST)).astype(np.float32)
+    classes = probabilities.shape[1]
+    logits = logits_of(probabilities, np.arange(classes), classes)
     return Outputs(logits, logits, inputs.astype(np.float32))

@@ -16,7 +16,7 @@ def run(arguments: Sequence[str]) -> int:
     from deferkit.policy.exporting import export
     from deferkit.policy.routing import policy_at, table_features
 
-    policy = policy_at(options.run)
+    policy = policy_at(options.run, trusted=options.trust)
     features = table_features(policy)
     export(policy, options.output, [asdict(feature) for feature in features] if features else None)
     shape = ", ".join(map(str, policy.task.input_shape))

@@ -10,6 +10,8 @@ from deferkit.cli.run_arguments import check_output, parsed, parser_for
 from deferkit.core.errors import require
 from deferkit.sheets.writing import write_csv
 
+_LISTED = 10
+
 
 def run(arguments: Sequence[str]) -> int:
     parser = parser_for("predict", "Route new cases to the model or to an expert.")
@@ -34,8 +36,9 @@ def run(arguments: Sequence[str]) -> int:
     )
 
     from deferkit.policy.routing import COLUMNS, policy_at, read_cases, routed
+    from deferkit.sheets.sheet import listed
 
-    policy = policy_at(options.run)
+    policy = policy_at(options.run, trusted=options.trust)
     loads: Counter[str] = Counter()
 
     def rows() -> Iterator[tuple[Any, ...]]:
@@ -45,8 +48,10 @@ def run(arguments: Sequence[str]) -> int:
             yield from zip(*(column.tolist() for column in columns.values()), strict=True)
 
     write_csv(options.output, COLUMNS, rows())
-    shares = [f"{loads[name]:,} to {name}" for name in policy.task.experts]
-    print(f"{loads.total():,} cases: {loads['']:,} kept by the model, {', '.join(shares)}.")
+    experts = policy.task.experts
+    busiest = sorted(experts, key=lambda name: -loads[name]) if len(experts) > _LISTED else experts
+    shares = listed([f"{loads[name]:,} to {name}" for name in busiest], _LISTED)
+    print(f"{loads.total():,} cases: {loads['']:,} kept by the model, {shares}.")
     print(f"Written to {options.output}")
     return 0
 

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,12 +14,18 @@ from deferkit.core.records import (
     FILLED_QUERY_FILES,
     POLICY_FILE,
     RESULT_FILE,
+    newest_run,
 )
 
 
 def parser_for(command: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"deferkit {command}", description=description)
-    parser.add_argument("run", type=Path, metavar="RUN", help="the folder of a finished run")
+    parser.add_argument(
+        "run",
+        type=Path,
+        metavar="RUN",
+        help="a finished run's folder, or an output folder for its newest",
+    )
     parser.add_argument(
         "--import",
         dest="modules",
@@ -26,6 +33,13 @@ def parser_for(command: str, description: str) -> argparse.ArgumentParser:
         default=[],
         metavar="MODULE",
         help="import your own module first, if the run uses classes from it",
+    )
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="TYPE",
+        help="let a saved scikit-learn model hold this class or function of yours",
     )
     return parser
 
@@ -37,6 +51,9 @@ def parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argpars
             importlib.import_module(module)
         except ImportError as error:
             raise UserError(f"Cannot import {module}: {error}. Put it on PYTHONPATH.") from error
+    if (run := newest_run(options.run)) != options.run:
+        print(f"Using the run {run}", file=sys.stderr)
+        options.run = run
     return options
 
 

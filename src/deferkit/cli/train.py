@@ -1,7 +1,9 @@
 """`deferkit train [-m] [OVERRIDE…]`."""
 
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from deferkit.cli.composing import HydraCommand, Job
@@ -10,9 +12,12 @@ from deferkit.cli.summary import Outcome, table, verdict
 from deferkit.cli.sweep import sweep
 from deferkit.core.config_keys import OPTIMIZER_KEYS
 from deferkit.core.errors import TrainingError, require
+from deferkit.core.records import CONFIG_FILE, Record
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 from deferkit.training.ranks import Launch, outside_launch
+
+_OF_NETWORKS = {"epochs", "batch_size", "learning_rate", "weight_decay", "optimizer", "scheduler"}
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -29,24 +34,30 @@ def run(arguments: Sequence[str]) -> int:
         return search(command)
     jobs = command.jobs()
     for job in jobs:
-        _refuse_a_lost_setting(job)
+        refuse_a_lost_setting(job)
     if command.is_sweep:
         return sweep(command, jobs)
     only = Run.of(jobs[0].config if launch is None else _in_the_launchers_shape(jobs[0], launch))
-    is_first = launch is None or launch.rank == 0
+    train_one(only, is_first=launch is None or launch.rank == 0)
+    return 0
+
+
+def train_one(only: Run, is_first: bool = True) -> Record:
+    """Take a run as far as it can go. The first rank says how it ended."""
     if is_first and only.is_finished():
         print("This run has already finished. Add force=true to train it again.", file=sys.stderr)
+        # So that commands which are given the output folder take this run.
+        with suppress(OSError):
+            os.utime(only.folder / CONFIG_FILE)
     record = complete(only)
     if record["status"] == "failed":
         raise TrainingError(record["message"])
-    if not is_first:
-        return 0
-    if record["status"] == "waiting":
+    if is_first and record["status"] == "waiting":
         print(record["message"])
-        return 0
-    print(table([Outcome(only.config["method"].get("name", "run"), record)]))
-    print(f"\n{verdict(record)}\n\nRun folder: {only.folder}")
-    return 0
+    elif is_first:
+        print(table([Outcome(only.config["method"].get("name", "run"), record)]))
+        print(f"\n{verdict(record)}\n\nRun folder: {only.folder}")
+    return record
 
 
 def _given_keys(job: Job) -> set[str]:
@@ -62,7 +73,7 @@ def _in_the_launchers_shape(job: Job, launch: Launch) -> dict[str, Any]:
     return job.config | {"trainer": job.config["trainer"] | unsaid}
 
 
-def _refuse_a_lost_setting(job: Job) -> None:
+def refuse_a_lost_setting(job: Job) -> None:
     given, most = _given_keys(job), job.config["trainer"].get("max_epochs")
     require(
         "epochs" not in given or not (isinstance(most, int) and 0 < most != job.config["epochs"]),
@@ -74,3 +85,14 @@ def _refuse_a_lost_setting(job: Job) -> None:
             own not in given or value == job.config[own],
             f"{own} would have no effect, since optimizer.{key} is {value}. Set only one of them.",
         )
+    data, model = job.config["data"], job.config["model"]
+    is_given = data.get("probabilities") or data.get("prediction")
+    is_cross_fitted = str(model.get("_target_")).startswith("deferkit.classifiers.")
+    require(
+        not (is_given and is_cross_fitted),
+        "The table holds an existing model's output, so no other is fitted. Leave out model=.",
+    )
+    has_rejector = "rejector" not in job.config["method"].get("ignores", ())
+    if is_cross_fitted and not has_rejector and (idle := given & _OF_NETWORKS):
+        names = ", ".join(sorted(idle))
+        print(f"warning: this run trains no network, so it ignores {names}.", file=sys.stderr)

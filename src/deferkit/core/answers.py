@@ -7,17 +7,24 @@ from typing import Any, Self
 import numpy as np
 
 NO_ANSWER = -1
+# Asked, but gave no class. The case then falls back to the model.
+ABSTAINED = -2
+# Known to be wrong, but not how.
+WRONG = -3
+_FEW_EXPERTS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
     """What some experts said about some cases, in order of case and then of expert.
 
+    A pool of reviewers counts as one expert, who may have answered a case several times.
+
     Args:
         shape: The number of cases and the number of experts, answered or not.
         rows: The position of each answer's case.
         experts: The position of its expert.
-        values: The position of the class that was given.
+        values: The position of the class that was given, `ABSTAINED` or `WRONG`.
         rounds: The round of queries that chose it, or 0 if none did.
 
     Example:
@@ -83,22 +90,40 @@ class Answers:
         rest = (column[places] for column in self._columns[1:])
         return type(self)((len(starts), self.shape[1]), rows, *rest)
 
-    def at(self, rows: np.ndarray, experts: np.ndarray | int) -> np.ndarray:
-        """The answer of each pair of case and expert, or `NO_ANSWER`."""
+    def at(self, rows: np.ndarray, experts: np.ndarray | int, skip: Any = 0) -> np.ndarray:
+        """The answer of each pair of case and expert, after `skip` others, or `NO_ANSWER`."""
         keys = np.append(self.rows * self.shape[1] + self.experts, np.iinfo(np.int64).max)
         wanted = np.asarray(rows) * self.shape[1] + experts
-        places = np.searchsorted(keys, wanted)
+        places = np.minimum(np.searchsorted(keys, wanted) + skip, len(self))
         return np.where(keys[places] == wanted, np.append(self.values, 0)[places], NO_ANSWER)
 
     def dense(self, values: Any = None, fill: Any = NO_ANSWER) -> np.ndarray:
-        """A (cases, experts) array of the answers, or of other values that go with them."""
+        """A (cases, experts) array of each pair's first answer, or of a value that goes with it."""
         table = np.full(self.shape, fill)
-        table[self.rows, self.experts] = self.values if values is None else values
+        given = np.broadcast_to(self.values if values is None else values, len(self))
+        first = repeats(self.rows, self.experts) == 0
+        table[self.rows[first], self.experts[first]] = given[first]
         return table
+
+    def compact(self) -> np.ndarray:
+        """`dense`, in the fewest bytes, since a large team's table is mostly gaps."""
+        return self.dense(fill=np.int16(NO_ANSWER) if self.shape[1] > _FEW_EXPERTS else NO_ANSWER)
 
     @property
     def _columns(self) -> tuple[np.ndarray, ...]:
         return self.rows, self.experts, self.values, self.rounds
+
+
+def repeats(rows: np.ndarray, experts: np.ndarray) -> np.ndarray:
+    """For each pair of case and expert, how many equal pairs come directly before it."""
+    places = np.arange(len(rows))
+    is_new = (np.diff(rows, prepend=-1) != 0) | (np.diff(experts, prepend=-1) != 0)
+    return places - np.maximum.accumulate(places * is_new)
+
+
+def answer_names(classes: tuple[str, ...]) -> tuple[str, ...]:
+    """How files write each answer. `WRONG`, `ABSTAINED` and `NO_ANSWER` index it from the end."""
+    return (*classes, "(wrong)", "(abstained)", "")
 
 
 class AnswersBySplit(Mapping[str, np.ndarray]):
@@ -108,7 +133,7 @@ class AnswersBySplit(Mapping[str, np.ndarray]):
         self.triples = triples
 
     def __getitem__(self, split: str) -> np.ndarray:
-        return self.triples[split].dense()
+        return self.triples[split].compact()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.triples)

@@ -24,6 +24,7 @@ class Cases:
         ids: (N,) strings.
         inputs: Float features (N, D) or images (N, C, H, W). It may be a memory map.
         labels: (N,) int64 positions in the data set's classes.
+        groups: (N,) numbers, equal for cases that must be held out together, or None.
 
     Example:
         >>> cases = Cases(np.array(["a", "b", "c"]), np.zeros((3, 2)), np.array([0, 1, 1]))
@@ -34,6 +35,7 @@ class Cases:
     ids: np.ndarray
     inputs: np.ndarray
     labels: np.ndarray
+    groups: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -47,7 +49,8 @@ class Cases:
 
     def take(self, rows: np.ndarray | slice) -> "Cases":
         """The cases at these positions, or where this mask holds."""
-        return Cases(self.ids[rows], self.inputs[rows], self.labels[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Cases(self.ids[rows], self.inputs[rows], self.labels[rows], groups)
 
     @cached_property
     def keys(self) -> np.ndarray:
@@ -80,6 +83,8 @@ class Dataset:
             image), never its label.
         notes: Told to the user before training.
         warnings: The same, for what looks like a mistake.
+        stakes: The position of the feature that gives each case's stakes, and the centre and scale
+            that it was standardised by.
 
     Example:
         >>> cases = Cases(np.array(list("abcdef")), np.zeros((6, 2)), np.array([0, 1] * 3))
@@ -99,6 +104,7 @@ class Dataset:
     show: Callable[[Sequence[str]], list[dict[str, Any]]] | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    stakes: tuple[int, float, float] | None = None
 
     def split(self, name: str) -> Cases:
         """The cases of `train`, `validation` or `test`."""

@@ -1,6 +1,7 @@
 """The files of a run's folder, and the format of its `result.json`."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NotRequired, cast
 
@@ -189,3 +190,26 @@ def check_format(path: Path, found: object, newest: int) -> None:
         isinstance(found, int) and 1 <= found <= newest,
         f"{path} has format {found}, and this deferkit reads up to {newest}. Upgrade deferkit.",
     )
+
+
+def newest_run(path: Path) -> Path:
+    """The path itself, or the newest finished run in it if it is an `output_dir`.
+
+    A student is taken only by its own name, and a run counts as new when it is asked for again.
+    """
+    if not path.is_dir() or any((path / name).is_file() for name in (RESULT_FILE, POLICY_FILE)):
+        return path
+
+    def age(folder: Path) -> int:
+        return max(
+            f.stat().st_mtime_ns for f in folder.iterdir() if f.name in (RESULT_FILE, CONFIG_FILE)
+        )
+
+    runs = sorted((file.parent for file in path.glob(f"*/{RESULT_FILE}")), key=age, reverse=True)
+    for folder in runs:
+        with suppress(UserError):
+            record = read_record(folder)
+            if record["status"] == "finished" and "distillation" not in record:
+                return folder
+    require(not runs, f"{path} holds no finished run. Run its command again to finish one.")
+    return path

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from deferkit.core.answers import WRONG
 from deferkit.core.cases import Dataset
 from deferkit.core.errors import require
 
@@ -23,6 +25,7 @@ class Task:
         mean: By channel, for images.
         std: By channel, for images.
         given_logits: Whether the last features are an existing classifier's log-probabilities.
+        stakes: As in a `Dataset`.
 
     Example:
         >>> from deferkit.data import Interval
@@ -37,6 +40,7 @@ class Task:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     given_logits: bool = False
+    stakes: tuple[int, float, float] | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, experts: tuple[str, ...]) -> "Task":
@@ -52,7 +56,15 @@ class Task:
             channels = [sample[:, channel] for channel in range(sample.shape[1])]
             mean = tuple(float(values.mean(dtype=np.float64)) for values in channels)
             std = tuple(float(values.std(dtype=np.float64)) or 1.0 for values in channels)
-        return cls(inputs.shape[1:], dataset.classes, experts, mean, std, dataset.given_logits)
+        shape, classes = inputs.shape[1:], dataset.classes
+        return cls(shape, classes, experts, mean, std, dataset.given_logits, dataset.stakes)
+
+    def stakes_of(self, inputs: Any) -> Any:
+        """What multiplies the cost of each case's decision, from an array or a tensor, or None."""
+        if self.stakes is None:
+            return None
+        feature, centre, scale = self.stakes
+        return (inputs[:, feature] * scale + centre).clip(min=0)
 
 
 @dataclass(frozen=True)
@@ -102,6 +114,12 @@ class Costs:
     def table(self, classes: int) -> np.ndarray:
         """The matrix as an array, whether or not one was given."""
         return 1 - np.eye(classes) if self.matrix is None else np.array(self.matrix, dtype=float)
+
+    def of_answers(self, classes: int, labels: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        """What each answer costs: a wrong one's mean for `WRONG`, and NaN if it is no decision."""
+        paid = self.table(classes)[labels, np.maximum(answers, 0)]
+        unnamed = np.where(answers == WRONG, self.of_right_and_wrong(classes)[1][labels], np.nan)
+        return np.where(answers >= 0, paid, unnamed)
 
     def of_right_and_wrong(self, classes: int) -> tuple[np.ndarray, np.ndarray]:
         """By label, the cost of a right decision and the mean cost of a wrong one."""

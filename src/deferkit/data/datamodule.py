@@ -11,7 +11,7 @@ from pytorch_lightning import LightningDataModule
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from deferkit import parallel
-from deferkit.core.answers import NO_ANSWER, Answers
+from deferkit.core.answers import ABSTAINED, NO_ANSWER, Answers
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.hashing import array_digest
@@ -26,6 +26,8 @@ NO_TRAINING_ANSWERS = (
     "No training case has an expert's answer, and this method needs some. Add answers, or use "
     "method=label_aware, which also learns from those on validation cases."
 )
+# Among many experts, some look best by luck.
+_SMALL_TEAM, _ANSWERS_OF_THE_PRIOR = 10, 20
 _VALIDATION_BATCH = 256
 _VALIDATION_VALUES = 1 << 23
 
@@ -177,14 +179,18 @@ class DeferralDataModule(LightningDataModule):
         return self.feedback(np.arange(len(self.train), len(self.labels)))
 
     def usual_accuracy(self) -> tuple[float, ...]:
-        """Each expert's accuracy on the feedback at hand, by Laplace's rule."""
+        """Each expert's accuracy on the feedback at hand, drawn a little towards the others'."""
         if self._fixed_feedback is None:
             bought, experts = self.ledger.bought, len(self.task.experts)
+            bought = bought.where(bought.values != ABSTAINED)
             right = np.bincount(bought.experts, bought.values == self.labels[bought.rows], experts)
             known = np.bincount(bought.experts, minlength=experts)
         else:
             right, known = (part.sum(axis=0, dtype=float) for part in self._fixed_feedback[:2])
-        return tuple(((right + 1) / (known + 2)).tolist())
+        # With one expert this is Laplace's rule.
+        others = (right.sum() - right + 1) / (known.sum() - known + 2)
+        weight = 2 if len(known) <= _SMALL_TEAM else _ANSWERS_OF_THE_PRIOR
+        return tuple(((right + weight * others) / (known + weight)).tolist())
 
     def fingerprint(self) -> list[Any]:
         """Everything here that a fit depends on."""

@@ -20,6 +20,7 @@ _USUAL: tuple[int, ...] = (0, 2, 1, 2, 2, 1, 1)
 _STARTS = (_USUAL, (0, 3, 0, 0, 0, 1, 0), (0, 0, 0, 5, 0, 1, 0), (0, 0, 0, 0, 5, 1, 0))
 _LOG_PENALTY_FOR_A_STEP = 0.4
 _ANSWERS_FOR_THE_PRIOR = 2000
+_EXPERTS_FOR_THE_PRIOR = 40
 
 
 def fit_head(
@@ -32,20 +33,18 @@ def fit_head(
     def values_of(choice: tuple[int, ...]) -> list[float]:
         return [values[index] for values, index in zip(options, choice, strict=True)]
 
-    def fit(settings: list[float], rows: slice, sites: Tensor | None = None) -> ProbitFit:
+    def fit(settings: list[float], parts: list[Tensor], sites: Tensor | None = None) -> ProbitFit:
         *scales, lapse, kinship = settings
         deviations = torch.tensor(scales).double().repeat_interleave(torch.tensor(widths))
-        between = torch.full((team_size, team_size), kinship).double().fill_diagonal_(1)
-        prior = torch.kron(between.inverse().contiguous(), deviations.pow(-2).diag())
-        masks = [experts[rows] == expert for expert in range(team_size)]
-        blocks = [features[rows][mask] for mask in masks]
-        return fit_probit(blocks, [right[rows][mask] for mask in masks], prior, lapse, sites)
+        blocks, outcomes = [features[rows] for rows in parts], [right[rows] for rows in parts]
+        return fit_probit(blocks, outcomes, deviations.pow(-2).diag(), lapse, sites, kinship)
 
     def merit(choice: tuple[int, ...]) -> float:
         steps = sum(abs(choice[group] - _USUAL[group]) for group in searched)
         return fits[choice].log_evidence - _LOG_PENALTY_FOR_A_STEP * steps
 
-    sample = slice(None, None, max(1, math.ceil(len(features) / _ANSWERS_FOR_THE_PRIOR)))
+    by_expert = list(experts.argsort(stable=True).split(experts.bincount(None, team_size).tolist()))
+    sample = _sample(by_expert)
     fits = {start: fit(values_of(start), sample) for start in _STARTS}
     best, previous = max(fits, key=merit), None
     while best != previous:
@@ -59,5 +58,14 @@ def fit_head(
     # Few answers cannot tell the priors apart, so those tried are averaged by their merit.
     weights = torch.tensor([merit(choice) for choice in fits]).softmax(dim=0)
     settings = (weights @ torch.tensor([values_of(choice) for choice in fits])).tolist()
-    final = fit(settings, slice(None), fits[best].sites if sample.step == 1 else None)
+    is_whole = sum(map(len, sample)) == len(features)
+    final = fit(settings, by_expert, fits[best].sites if is_whole else None)
     return ExpertHead(final.mean, final.covariance, settings[-2])
+
+
+def _sample(by_expert: list[Tensor]) -> list[Tensor]:
+    """Some answers of the busiest experts: one or two from each would not show how they differ."""
+    busiest = sorted(range(len(by_expert)), key=lambda expert: -len(by_expert[expert]))
+    parts = [by_expert[expert] for expert in sorted(busiest[:_EXPERTS_FOR_THE_PRIOR])]
+    step = max(1, math.ceil(sum(map(len, parts)) / _ANSWERS_FOR_THE_PRIOR))
+    return [rows[::step] for rows in parts]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deferkit.core.answers import NO_ANSWER, Answers
+from deferkit.core.answers import ABSTAINED, NO_ANSWER, Answers, repeats
 from deferkit.core.errors import require
 from deferkit.core.streams import case_uniforms
 
@@ -21,7 +21,7 @@ class Feedback(NamedTuple):
 
     Args:
         correct: (N, E), whether each expert was right; from 0 to 1 where that is imputed.
-        observed: (N, E), whether anything is known.
+        observed: (N, E), whether anything is known. An abstention tells nothing here.
         answers: (N, E) classes, with `NO_ANSWER` where unknown or imputed.
 
     Example:
@@ -35,8 +35,18 @@ class Feedback(NamedTuple):
 
     @classmethod
     def of(cls, answers: Answers, labels: np.ndarray) -> "Feedback":
-        table = answers.dense()
-        return cls((table == labels[:, None]).astype(np.float32), table != NO_ANSWER, table)
+        table = answers.compact()
+        correct, observed = (table == labels[:, None]).astype(np.float32), table != NO_ANSWER
+        observed &= table != ABSTAINED
+        if repeats(answers.rows, answers.experts).any():
+            # A pool's several answers to a case count by the share of them that is right.
+            given = answers.where(answers.values != ABSTAINED)
+            pairs, correct[:], counts = (given.rows, given.experts), 0, np.zeros_like(correct)
+            np.add.at(correct, pairs, given.values == labels[given.rows])
+            np.add.at(counts, pairs, 1)
+            correct, observed = correct / np.maximum(counts, 1), counts > 0
+            table = np.where((counts > 1) | (observed & (table == ABSTAINED)), NO_ANSWER, table)
+        return cls(correct, observed, table)
 
     @classmethod
     def imputed(cls, correct: np.ndarray, observed: np.ndarray | None = None) -> "Feedback":
@@ -75,7 +85,9 @@ class Oracle:
         return self._answers.dense(True, False)
 
     def ask(self, rows: np.ndarray, experts: np.ndarray) -> np.ndarray:
-        return self._answers.at(rows, experts)
+        """A pair that is repeated gets a pool's next answer."""
+        rows, experts = np.broadcast_arrays(rows, experts)
+        return self._answers.at(rows, experts, repeats(rows, experts))
 
     def open_questions(self, bought: Answers) -> tuple[np.ndarray, np.ndarray]:
         """The rows and experts of all that can still be asked."""
@@ -194,10 +206,11 @@ def random_questions(
     subset of a larger one.
     """
     rows, experts = available if isinstance(available, tuple) else np.nonzero(available)
-    draws = np.empty(len(rows))
+    # Every case's first answer comes before any second one.
+    draws = repeats(rows, experts).astype(float)
     for expert in np.unique(experts).tolist():
         own = experts == expert
-        draws[own] = case_uniforms(keys[rows[own]], seed, "labelled", expert)
+        draws[own] += case_uniforms(keys[rows[own]], seed, "labelled", expert)
     order = np.argsort(draws, kind="stable")
     train, validation = order[rows[order] < training_cases], order[rows[order] >= training_cases]
     from_train = min(len(train), max(1, round(count * len(train) / len(order))))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from deferkit import parallel
 from deferkit.classifiers import Classifier
-from deferkit.core.answers import Answers
+from deferkit.core.answers import ABSTAINED, Answers
 from deferkit.core.cases import Cases
 from deferkit.core.hashing import array_digest
 from deferkit.core.task import Task
@@ -80,10 +80,12 @@ class PoolView:
         return self.summary(slice(len(self.data.train), None, step))
 
     def fit(self, feedback: Answers | Feedback) -> ExpertHead:
-        """The expert model that these answers give."""
+        """The expert model that these answers give. After an abstention, the model decides."""
         if isinstance(feedback, Answers):
             rows, experts = feedback.rows, feedback.experts
-            right = (feedback.values == self.data.labels[rows]).astype(np.float32)
+            fallback = self._columns[0][rows].argmax(dim=1).numpy()
+            decided = np.where(feedback.values == ABSTAINED, fallback, feedback.values)
+            right = (decided == self.data.labels[rows]).astype(np.float32)
         else:
             rows, experts = np.nonzero(feedback.observed)
             right = feedback.correct[rows, experts]

@@ -51,6 +51,7 @@ class Rule:
         capacity: The same for each expert: one share for all, or one for each.
         lone_threshold: A batch too small to have a single place under `max_defer` defers the cases
             whose gain passes this instead.
+        weighs_stakes: Whether a case's gain is multiplied by its stakes, where the data has them.
 
     Example:
         >>> Rule(max_defer=0.5).route(np.array([[0.1], [0.4], [-0.2], [0.3]])).tolist()
@@ -63,6 +64,7 @@ class Rule:
     max_defer: float | None = None
     capacity: tuple[float, ...] | None = None
     lone_threshold: float = 0.0
+    weighs_stakes: bool = False
 
     def __post_init__(self) -> None:
         require(
@@ -81,7 +83,7 @@ class Rule:
             f"capacity needs one share, or one for each of: {', '.join(task.experts)}.",
         )
 
-    def verdicts(self, beliefs: Beliefs) -> Verdicts[Tensor]:
+    def verdicts(self, beliefs: Beliefs, stakes: Tensor | None = None) -> Verdicts[Tensor]:
         costs = Costs() if self.costs_in_loss else self.costs
         classes, experts, gain = beliefs.classes, beliefs.experts, beliefs.preference
         if costs.matrix is None:
@@ -101,6 +103,8 @@ class Rule:
                 gain = least[:, None] - expected.sum(dim=2)
         if gain is None:
             raise ValueError("Beliefs need either `experts` or `preference`.")
+        if self.weighs_stakes and stakes is not None:
+            gain = gain * stakes[:, None]
         return Verdicts(
             prediction,
             classes.gather(1, prediction[:, None])[:, 0],

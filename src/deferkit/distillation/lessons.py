@@ -12,7 +12,6 @@ from deferkit.core.settings import Settings
 from deferkit.deferral.rule import Verdicts
 from deferkit.methods import AnswerSource, Method, Recipe, TrainingSetup, build_policy
 from deferkit.networks import Linear
-from deferkit.networks.inference import in_chunks
 from deferkit.policy.policy import Policy
 
 
@@ -31,7 +30,7 @@ class Lessons:
     def of(cls, teacher: Policy, cases: Cases) -> Self:
         rule = teacher.rule
         verdicts = teacher.verdicts(cases.inputs)
-        (chances,) = in_chunks(lambda x: [teacher.scorer(x).classes], teacher, cases.inputs)
+        chances = teacher.probabilities(cases.inputs)
         classes = chances.shape[1]
         table = 1 - np.eye(classes) if rule.costs_in_loss else rule.costs.table(classes)
         costs = chances @ table

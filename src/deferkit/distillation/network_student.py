@@ -19,7 +19,7 @@ class NetworkStudent(Student):
     architecture: Architecture
 
     def imitate(self, teacher: Policy, setup: TrainingSetup) -> Policy:
-        data, task = setup.data, teacher.task
+        data, task = setup.data, setup.data.task
         scorer = GateScorer(task, self.architecture, self.architecture)
         scorer.classifier = replace(setup, model=self.architecture).trained_classifier()
         assigned = np.concatenate(
@@ -32,4 +32,4 @@ class NetworkStudent(Student):
         setup.fitter.fit(Stage("gate", gate, routes, setup.epochs))
         # The deferrals that it learnt already allow for fees and thresholds.
         rule = replace(teacher.rule, costs_in_loss=True, threshold=0.0, lone_threshold=0.0)
-        return Policy(scorer, rule)
+        return Policy(scorer, replace(rule, weighs_stakes=False))

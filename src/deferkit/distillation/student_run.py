@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from deferkit.core.answers import WRONG, answer_names
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases, Dataset
 from deferkit.core.choices import chosen
 from deferkit.core.code_digests import targets_in
@@ -33,7 +34,7 @@ from deferkit.distillation.rules import rules_of
 from deferkit.distillation.tree_student import TreeStudent
 from deferkit.experts import Expert
 from deferkit.networks import Architecture
-from deferkit.policy.evaluation import Evaluation
+from deferkit.policy.evaluation import MOST_EXPERTS_LISTED, Evaluation
 from deferkit.policy.routing import policy_at, table_features
 from deferkit.policy.tree import TreeScorer
 from deferkit.runs.identity import data_fingerprint
@@ -75,7 +76,9 @@ def distil(
     dataset = _dataset(config, data_path, trusted)
     policy = student.learn(teacher, dataset, config)
 
-    task, answers = teacher.task, _test_answers(run, teacher.task, dataset.test)
+    task = teacher.task
+    is_listed = len(task.experts) <= MOST_EXPERTS_LISTED or not dataset.recorded
+    answers = _test_answers(run, task, dataset.test) if is_listed else dataset.recorded["test"]
     test, original = (Evaluation.of(p, dataset.test, answers) for p in (policy, teacher))
     unchosen = _random_answers(run, task, dataset.validation)
     figures = _comparison(test, original)
@@ -155,18 +158,25 @@ def _test_answers(run: Path, task: Task, cases: Cases) -> np.ndarray:
         [row["id"] for row in rows] == list(cases.ids),
         f"{run / DECISIONS_FILE} no longer lists the run's test cases. Restore it, or train again.",
     )
-    places = {name: place for place, name in enumerate(task.classes)}
+    places = _places(task)
     return np.array([[places.get(row[column], NO_ANSWER) for column in columns] for row in rows])
 
 
 def _random_answers(run: Path, task: Task, cases: Cases) -> np.ndarray:
     answers = np.full((len(cases), len(task.experts)), NO_ANSWER)
     places = {case: place for place, case in enumerate(cases.ids)}
-    for row in _rows(run / ANSWERS_FILE):
+    values = _places(task)
+    # Backwards, so that a pool's first answer stands.
+    for row in reversed(_rows(run / ANSWERS_FILE)):
         if row["round"] == "0" and row["id"] in places:
             expert = task.experts.index(row["expert"])
-            answers[places[row["id"]], expert] = task.classes.index(row["answer"])
+            answers[places[row["id"]], expert] = values[row["answer"]]
     return answers
+
+
+def _places(task: Task) -> dict[str, int]:
+    names = answer_names(task.classes)
+    return {names[value]: value for value in range(WRONG, len(task.classes))}
 
 
 def _rows(path: Path) -> list[dict[str, str]]:

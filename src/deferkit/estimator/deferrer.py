@@ -1,6 +1,7 @@
 """A classifier and its rejector behind scikit-learn's interface."""
 
 import warnings
+from collections.abc import Collection
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -17,17 +18,19 @@ from deferkit.active import DoD, EntropyQueries
 from deferkit.core.answers import Answers
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
+from deferkit.core.records import newest_run
 from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows
 from deferkit.deferral.ledger import Oracle
 from deferkit.deferral.query_loop import QueryLoop
-from deferkit.estimator import inputs, parameters
+from deferkit.estimator import inputs, own_estimator, parameters
 from deferkit.losses import DeferralLoss
 from deferkit.methods import AnswerSource, Method, Recipe, build_policy
 from deferkit.methods.building import prepare, threads_for
-from deferkit.networks import Architecture
-from deferkit.networks.inference import in_chunks
+from deferkit.methods.cross_fitted import cross_fitted
+from deferkit.networks import Architecture, Given
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import COLUMNS, policy_at, routed
+from deferkit.preprocessing.own_model import OwnModel
 from deferkit.preprocessing.restoring import restore
 from deferkit.preprocessing.tables.preprocessor import IDENTIFIER, TablePreprocessor
 
@@ -42,7 +45,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
     Args:
         method: The stages to train.
-        model: The classifier's architecture, or an `nn.Module`, a copy of which is trained.
+        model: The classifier: a name such as `auto`, an architecture, an `nn.Module` or any
+            scikit-learn estimator. A copy is trained, but a fitted estimator is used as it is. An
+            estimator gets X as it was given, which may then be sparse or a list of texts.
         rejector: The rejector's, for a method that has one.
         loss: The deferral loss, for a method that has one.
         alpha: The loss's α, or `auto` to choose it on validation.
@@ -82,7 +87,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self,
         method: str | Method = "label_aware",
         *,
-        model: str | Architecture | nn.Module = "mlp",
+        model: str | Architecture | nn.Module | BaseEstimator = "mlp",
         rejector: str | Architecture | nn.Module = "mlp",
         loss: str | DeferralLoss = "cross_entropy",
         alpha: float | str = "auto",
@@ -151,16 +156,20 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             "tells which cases to ask about.",
         )
         recipe = parameters.recipe_of(self.get_params(deep=False))
-        dataset, answers, _ = self._problem(X, y, expert, recipe)
+        dataset, answers, _, recipe = self._problem(X, y, expert, recipe)
         require(len(answers.held), "expert holds no answer. Start with suggest_queries.")
         policy = build_policy(
             dataset, answers, recipe, parameters.fitter_of(recipe, self.logger)
         ).policy.cpu()
-        columns = None if dataset.preprocessing is None else list(inputs.as_sheet(X[:1]).names)
+        state, columns = dataset.preprocessing, None
+        if state is not None and state["kind"] == "table":
+            columns = list(inputs.as_sheet(X[:1]).names)
+        elif state is not None and state["form"] in ("frame", "array"):
+            columns = list(state["types"])
         policy.extras |= {
             "estimator": {
                 "parameters": parameters.storable(self.get_params(deep=False)),
-                "classes": inputs.classes_of(y).tolist(),
+                "classes": self._classes(y).tolist(),
                 "columns": columns,
                 "has_names": inputs.has_names(X),
             },
@@ -174,8 +183,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         return self.classes_[self.policy_.verdicts(cases).prediction]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        cases, policy = self._fitted_inputs(X), self.policy_
-        return in_chunks(lambda batch: [policy.scorer(batch).classes], policy, cases)[0]
+        cases = self._fitted_inputs(X)
+        return self.policy_.probabilities(cases)
 
     def should_defer(self, X: Any) -> np.ndarray:
         """`max_defer` and `capacity` apply to the cases of one call."""
@@ -220,7 +229,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         """
         # Only the classifier is trained, so no method needs any answers.
         recipe = parameters.recipe_of(self.get_params(deep=False) | {"method": "label_aware"})
-        dataset, answers, positions = self._problem(X, y, expert, recipe)
+        dataset, answers, positions, recipe = self._problem(X, y, expert, recipe)
+        dataset, recipe, _ = cross_fitted(dataset, recipe)
         setup = prepare(dataset, answers, recipe)
         data, anyone = setup.data, Oracle(np.zeros(answers.held.shape, dtype=int))
         most = int((~data.ledger.observed[: len(data.train)]).sum())
@@ -241,13 +251,17 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self.policy_.save(Path(path))
 
     @classmethod
-    def load(cls, path: str | PathLike[str], **modules: nn.Module) -> Self:
-        """From a file that `save` wrote, or from the folder of a finished run.
+    def load(
+        cls, path: str | PathLike[str], *, trusted: Collection[str] = (), **modules: nn.Module
+    ) -> Self:
+        """From a file that `save` wrote, a finished run's folder, or an `output_dir`.
 
         If `model` or `rejector` was an `nn.Module`, give one with the same layers under that name.
+        `trusted` are the full names of your own classes and functions in a stored estimator.
         """
-        policy = policy_at(Path(path), **modules)
-        router = cls(**parameters.of_policy(policy, Path(path), cls().get_params(deep=False)))
+        run = newest_run(Path(path))
+        policy = policy_at(run, trusted=trusted, **modules)
+        router = cls(**parameters.of_policy(policy, run, cls().get_params(deep=False)))
         router.set_params(**modules).policy_ = policy
         return router._describe_fit()
 
@@ -270,25 +284,43 @@ class Deferrer(ClassifierMixin, BaseEstimator):
     def _fitted_inputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         extras, shape = self.policy_.extras, self.policy_.task.input_shape
-        if extras.get("preprocessing") is None or inputs.is_images(X):
+        state = extras.get("preprocessing")
+        if state is not None and state["kind"] == "estimator":
+            return own_estimator.features_of(OwnModel.from_state(state), X)
+        if state is None or inputs.is_images(X):
             require(np.shape(X)[1:] == shape, f"Each case must have the shape {shape}.")
             return inputs.as_images(X)
         stored = extras.get("estimator", {})
         sheet = inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True))
-        return restore(extras["preprocessing"]).transform(sheet)
+        return restore(state).transform(sheet)
+
+    def _classes(self, y: Any) -> np.ndarray:
+        """A fitted model may know classes that these cases lack."""
+        classes, known = inputs.classes_of(y), getattr(self.model, "classes_", None)
+        is_wider = known is not None and set(classes.tolist()) < set(np.asarray(known).tolist())
+        return np.sort(np.array(np.asarray(known).tolist())) if is_wider else classes
 
     def _problem(
         self, X: Any, y: Any, expert: Any, recipe: Recipe
-    ) -> tuple[Dataset, AnswerSource, np.ndarray]:
-        """The cases and answers in deferkit's terms, and where in X each row of the pool is."""
+    ) -> tuple[Dataset, AnswerSource, np.ndarray, Recipe]:
+        """The cases, answers and recipe in deferkit's terms, and where in X each pool row is."""
         check_shares(self.validation_share)
-        cases = inputs.as_images(X) if inputs.is_images(X) else inputs.as_sheet(X)
-        classes = tuple(map(str, inputs.classes_of(y).tolist()))
-        labels = inputs.as_labels(y, classes, len(cases))
-        answers = Answers.from_columns(inputs.as_answers(expert, classes, len(cases)).T)
-        train, validation = stratified_rows(labels, (self.validation_share,), recipe.settings.seed)
+        estimator = own_estimator.estimator_for(self.model, recipe.model, X)
+        cases: Any = None
+        if estimator is None:
+            cases = inputs.as_images(X) if inputs.is_images(X) else inputs.as_sheet(X)
+        names, count, seed = self._classes(y), own_estimator.count_of(X), recipe.settings.seed
+        classes = tuple(map(str, names.tolist()))
+        labels = inputs.as_labels(y, classes, count)
+        answers = Answers.from_columns(inputs.as_answers(expert, classes, count).T)
+        train, validation = stratified_rows(labels, (self.validation_share,), seed)
         state = None
-        if not isinstance(cases, np.ndarray):
+        if estimator is not None:
+            model, cases = own_estimator.fitted_with_features(
+                estimator, X, names, labels, train, seed
+            )
+            state, recipe = model.state(), replace(recipe, model=Given())
+        elif not isinstance(cases, np.ndarray):
             preprocessor = TablePreprocessor.fit(cases, cases.names, train)
             for name, reason in preprocessor.left_out.items():
                 if reason == IDENTIFIER:
@@ -298,4 +330,5 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         splits = whole.take(train), whole.take(validation), whole.take(slice(0))
         positions = np.concatenate([train, validation])
         source = AnswerSource(answers.take(positions), inputs.expert_names(expert))
-        return Dataset(*splits, classes, preprocessing=state), source, positions
+        dataset = Dataset(*splits, classes, preprocessing=state, given_logits=estimator is not None)
+        return dataset, source, positions, recipe

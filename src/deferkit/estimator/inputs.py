@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from deferkit.core.cases import NO_ANSWER
+from deferkit.core.answers import ABSTAINED, NO_ANSWER
 from deferkit.core.errors import UserError, require
-from deferkit.sheets.labels import canonical
+from deferkit.sheets.labels import ABSTENTIONS, canonical
 from deferkit.sheets.sheet import Sheet, listed
 
 
@@ -24,7 +24,11 @@ def as_images(X: Any) -> np.ndarray:
 
 def as_sheet(X: Any, columns: list[str] | None = None, by_name: bool = True) -> Sheet:
     """A data frame keeps its column names if asked. Otherwise X takes `columns`, or x0, x1…"""
-    require(not sparse.issparse(X), "X is sparse, which is not supported. Pass X.toarray().")
+    require(
+        not sparse.issparse(X),
+        "X is sparse, and this model needs it dense. Pass X.toarray(), or use model='logistic' or "
+        "a scikit-learn estimator that takes sparse input.",
+    )
     if by_name and has_names(X):
         return Sheet.from_frame(X)
     require(
@@ -83,6 +87,8 @@ def as_answers(
     )
     codes, distinct = pd.factorize(values.ravel())
     places = {canonical(label): place for place, label in enumerate(classes)} | {"": NO_ANSWER}
+    if name == "expert":
+        places = dict.fromkeys(ABSTENTIONS, ABSTAINED) | places
     if classes == ("False", "True"):
         # NumPy turns booleans into numbers to hold them beside NaN.
         places |= {"0": 0, "1": 1}

@@ -16,8 +16,9 @@ from deferkit.core.errors import UserError, require
 from deferkit.core.hardware import Hardware
 from deferkit.core.records import RESULT_FILE, read_record
 from deferkit.core.settings import Settings
+from deferkit.estimator.own_estimator import is_estimator
 from deferkit.methods.recipe import PARTS, Recipe
-from deferkit.networks import Architecture, as_architecture
+from deferkit.networks import Architecture, Given, as_architecture
 from deferkit.policy.policy import Policy
 from deferkit.training.fitting import Fitter
 from deferkit.training.loggers.lightning_logger import log_epoch
@@ -71,6 +72,8 @@ def storable(parameters: dict[str, Any]) -> dict[str, Any]:
 def nested(parameters: dict[str, Any]) -> dict[str, Any]:
     """`model__width` and the like."""
     found: dict[str, Any] = {}
+    if is_estimator(model := parameters["model"]):
+        found = {f"model__{key}": value for key, value in model.get_params().items()}
     for name, kind in PARTS.items():
         # scikit-learn leaves a wrong parameter for `fit` to refuse.
         with suppress(UserError):
@@ -85,6 +88,9 @@ def unnested(current: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]
     for key in changes.keys() - whole.keys():
         name, _, field = key.partition("__")
         require(name in PARTS, f"There is no parameter {key}. Only {', '.join(PARTS)} have fields.")
+        if is_estimator((current | whole)[name]):
+            whole[key] = changes[key]
+            continue
         part = chosen(name, (current | whole)[name], PARTS[name])
         fields = [each.name for each in dataclasses.fields(part)]
         require(field in fields, f"There is no parameter {key}. {name} has: {', '.join(fields)}.")
@@ -107,7 +113,9 @@ def of_policy(policy: Policy, path: Path, defaults: dict[str, Any]) -> dict[str,
                 if _described(name, given[name].get("name")) == given[name]:
                     given[name] = given[name]["name"]
     given = given | _harmless(given)
-    return {key: _part(key, value) if key in PARTS else value for key, value in given.items()}
+    given = {key: _part(key, value) if key in PARTS else value for key, value in given.items()}
+    state = policy.extras.get("preprocessing") or {}
+    return given | {"model": state["estimator"]} if "estimator" in state else given
 
 
 def _described(group: str, given: Any) -> Any:
@@ -134,6 +142,8 @@ def _harmless(parameters: dict[str, Any]) -> dict[str, Any]:
 
 def _chosen(group: str, given: Any) -> Any:
     kind = PARTS[group]
+    if group == "model" and is_estimator(given):
+        return Given()
     return as_architecture(given, group) if kind is Architecture else chosen(group, given, kind)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from deferkit.core.answers import Answers
+from deferkit.core.answers import Answers, repeats
 from deferkit.core.cases import Dataset
 from deferkit.data.datamodule import oracle_of
 from deferkit.deferral.ledger import Oracle, answer_count
@@ -40,8 +40,9 @@ class AnswerSource:
         settings, names, train = recipe.settings, expert.names(dataset), len(dataset.train)
         nothing = Answers.of((train + len(dataset.validation), len(names)))
         oracle = oracle_of(dataset, expert, settings.seed)
-        rows, _ = oracle.open_questions(nothing)
-        # A strategy asks about training cases only.
-        on_offer = len(rows if recipe.strategy is None else rows[rows < train])
+        rows, experts = oracle.open_questions(nothing)
+        # A strategy asks about training cases only, and about each once.
+        askable = (rows < train) & (repeats(rows, experts) == 0)
+        on_offer = len(rows if recipe.strategy is None else rows[askable])
         count = answer_count(on_offer, settings.label_fraction, settings.label_budget)
         return cls(nothing, names, oracle, count)

@@ -1,5 +1,6 @@
 """From cases, answers and a recipe to a policy. Every entry point comes through here."""
 
+import copy
 import math
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -7,16 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deferkit.core.cases import Dataset
+from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.data.datamodule import NO_TRAINING_ANSWERS, DeferralDataModule
 from deferkit.deferral.ledger import Ledger
 from deferkit.deferral.query_loop import QueryLoop, Round
 from deferkit.methods.answer_source import AnswerSource
+from deferkit.methods.cross_fitted import cross_fitted
 from deferkit.methods.querying import ask_the_expert
 from deferkit.methods.recipe import Recipe
 from deferkit.methods.selective import Selective
 from deferkit.methods.setup import TrainingSetup
+from deferkit.networks.inference import device_of
 from deferkit.policy.policy import Policy
 from deferkit.training.devices import explaining_full_memory, thread_limit
 from deferkit.training.fitting import Fitter
@@ -26,6 +29,7 @@ class Built(NamedTuple):
     policy: Policy
     ledger: Ledger
     rounds: list[Round]
+    validation: Cases
 
 
 def build_policy(
@@ -40,7 +44,8 @@ def build_policy(
         fitter: Trains the stages. By default in memory, on the recipe's hardware.
 
     Returns:
-        The `policy`, the `ledger` of the answers that it used, and the query loop's `rounds`.
+        The `policy`, the `ledger` of the answers that it used, the query loop's `rounds`, and
+        the `validation` cases as it saw them: a cross-fitted model's are out of fold.
 
     Example:
         >>> from deferkit.core import Hardware, Settings
@@ -56,6 +61,7 @@ def build_policy(
         >>> len(built.ledger), built.policy.verdicts(dataset.test.inputs).gain.shape
         (30, (100, 1))
     """
+    dataset, recipe, fitted = cross_fitted(dataset, recipe)
     plain = setup = prepare(dataset, answers, recipe, fitter)
     rounds: list[Round] = []
     with threads_for(dataset, recipe), explaining_full_memory(setup.data.batch_size):
@@ -68,9 +74,14 @@ def build_policy(
         policy = recipe.method.fit(replace(setup))
         if recipe.settings.baselines:
             # From the real answers alone, since a user without deferkit could impute none.
-            policy.baseline = Selective().fit(replace(plain, tune_threshold=None)).cpu()
+            plain = replace(plain, rule=recipe.rule, tune_threshold=None)
+            policy.baseline = Selective().fit(plain).cpu()
+    if fitted is not None:
+        policy.choices["model"] = fitted.name
+        for each in filter(None, (policy, policy.baseline)):
+            each.front = copy.deepcopy(fitted.front).to(device_of(each))
     policy.extras["preprocessing"] = dataset.preprocessing
-    return Built(policy, setup.data.ledger, rounds)
+    return Built(policy, setup.data.ledger, rounds, dataset.validation)
 
 
 def prepare(
@@ -94,9 +105,9 @@ def prepare(
         recipe.loss,
         settings.epochs_for(train),
         recipe.optimisation,
-        recipe.rule,
+        replace(recipe.rule, weighs_stakes=dataset.stakes is not None),
         alpha=None if settings.alpha == "auto" else settings.alpha,
-        post_hoc_fee=bool(settings.post_hoc_fee),
+        post_hoc_fee=bool(settings.post_hoc_fee or dataset.stakes),
         tune_threshold=settings.tune_threshold,
     )
     recipe.method.check(setup)

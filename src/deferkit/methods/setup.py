@@ -115,7 +115,8 @@ class TrainingSetup:
     def with_imputed_answers(self) -> Self:
         """DoD's second stage: every case has a real answer, or else an expected one."""
         known, view = self.data.feedback(), self.pool_view
-        imputed = self.data.view(feedback=view.imputed(view.fit(known), known))
+        head = view.fit(self.data.ledger.bought if len(self.data.ledger) else known)
+        imputed = self.data.view(feedback=view.imputed(head, known))
         return replace(self, data=imputed, known_view=view)
 
     def impute_answers(self) -> None:
@@ -151,6 +152,7 @@ class TrainingSetup:
             verdicts.prediction,
             self.data.validation_feedback(),
             usual,
+            scorer.task.stakes_of(cases.inputs),
         )
         # A score that is no probability cannot be weighed against a cost, except by tuning.
         to_weigh = not (rule.costs.is_plain or rule.costs_in_loss)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from deferkit.core.answers import ABSTAINED, NO_ANSWER
 from deferkit.core.cases import KEPT
 from deferkit.core.records import Calibration, CalibrationBin, ClassRow, CoveragePoint, ExpertRow
 from deferkit.metrics.decisions import FEWEST_ANSWERS, Decisions, known_mean
@@ -14,11 +15,11 @@ _CALIBRATION_BINS = 10
 
 def coverage_curve(decisions: Decisions, gain: np.ndarray) -> list[CoveragePoint]:
     """Team accuracy as more and more cases are deferred, largest gain first."""
-    count = len(gain)
+    count, expert = len(gain), gain.argmax(axis=1)
     place = np.argsort(np.argsort(-gain.max(axis=1), kind="stable"))
     points = []
     for deferred in np.unique(np.linspace(0, count, _COVERAGE_STEPS + 1).round())[::-1]:
-        assigned = np.where(place < deferred, gain.argmax(axis=1), KEPT)
+        assigned = np.where(place < deferred, expert, KEPT)
         accuracy = replace(decisions, assigned=assigned).system_accuracy()
         points.append(CoveragePoint(coverage=1 - deferred / count, system_accuracy=accuracy))
     return points
@@ -63,11 +64,12 @@ def by_expert(decisions: Decisions, experts: tuple[str, ...]) -> list[ExpertRow]
 
 def calibration(decisions: Decisions, expert_confidence: np.ndarray) -> Calibration | None:
     """Ten bins of equal width over every known answer, and their expected calibration error."""
-    right = np.stack([decisions.right(answers) for answers in decisions.answers.T], axis=1)
-    known = ~np.isnan(right + expert_confidence)
-    if known.sum() < FEWEST_ANSWERS:
+    known = np.nonzero((decisions.answers != NO_ANSWER) & ~np.isnan(expert_confidence))
+    rows, answers = known[0], decisions.answers[known]
+    if len(rows) < FEWEST_ANSWERS:
         return None
-    right, predicted = right[known], expert_confidence[known].astype(float)
+    decided = np.where(answers == ABSTAINED, decisions.predictions[rows], answers)
+    right, predicted = decided == decisions.labels[rows], expert_confidence[known].astype(float)
     places = np.minimum(predicted * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     bins = [
         CalibrationBin(

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from deferkit.core.answers import ABSTAINED
 from deferkit.core.cases import KEPT, NO_ANSWER
 from deferkit.core.records import Scores
 from deferkit.core.task import Costs
@@ -21,6 +22,7 @@ class Decisions:
     answers: np.ndarray  # (N, E), NO_ANSWER where unknown
     # The expert meant by "the expert alone" in a team. It is chosen before the test is read.
     reference: int = 0
+    stakes: np.ndarray | None = None  # (N,): what multiplies the cost of each decision
 
     @cached_property
     def consulted(self) -> np.ndarray:
@@ -33,7 +35,9 @@ class Decisions:
 
     @cached_property
     def team_answers(self) -> np.ndarray:
-        return np.where(self.assigned == KEPT, self.predictions, self.consulted_answers)
+        """A case whose expert abstains falls back to the model."""
+        by_model = (self.assigned == KEPT) | (self.consulted_answers == ABSTAINED)
+        return np.where(by_model, self.predictions, self.consulted_answers)
 
     def right(self, answers: np.ndarray) -> np.ndarray:
         """1 or 0 for each case, and NaN where there is no answer."""
@@ -44,9 +48,9 @@ class Decisions:
 
     def scores(self, costs: Costs, classes: int) -> Scores:
         fees = np.broadcast_to(costs.fees, self.answers.shape[1])
-        paid = costs.table(classes)[self.labels, self.team_answers]
+        paid = costs.of_answers(classes, self.labels, self.team_answers)
+        paid = paid if self.stakes is None else paid * self.stakes
         paid = paid + np.where(self.assigned == KEPT, 0, fees[self.assigned])
-        paid[self.team_answers == NO_ANSWER] = np.nan
         return Scores(
             cases=len(self.labels),
             answered_cases=int((self.consulted_answers != NO_ANSWER).sum()),
@@ -74,10 +78,10 @@ def stratified_mean(values: np.ndarray, assigned: np.ndarray) -> float | None:
     deferred = assigned != KEPT
     if deferred.any() and known_mean(values[deferred]) is None:
         return None
-    filled = values.astype(float)
-    for expert in np.unique(assigned[deferred]):
-        handed = assigned == expert
-        # An expert with no answered case at all is credited with the others' mean.
-        basis = values[deferred] if np.isnan(values[handed]).all() else values[handed]
-        filled[handed & np.isnan(values)] = np.nanmean(basis)
-    return float(filled.mean())
+    if not (unknown := deferred & np.isnan(values)).any():
+        return float(values.mean())
+    known, team = deferred & ~unknown, assigned.max() + 1
+    totals, counts = (np.bincount(assigned[known], w, team) for w in (values[known], None))
+    # An expert with no answered case at all is credited with the others' mean.
+    means = np.where(counts > 0, totals / np.maximum(counts, 1), values[known].mean())
+    return float(np.where(unknown, means[assigned], values).mean())

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import stats
 
+from deferkit.core.answers import ABSTAINED
 from deferkit.core.cases import KEPT, NO_ANSWER
 from deferkit.core.records import Interval, Intervals
 from deferkit.metrics.decisions import FEWEST_ANSWERS, Decisions, stratified_mean
@@ -25,7 +26,9 @@ def intervals(decisions: Decisions, baseline: Decisions | None = None) -> Interv
     expert = decisions.right(decisions.answers[:, decisions.reference])
     # Where both sides of a pair are the same answer they differ by 0, whether or not it is known.
     others = np.where(assigned == KEPT, 0, team) - expert
-    others[assigned == decisions.reference] = 0
+    # The expert alone has no model to fall back on.
+    abstained = decisions.consulted_answers == ABSTAINED
+    others[(assigned == decisions.reference) & ~abstained] = 0
     found = Intervals(
         level=LEVEL,
         system_accuracy=_interval(np.zeros_like(team), team, (0, 1), assigned, lowest=0),
@@ -43,6 +46,7 @@ def _gain_over(first: Decisions, second: Decisions) -> Interval | None:
     """Between two teams. The cases are stratified by the pair of handlers that they go to."""
     difference = first.right(first.team_answers) - second.right(second.team_answers)
     same_expert = (first.assigned == second.assigned) & (first.assigned != KEPT)
+    same_expert &= np.isnan(difference)
     # What each model contributes is known. An expert adds 0 or 1 to the first team, and takes 0
     # or 1 from the second, so the rest is moved to centre on one half.
     known = [np.where(d.assigned == KEPT, d.right(d.predictions), 0.5) for d in (first, second)]

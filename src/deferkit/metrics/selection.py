@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from deferkit.core.answers import ABSTAINED
 from deferkit.core.cases import KEPT
 from deferkit.core.task import Costs
 
@@ -28,14 +29,20 @@ class CaseCosts:
         predictions: np.ndarray,
         feedback: tuple[np.ndarray, np.ndarray, np.ndarray],
         usual_accuracy: np.ndarray,
+        stakes: np.ndarray | None = None,
     ) -> Self:
         correct, observed, answers = feedback
-        table = costs.table(classes)
-        right, wrong = (cost[labels, None] for cost in costs.of_right_and_wrong(classes))
-        expected = correct * right + (1 - correct) * wrong
-        experts = np.where(answers >= 0, table[labels[:, None], answers], expected) + costs.fees
+        stakes = np.ones(len(labels)) if stakes is None else stakes
+        right, wrong = (cost[labels] * stakes for cost in costs.of_right_and_wrong(classes))
+        rows, experts = np.nonzero(observed | (answers == ABSTAINED))
+        given, share = answers[rows, experts], correct[rows, experts]
+        decided = np.where(given == ABSTAINED, predictions[rows], given)
+        paid = costs.of_answers(classes, labels[rows], decided) * stakes[rows]
+        paid = np.where(np.isnan(paid), share * right[rows] + (1 - share) * wrong[rows], paid)
+        table = np.full(observed.shape, np.nan)
+        table[rows, experts] = paid + np.broadcast_to(costs.fees, table.shape[1])[experts]
         usual = usual_accuracy * right.mean() + (1 - usual_accuracy) * wrong.mean() + costs.fees
-        return cls(table[labels, predictions], np.where(observed, experts, np.nan), usual)
+        return cls(costs.table(classes)[labels, predictions] * stakes, table, usual)
 
     def mean(self, assigned: np.ndarray) -> float:
         """The team's mean cost. It is exact when every deferred case has its answer.
@@ -43,13 +50,15 @@ class CaseCosts:
         A deferred case without one is charged the mean of those answered, so kept cases count
         whether or not anyone was asked about them.
         """
-        total = self.model[assigned == KEPT].sum()
-        for expert, usual in enumerate(self.usual):
-            handed = self.experts[assigned == expert, expert]
-            known = handed[~np.isnan(handed)]
-            guess = (known.sum() + usual) / (len(known) + 1)
-            total += known.sum() + guess * (len(handed) - len(known))
-        return float(total / len(assigned))
+        rows = np.flatnonzero(assigned != KEPT)
+        experts, team = assigned[rows], len(self.usual)
+        paid = self.experts[rows, experts]
+        handed, known = (np.bincount(experts, w, team) for w in (None, ~np.isnan(paid)))
+        totals = np.bincount(experts, np.nan_to_num(paid), team)
+        guessed = (totals + self.usual) / (known + 1) * (handed - known)
+        return float(
+            (self.model[assigned == KEPT].sum() + (totals + guessed).sum()) / len(assigned)
+        )
 
     def best_threshold(self, gain: np.ndarray) -> float:
         """The threshold on the gain with the least cost; among equals, the nearest to zero."""

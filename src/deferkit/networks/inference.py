@@ -1,7 +1,7 @@
 """Running a model over many cases in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -53,13 +53,22 @@ def chunk_by_chunk(function: OnArrays, inputs: np.ndarray) -> list[np.ndarray]:
     if hasattr(inputs, "batches") and len(inputs):
         # A lazy Dataset's workers read ahead.
         rows = np.split(np.arange(len(inputs)), starts[1:])
-        return _joined(function(batch.numpy()) for batch in inputs.batches(rows))
-    return _joined(function(np.array(inputs[start : start + size])) for start in starts)
+        parts = (function(batch.numpy()) for batch in inputs.batches(rows))
+    else:
+        parts = (function(np.array(inputs[start : start + size])) for start in starts)
+    # Filled in place: holding the chunks too would double the memory.
+    whole: list[np.ndarray] = []
+    for start, part in zip(starts, parts, strict=True):
+        whole = whole or [np.empty((len(inputs), *a.shape[1:]), a.dtype) for a in part]
+        for array, piece in zip(whole, part, strict=True):
+            array[start : start + size] = piece
+    return whole
 
 
 def shared_out(function: OnArrays, inputs: np.ndarray) -> list[np.ndarray]:
     """`chunk_by_chunk`, a part on each rank. Every rank must call it, and gets all the results."""
-    return _joined(parallel.gather(chunk_by_chunk(function, inputs[shard(len(inputs))])))
+    parts = parallel.gather(chunk_by_chunk(function, inputs[shard(len(inputs))]))
+    return parts[0] if len(parts) == 1 else [*map(np.concatenate, zip(*parts, strict=True))]
 
 
 def on_arrays(function: OnTensors, module: nn.Module) -> OnArrays:
@@ -87,7 +96,3 @@ def shard(count: int) -> slice:
     """This rank's part of `count` cases. The parts are in order and do not overlap."""
     rank, ranks = parallel.rank(), parallel.world_size()
     return slice(count * rank // ranks, count * (rank + 1) // ranks)
-
-
-def _joined(parts: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    return [np.concatenate(column) for column in zip(*parts, strict=True)]

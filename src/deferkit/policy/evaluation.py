@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from deferkit.core.answers import answer_names
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases
 from deferkit.core.records import Baselines, BaselineScores, QueryRound, Scores
 from deferkit.deferral.expert_head import Summary
@@ -21,6 +22,8 @@ from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import LabelAwareScorer
 from deferkit.sheets.writing import write_csv
 
+# A larger team's decisions file has no columns for each member.
+MOST_EXPERTS_LISTED = 50
 _SELECTED = (
     "The test cases that have an expert's answer are plainly not a random sample, so the team's "
     "and the expert's figures may be biased. Have the expert answer randomly chosen cases."
@@ -36,15 +39,18 @@ class Evaluation:
     baseline: "Evaluation | None" = None
 
     @classmethod
-    def of(cls, policy: Policy, cases: Cases, answers: np.ndarray) -> Self:
+    def of(cls, policy: Policy, cases: Cases, answers: np.ndarray, baseline: bool = True) -> Self:
         verdicts = policy.verdicts(cases.inputs)
         assigned = policy.rule.route(verdicts.gain)
         reference = policy.task.experts.index(
             policy.choices.get("best_expert", policy.task.experts[0])
         )
-        decisions = Decisions(cases.labels, verdicts.prediction, assigned, answers, reference)
-        baseline = cls.of(policy.baseline, cases, answers) if policy.baseline else None
-        return cls(policy, cases, verdicts, decisions, baseline)
+        stakes = policy.task.stakes_of(cases.inputs)
+        decisions = Decisions(
+            cases.labels, verdicts.prediction, assigned, answers, reference, stakes
+        )
+        other = cls.of(policy.baseline, cases, answers) if baseline and policy.baseline else None
+        return cls(policy, cases, verdicts, decisions, other)
 
     def scores(self) -> Scores:
         return self.decisions.scores(self.policy.rule.costs, len(self.policy.task.classes))
@@ -81,17 +87,19 @@ class Evaluation:
     def _columns(self) -> Iterator[tuple[str, np.ndarray]]:
         decisions, verdicts, task = self.decisions, self.verdicts, self.policy.task
         consulted = np.arange(len(self.cases)), decisions.consulted
+        answers = np.array(answer_names(task.classes), dtype=object)
         yield "id", self.cases.ids
         yield "label", named(task.classes, decisions.labels)
         yield "prediction", named(task.classes, decisions.predictions)
         yield "defer", (decisions.assigned != KEPT).astype(int)
-        yield "expert_answer", named(task.classes, decisions.consulted_answers)
+        yield "expert_answer", answers[decisions.consulted_answers]
         yield "expert", named(task.experts, decisions.assigned)
         yield "model_confidence", rounded(verdicts.model_confidence)
         yield "expert_confidence", rounded(verdicts.expert_confidence[consulted])
         yield "gain", verdicts.gain.max(axis=1).astype(float)
-        for position, name in enumerate(task.experts if len(task.experts) > 1 else ()):
-            yield f"answer:{name}", named(task.classes, decisions.answers[:, position])
+        is_listed = 1 < len(task.experts) <= MOST_EXPERTS_LISTED
+        for position, name in enumerate(task.experts if is_listed else ()):
+            yield f"answer:{name}", answers[decisions.answers[:, position]]
             yield f"confidence:{name}", rounded(verdicts.expert_confidence[:, position])
             yield f"gain:{name}", verdicts.gain[:, position].astype(float)
 
@@ -115,13 +123,16 @@ def learning_curve(
     """
     scorer, summary = policy.scorer, None
     if rounds and isinstance(scorer, LabelAwareScorer):
-        columns = in_chunks(lambda x: scorer.lens(scorer.classifier, x), scorer, cases.inputs)
+        columns = in_chunks(
+            lambda x: scorer.lens(scorer.classifier, policy.completed(x)), policy, cases.inputs
+        )
         summary = Summary(*(torch.from_numpy(column).double() for column in columns))
-    curve = []
+    stakes = policy.task.stakes and torch.from_numpy(policy.task.stakes_of(cases.inputs))
+    rule, curve = replace(rule, weighs_stakes=policy.rule.weighs_stakes), []
     for number, used, disagreement, head in rounds:
         accuracy = coverage = None
         if summary is not None:
-            verdicts = rule.verdicts(head(summary))
+            verdicts = rule.verdicts(head(summary), stakes)
             assigned = rule.route(verdicts.gain.numpy())
             decisions = Decisions(cases.labels, verdicts.prediction.numpy(), assigned, answers)
             accuracy, coverage = decisions.system_accuracy(), float((assigned == KEPT).mean())

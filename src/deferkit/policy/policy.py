@@ -1,13 +1,15 @@
 """A policy, and the file that stores it."""
 
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
+from deferkit.classifiers.front import Front
 from deferkit.core.components import build, convert, describe, locate, target_of
 from deferkit.core.errors import UserError, require
 from deferkit.core.records import check_format
@@ -18,15 +20,17 @@ from deferkit.networks.inference import in_chunks
 from deferkit.networks.module import ModuleInstance
 from deferkit.policy.scorers import Scorer
 from deferkit.policy.tensor_files import load_tensors, save_tensors
+from deferkit.preprocessing.restoring import for_storing, from_storage
 
-POLICY_FORMAT = 1
+POLICY_FORMAT = 2
 
 
 class Policy(nn.Module):
     """A trained router. `extras` are plain values stored with it.
 
     `baseline`, if there is one, is an ordinary classifier that defers below a threshold: the
-    policy is judged against it, and it is stored in the same file.
+    policy is judged against it, and it is stored in the same file. `front`, if there is one, is a
+    cross-fitted classifier, whose log-probabilities the scorer takes as given.
 
     Args:
         scorer: The networks, which give beliefs about each case.
@@ -49,13 +53,26 @@ class Policy(nn.Module):
         self.rule = rule
         self.choices = choices or {}
         self.extras: dict[str, Any] = {}
+        self.front: Front | None = None
 
     @property
     def task(self) -> Task:
-        return self.scorer.task
+        if self.front is None:
+            return self.scorer.task
+        return replace(self.scorer.task, input_shape=self.front.input_shape, given_logits=False)
+
+    def completed(self, inputs: Tensor) -> Tensor:
+        """What the scorer takes. Inputs that already end in log-probabilities keep those."""
+        if self.front is None or inputs.shape[1:] == self.scorer.task.input_shape:
+            return inputs
+        return self.front(inputs)
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        return in_chunks(lambda x: [self.scorer(self.completed(x)).classes], self, inputs)[0]
 
     def forward(self, inputs: Tensor) -> Verdicts[Tensor]:
-        return self.rule.verdicts(self.scorer(inputs))
+        inputs = self.completed(inputs)
+        return self.rule.verdicts(self.scorer(inputs), self.scorer.task.stakes_of(inputs))
 
     def verdicts(self, inputs: np.ndarray) -> Verdicts[np.ndarray]:
         return Verdicts(*in_chunks(self, self, inputs))
@@ -65,28 +82,37 @@ class Policy(nn.Module):
         save_tensors(path, {"format": POLICY_FORMAT, **self._content(), "baseline": baseline})
 
     @classmethod
-    def load(cls, path: Path, **modules: nn.Module) -> "Policy":
-        """A policy trained from module instances needs their like as `model` and `rejector`."""
+    def load(cls, path: Path, *, trusted: Collection[str] = (), **modules: nn.Module) -> "Policy":
+        """A policy trained from module instances needs their like as `model` and `rejector`.
+
+        `trusted` names the types that a stored estimator may hold, beyond the usual ones.
+        """
         require(path.is_file(), f"There is no policy at {path}. Give a finished run's folder.")
         content = load_tensors(path)
         if content is None or not {"format", "scorer", "weights"} <= content.keys():
             raise UserError(f"{path} is damaged or is no deferkit policy. Restore it or retrain.")
         check_format(path, content["format"], POLICY_FORMAT)
-        return cls._from_content(content, modules)
+        policy = cls._from_content(content, modules)
+        policy.extras = policy._with_preprocessing(lambda state: from_storage(state, trusted))
+        return policy
 
     def __setattr__(self, name: str, value: Any) -> None:
         # As a submodule, the baseline would be moved and exported with the policy.
         (object if name == "baseline" else nn.Module).__setattr__(self, name, value)
 
+    def _with_preprocessing(self, change: Callable[[Any], Any]) -> dict[str, Any]:
+        return {k: change(v) if k == "preprocessing" else v for k, v in self.extras.items()}
+
     def _content(self) -> dict[str, Any]:
         return {
             "scorer": target_of(type(self.scorer)),
-            "task": describe(self.task),
+            "task": describe(self.scorer.task),
+            "front": self.front and self.front.content(),
             "parts": describe(self.scorer.parts),
             "weights": {name: value.cpu() for name, value in self.scorer.state_dict().items()},
             "rule": describe(self.rule),
             "choices": describe(self.choices),
-            "extras": describe(self.extras),
+            "extras": describe(self._with_preprocessing(for_storing)),
         }
 
     @classmethod
@@ -111,6 +137,8 @@ class Policy(nn.Module):
         rule = build(content["rule"], Rule, "rule", may_import=False)
         policy = cls(scorer, rule, content["choices"])
         policy.extras = content["extras"]
+        if content.get("front"):
+            policy.front = Front(**content["front"])
         if content.get("baseline"):
             policy.baseline = cls._from_content(content["baseline"], modules)
         return policy.eval()

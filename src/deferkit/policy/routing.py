@@ -1,7 +1,7 @@
 """Routing new cases with a stored policy."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,13 +10,12 @@ from torch import nn
 
 from deferkit.core.cases import KEPT
 from deferkit.core.errors import UserError, require
-from deferkit.core.records import POLICY_FILE, RESULT_FILE, read_record
+from deferkit.core.records import POLICY_FILE, RESULT_FILE, newest_run, read_record
 from deferkit.deferral.rule import Verdicts
 from deferkit.policy.evaluation import named, rounded
 from deferkit.policy.policy import Policy
 from deferkit.preprocessing.restoring import restore
 from deferkit.preprocessing.tables.features import Feature
-from deferkit.preprocessing.tables.preprocessor import TablePreprocessor
 from deferkit.sheets.reading import stream_sheet
 from deferkit.sheets.sheet import Sheet, listed
 
@@ -28,24 +27,22 @@ _MOST_ROWS_IN_A_CHUNK = 50_000
 Chunk = tuple[np.ndarray, np.ndarray]
 
 
-def policy_at(path: Path, **modules: nn.Module) -> Policy:
-    """From a finished run's folder, or a policy file. `modules` are as for `Policy.load`."""
+def policy_at(path: Path, *, trusted: Collection[str] = (), **modules: nn.Module) -> Policy:
+    """From a run's folder, an `output_dir` or a policy file. The rest is as for `Policy.load`."""
     require(path.exists(), f"There is no {path}. Give the folder of a finished run.")
+    path = newest_run(path)
     if path.is_file():
-        return Policy.load(path, **modules)
+        return Policy.load(path, trusted=trusted, **modules)
     if (path / RESULT_FILE).is_file():
         status = read_record(path)["status"]
         require(status == "finished", f"The run in {path} is {status}. Run its command again.")
-    elif runs := sorted(str(file.parent) for file in path.glob(f"*/{POLICY_FILE}")):
-        raise UserError(f"{path} holds runs and is not one itself. Choose from: {listed(runs, 5)}.")
-    return Policy.load(path / POLICY_FILE, **modules)
+    return Policy.load(path / POLICY_FILE, trusted=trusted, **modules)
 
 
 def table_features(policy: Policy) -> tuple[Feature, ...]:
     """What each input means, if the policy was trained on a table."""
     state = policy.extras.get("preprocessing")
-    preprocessor = None if state is None else restore(state)
-    return preprocessor.features if isinstance(preprocessor, TablePreprocessor) else ()
+    return getattr(state and restore(state), "features", ())
 
 
 def read_cases(policy: Policy, path: Path) -> Iterator[Chunk]:

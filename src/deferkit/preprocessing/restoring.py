@@ -1,15 +1,21 @@
 """From a policy's stored preprocessing back to something that transforms rows."""
 
+from collections.abc import Collection
 from typing import Any
 
 from deferkit.core.errors import UserError, require
 from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
 from deferkit.preprocessing.images import ImagePreprocessor
+from deferkit.preprocessing.own_model import OwnModel
 from deferkit.preprocessing.tables.preprocessor import TablePreprocessor
 
 __all__ = ["Preprocessor", "restore"]
 
-_KINDS = {"table": TablePreprocessor.from_state, "images": ImagePreprocessor.from_state}
+_KINDS: dict[str, Any] = {
+    "table": TablePreprocessor.from_state,
+    "images": ImagePreprocessor.from_state,
+    "estimator": OwnModel.from_state,
+}
 
 
 def restore(state: dict[str, Any]) -> Preprocessor:
@@ -23,3 +29,14 @@ def restore(state: dict[str, Any]) -> Preprocessor:
         return _KINDS[state["kind"]](state)
     except (KeyError, TypeError) as error:
         raise UserError(f"The stored preprocessing is damaged ({error!r}). Train again.") from error
+
+
+def for_storing(state: dict[str, Any] | None) -> dict[str, Any] | None:
+    """A user's estimator becomes text. Any other state is plain already."""
+    return OwnModel.from_state(state).stored() if state and state["kind"] == "estimator" else state
+
+
+def from_storage(state: dict[str, Any] | None, trusted: Collection[str]) -> dict[str, Any] | None:
+    """Undoes `for_storing`, if the estimator holds only trusted types."""
+    is_estimator = state and state.get("kind") == "estimator"
+    return OwnModel.from_state(state, trusted).state() if state and is_estimator else state

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from deferkit.core.answers import Answers
+from deferkit.core.answers import Answers, answer_names
 from deferkit.core.cases import Dataset
 from deferkit.core.components import build
 from deferkit.core.errors import require
@@ -134,7 +134,7 @@ def _judge(
     policy.extras["config"] = {k: v for k, v in run.config.items() if k not in _WITH_PATHS}
     # Answers that a strategy chose are no random sample, so no figure is estimated from them.
     unchosen = bought.where(bought.rounds == 0).take(np.arange(len(dataset.train), bought.shape[0]))
-    validation = Evaluation.of(policy, dataset.validation, unchosen.dense())
+    validation = Evaluation.of(policy, built.validation, unchosen.compact(), False).scores()
     results = store_results(run.folder, validation, Evaluation.of(policy, dataset.test, answers))
     results["selection_cost"] = policy.extras.get("selection_cost")
     results["warnings"] = [*dataset.warnings, *results["warnings"]]
@@ -156,7 +156,7 @@ def _store(
     columns = (
         ids[bought.rows],
         np.array(source.experts, dtype=object)[bought.experts],
-        np.array(dataset.classes, dtype=object)[bought.values],
+        np.array(answer_names(dataset.classes), dtype=object)[bought.values],
         bought.rounds,
     )
     rows = zip(*(column[order].tolist() for column in columns), strict=True)

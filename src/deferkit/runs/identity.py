@@ -4,6 +4,7 @@ import copy
 import json
 import re
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -46,6 +47,9 @@ class Run:
         """`fingerprints` lets a sweep read each data set once. `command` marks a sweep."""
         config = _normal_form(config)
         known = {} if fingerprints is None else fingerprints
+        if config["data"].get("splitting") == "auto":
+            place = json.dumps([config["output_dir"], config["data"]["path"]])
+            known[place] = config["data"]["splitting"] = known.get(place) or _splitting(config)
         sources = json.dumps([config["data"], config["expert"]], sort_keys=True)
         if sources not in known:
             source = build(config["data"], DataSource, "data")
@@ -106,11 +110,22 @@ def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
     for group, key in (("data", "path"), ("data", "root"), ("expert", "root")):
         if config[group].get(key) is not None:
             config[group][key] = str(Path(str(config[group][key])).expanduser().absolute())
-    if config["data"].get("probabilities"):
+    if config["data"].get("probabilities") or config["data"].get("prediction"):
         config["model"] = {"name": "given", "_target_": "deferkit.networks.Given"}
     for key in [key for group in GROUPS for key in config[group].get("ignores", [])]:
         config[key] = None
     return config
+
+
+def _splitting(config: dict[str, Any]) -> str:
+    """A table keeps the splits of the runs that deferkit 0.1.0 made of it in this `output_dir`."""
+    name = Path(str(config["data"]["path"])).stem
+    for path in Path(config["output_dir"]).expanduser().glob(f"*/{CONFIG_FILE}"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            data = json.loads(path.read_text(encoding="utf-8"))["config"]["data"]
+            if "splitting" not in data and Path(data["path"]).stem == name:
+                return "stratified"
+    return "stable"
 
 
 def _what_matters(config: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from deferkit.core.records import (
     POLICY_FILE,
     RECORD_FORMAT,
     Record,
+    Scores,
     write_record,
 )
 from deferkit.core.version import __version__
@@ -44,7 +45,7 @@ def new_record(config: dict[str, Any], status: Status, **rest: Any) -> Record:
     return cast(Record, record | rest)
 
 
-def store_results(folder: Path, validation: "Evaluation", test: "Evaluation") -> dict[str, Any]:
+def store_results(folder: Path, validation: "Evaluation | Scores", test: "Evaluation") -> dict[str, Any]:
     """Write the policy and its decisions, and return what a finished record says of them."""
     policy = test.policy
     policy.save(folder / POLICY_FILE)
@@ -53,7 +54,7 @@ def store_results(folder: Path, validation: "Evaluation", test: "Evaluation") ->
     if test.baseline is not None:
         test.baseline.write_decisions(folder / BASELINE_DECISIONS_FILE)
     return {
-        "validation": validation.scores(),
+        "validation": validation if isinstance(validation, dict) else validation.scores(),
         "test": test.scores(),
         "parameters": policy.scorer.parameter_counts(),
         "choices": policy.choices,

@@ -10,6 +10,16 @@ _NUMBER = re.compile(
     r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*|,(?![0-9]{3}$)[0-9]+)?|\.[0-9]+)"
     r"(?:e[+-][0-9]{1,2}|(?<=[.,][0-9])e[0-9])?"
 )
+# What a person or a model writes in place of a class. A class of that name comes first.
+ABSTENTIONS = (
+    *("?", "unsure", "not sure", "uncertain", "unclear", "unknown", "undecided", "no answer"),
+    *("abstain", "abstained", "skip", "skipped", "do not know", "cannot tell"),
+    *(
+        words.replace("'", mark)
+        for words in ("don't know", "can't tell")
+        for mark in ("'", "’", "")
+    ),
+)
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\ufeff"))
 
 

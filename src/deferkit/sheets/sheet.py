@@ -73,8 +73,9 @@ class Sheet:
     def require(self, name: str) -> str:
         if (found := self.find(name)) is not None:
             return found
-        close = difflib.get_close_matches(folded(name), self._by_key, n=1)
-        hint = f" Did you mean {self._by_key[close[0]]!r}?" if close else ""
+        close = difflib.get_close_matches(folded(name), self._by_key)
+        nearest = " or ".join(repr(self._by_key[key]) for key in close)
+        hint = f" Did you mean {nearest}?" if close else ""
         raise UserError(
             f"{self.source} has no column {name!r}. Its columns are: {listed(self.names)}.{hint}"
         )
@@ -123,6 +124,10 @@ class Sheet:
             for text in encoded.dictionary.to_pylist()
         ]
         return values, encoded.indices.to_numpy()
+
+    def codes(self, column: str) -> np.ndarray:
+        """The second half of `distinct`, which is far quicker on its own."""
+        return self._cells(column).combine_chunks().dictionary_encode().indices.to_numpy()
 
     def holds_numbers(self, column: str) -> bool:
         """Whether the column is stored as numbers, as Parquet files and data frames can."""

@@ -1,40 +1,49 @@
-"""What `data=table` and `data=image_folder` share: a file with a row for each labelled case."""
+"""What `data=table` and `data=image_folder` share: a file of labelled cases, or a log."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from deferkit.core.answers import Answers, AnswersBySplit
+from deferkit.core.answers import AnswersBySplit
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.hashing import digest, file_digest
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import check_shares
 from deferkit.data.tables import targets
-from deferkit.data.tables.splits import SPLITS, divide
+from deferkit.data.tables.entries import Entries, read_entries
+from deferkit.data.tables.repeats import one_row_each, repeated_rows
+from deferkit.data.tables.roles import Columns as Columns
+from deferkit.data.tables.roles import Roles
+from deferkit.data.tables.roles import as_names as as_names
+from deferkit.data.tables.splits import SPLITS, divide, divide_by_time, groups_of, read_times
 from deferkit.preprocessing.base import Preprocessor
 from deferkit.preprocessing.encoders.files import encoder_fingerprint
 from deferkit.sheets.labels import folded
 from deferkit.sheets.reading import Sheet, first_rows, read_sheet
 from deferkit.sheets.sheet import listed
 
-Columns = str | tuple[str, ...] | None
+_MAY_SHARE = ({"id", "group"}, {"id", "image"}, {"id", "time"}, {"group", "time"})
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A table whose labels are read and whose splits are drawn."""
+    """A table whose labels are read and whose splits are drawn. It has one row for each case.
+
+    `of_answers` are the columns of a log that describe an answer, and so are no input.
+    """
 
     sheet: Sheet
     id_column: str | None
     classes: tuple[str, ...]
     labels: np.ndarray
     splits: list[np.ndarray]
+    of_answers: tuple[str, ...] = ()
 
     @property
     def train(self) -> np.ndarray:
@@ -55,19 +64,29 @@ class Inputs:
     notes: list[str]
     warnings: list[str] = field(default_factory=list)
     given_logits: bool = False
+    stakes: tuple[int, float, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledTable(DataSource):
-    """A file with a row for each labelled case. A subclass turns the rows into inputs.
+    """A file with a row for each case, or for each answer. A subclass turns cases into inputs.
 
     Args:
         path: The table's file.
-        label: The column of true labels.
+        label: The column of true labels. A case whose label is blank is set aside.
         expert: The column of an expert's answers, or one for each expert. Blank means not asked.
-        id: The column of ids. By default one called `id`, or else cases are numbered from 1.
+        correct: In place of `expert`, columns that say only whether the expert was right.
+        reviewer: The column that names who answered, in a log with a row for each answer.
+        pool: Whether a log's reviewers count as one expert: whoever is free.
+        abstain: The answers that mean "I will not say". By default `unsure` and the like.
+        pending: The labels that mean "not known yet". None stands for `pending` and the like.
+        id: The column of ids, or several that together identify a case. By default one called
+            `id`, or else cases are numbered from 1.
         split: A column that says `train`, `validation` or `test`.
         group: A column whose rows with the same value stay in one split.
+        time: A column of dates or numbers. The latest cases are held out.
+        splitting: `stable` draws each case's split from its id, so that it stays as the table
+            grows. `stratified` spreads each class evenly.
         encoder: A pretrained model that embeds the text or the images.
         validation_share: The share of the cases held out for making choices.
         test_share: The share held out for judging the result.
@@ -76,9 +95,16 @@ class LabelledTable(DataSource):
     path: str | None = None
     label: str | None = None
     expert: Columns = None
-    id: str | None = None
+    correct: Columns = None
+    reviewer: str | None = None
+    pool: bool = True
+    abstain: Columns = None
+    pending: Columns = ()
+    id: Columns = None
     split: str | None = None
     group: str | None = None
+    time: str | None = None
+    splitting: Literal["auto", "stable", "stratified"] = "stratified"
     encoder: str | None = None
     validation_share: float = 0.2
     test_share: float = 0.2
@@ -88,12 +114,24 @@ class LabelledTable(DataSource):
         require(self.label, "Name the column of true labels with data.label=COLUMN.")
         check_shares(self.validation_share, self.test_share)
         require(self.test_share > 0, "data.test_share must be above 0.")
+        require(not (self.expert and self.correct), "Give data.expert or data.correct, not both.")
+        require(not (self.split and self.time), "Give data.split or data.time, not both.")
+        require(
+            not self.reviewer or len(as_names(self.expert or self.correct)) == 1,
+            "A log has one column of answers. Name it with data.expert, or data.correct.",
+        )
+        require(
+            self.pool or self.reviewer,
+            "data.pool=false picks among a log's reviewers. Name their column with data.reviewer.",
+        )
         taken: dict[str, str] = {}
+        shared = [*_MAY_SHARE, *[{"label", "expert"}] * bool(self.reviewer)]
         for role, columns in self.roles().items():
-            for column in columns:
+            # The parts of a joint id keep whatever other job they have.
+            for column in () if role == "id" and len(columns) > 1 else columns:
                 other = taken.get(folded(column))
                 require(
-                    other is None or {role, other} in ({"id", "group"}, {"id", "image"}),
+                    other is None or {role, other} in shared,
                     f"The column {column!r} is named in data.{other} and again in data.{role}. "
                     "Give each column one job.",
                 )
@@ -105,7 +143,7 @@ class LabelledTable(DataSource):
 
     def roles(self) -> dict[str, Sequence[str]]:
         """The columns that have a job other than being a feature, by key."""
-        keys = ("label", "expert", "id", "split", "group")
+        keys = ("label", "expert", "correct", "reviewer", "id", "split", "group", "time")
         return {key: as_names(getattr(self, key)) for key in keys}
 
     def expected(self) -> list[str]:
@@ -130,47 +168,97 @@ class LabelledTable(DataSource):
         return digest([self.content(), *encoder_fingerprint(self.encoder)])
 
     def case_identity(self, seed: int) -> str:
-        if (id_column := self._id_column(self._glance())) is None:
+        if not (ids := self._id_columns(self._glance())):
             return self.content()
-        return digest([folded(name) for name in (self.file.stem, id_column, str(self.label))])
+        return digest([folded(name) for name in (self.file.stem, *ids, str(self.label))])
 
     def load(self, seed: int) -> Dataset:
         self._glance()
         sheet = self.read()
-        label, id_column = sheet.require(str(self.label)), self._id_column(sheet)
-        experts = tuple(map(sheet.require, as_names(self.expert)))
-        classes = targets.read_classes(sheet, label)
-        labels = targets.read_labels(sheet, label, classes)
-        ids = targets.read_ids(sheet, id_column)
-        columns = (targets.read_answers(sheet, column, classes) for column in experts)
-        answers = Answers.from_columns(columns) if experts else Answers.of((len(sheet), 0))
-        shares = (self.validation_share, self.test_share)
-        splits = divide(sheet, labels, shares, seed, self.split, self.group)
-        rows = Rows(sheet, id_column, classes, labels, splits)
-        warnings = [*targets.doubts_about_classes(sheet, label, classes, labels), *_untrained(rows)]
+        # A row that was cut short must not pass for one whose outcome is not known.
+        sheet.require_whole([str(self.label)])
+        roles = Roles(
+            sheet.require(str(self.label)),
+            self._id_columns(sheet),
+            tuple(map(sheet.require, as_names(self.expert or self.correct))),
+            bool(self.correct),
+            self.reviewer and sheet.require(self.reviewer),
+            self.pool,
+            None if self.abstain is None else as_names(self.abstain),
+            None if self.pending is None else as_names(self.pending),
+        )
+        entries = read_entries(sheet, roles, seed)
+        rows, groups, warnings = self._rows(entries, roles, seed)
         inputs = self.inputs(rows)
-        values = np.split(inputs.values, np.cumsum([len(split) for split in splits[:-1]]))
+        values = np.split(inputs.values, np.cumsum([len(split) for split in rows.splits[:-1]]))
         train, validation, test = (
-            Cases(ids[split], part, labels[split])
-            for split, part in zip(splits, values, strict=True)
+            Cases(
+                entries.ids[split],
+                part,
+                rows.labels[split],
+                None if groups is None else groups[split],
+            )
+            for split, part in zip(rows.splits, values, strict=True)
         )
-        recorded = dict(zip(SPLITS, map(answers.take, splits), strict=True)) if experts else {}
-        counts = dict(
-            zip(experts, np.bincount(answers.experts, minlength=len(experts)), strict=True)
-        )
+        recorded = zip(SPLITS, map(entries.answers.take, rows.splits), strict=True)
         return Dataset(
             train,
             validation,
             test,
-            classes,
-            recorded=AnswersBySplit(recorded),
-            recorded_experts=experts,
+            rows.classes,
+            recorded=AnswersBySplit(dict(recorded) if entries.experts else {}),
+            recorded_experts=entries.experts,
             preprocessing=inputs.preprocessor.state(),
             given_logits=inputs.given_logits,
-            show=_by_id(ids, inputs.show),
-            notes=self._notes(rows, counts, inputs.notes),
-            warnings=(*warnings, *inputs.warnings),
+            show=_by_id(entries.ids, inputs.show),
+            notes=self._notes(rows, roles, [*entries.notes, *inputs.notes]),
+            warnings=(*entries.warnings, *warnings, *_untrained(rows), *inputs.warnings),
+            stakes=inputs.stakes,
         )
+
+    def _rows(
+        self, entries: Entries, roles: Roles, seed: int
+    ) -> tuple[Rows, np.ndarray | None, list[str]]:
+        """Also the groups of cases that share a split, if there are any, and warnings."""
+        log, labels, shares = (
+            entries.sheet,
+            entries.labels,
+            (self.validation_share, self.test_share),
+        )
+        jobs = {log.require(c): role for role, columns in self.roles().items() for c in columns}
+        no_input = ("label", "expert", "correct", "reviewer", "time", "ignore")
+        columns = [name for name in log.names if jobs.get(name) not in no_input]
+        strict = [name for name in columns if jobs.get(name) in ("split", "group", "weight")]
+        sheet, varying = one_row_each(log, entries.cases, columns, strict)
+        of_answers = tuple(name for name, always in varying.items() if always and name not in jobs)
+        warnings = [
+            f"The column {name!r} differs between rows of one case. Its first value is used."
+            for name in varying
+            if name not in of_answers
+        ]
+        groups, names = None, np.array([*map(folded, entries.ids)], dtype=object)
+        is_stable = self.splitting != "stratified"
+        if self.group:
+            groups, names = groups_of(sheet, self.group)
+        elif len(sheet) == len(log):
+            inputs = [
+                name for name in columns if name not in roles.ids and jobs.get(name) != "split"
+            ]
+            if (twins := repeated_rows(sheet, inputs, labels)) is not None:
+                is_heeded = (is_stable or bool(self.time)) and not self.split
+                warnings.append(_repeats_warning(sheet, twins, is_heeded))
+                groups, names = (twins, names[twins]) if is_heeded else (None, names)
+        if self.time:
+            times = np.full(len(sheet), np.nan)
+            np.fmin.at(times, entries.cases, read_times(log, self.time))
+            targets.require_filled(sheet, self.time, np.isnan(times), "needs a time. Fill it in")
+            units = np.arange(len(sheet)) if groups is None else groups
+            splits = divide_by_time(sheet, self.time, times, units, shares)
+        else:
+            stable = names if is_stable else None
+            splits = divide(sheet, labels, shares, seed, self.split, self.group, names=stable)
+        id_column = roles.ids[0] if len(roles.ids) == 1 else None
+        return Rows(sheet, id_column, entries.classes, labels, splits, of_answers), groups, warnings
 
     def _glance(self) -> Sheet:
         """The first rows, checked, so that a wrong name is refused before a large file is read."""
@@ -181,30 +269,36 @@ class LabelledTable(DataSource):
         targets.read_classes(sheet, str(self.label))
         return sheet
 
-    def _id_column(self, sheet: Sheet) -> str | None:
-        if self.id is not None:
-            return sheet.require(self.id)
-        return None if "id" in map(folded, self.expected()) else sheet.find("id")
+    def _id_columns(self, sheet: Sheet) -> tuple[str, ...]:
+        if self.id:
+            return tuple(map(sheet.require, as_names(self.id)))
+        return as_names(None if "id" in map(folded, self.expected()) else sheet.find("id"))
 
-    def _notes(self, rows: Rows, answers: dict[str, int], more: list[str]) -> tuple[str, ...]:
+    def _notes(self, rows: Rows, roles: Roles, more: list[str]) -> tuple[str, ...]:
         sheet = rows.sheet
         sizes = ", ".join(f"{len(s):,} {name}" for name, s in zip(SPLITS, rows.splits, strict=True))
-        ways = [sheet.require(column) for column in (self.split, self.group) if column]
-        counts = np.bincount(rows.labels)
+        ways = [sheet.require(column) for column in (self.split, self.time, self.group) if column]
+        usual = "class" if self.splitting == "stratified" else "id"
+        counts = np.bincount(rows.labels, minlength=len(rows.classes))
         classes = [f"{name} ({count:,})" for name, count in zip(rows.classes, counts, strict=True)]
         lines = [
-            f"label: {sheet.require(str(self.label))}, with the classes {listed(classes)}",
-            *(f"expert: {name}, with {count:,} answers" for name, count in answers.items()),
-            f"id: {rows.id_column or 'none, so cases are numbered from 1'}",
+            f"label: {roles.label}, with the classes {listed(classes)}",
+            f"id: {listed(roles.ids) or 'none, so cases are numbered from 1'}",
             *more,
         ]
         title = f"{sheet.source}: {len(sheet):,} cases ({sizes}), split by "
-        return (title + (" and ".join(ways) or "class"), *(f"  {line}" for line in lines))
+        return (title + (" and ".join(ways) or usual), *(f"  {line}" for line in lines))
 
 
-def as_names(columns: Columns) -> tuple[str, ...]:
-    """A setting of no column, one or several, as a tuple."""
-    return (columns,) if isinstance(columns, str) else tuple(columns or ())
+def _repeats_warning(sheet: Sheet, twins: np.ndarray, share_a_split: bool) -> str:
+    later = np.flatnonzero(twins != np.arange(len(twins)))
+    first, second = sheet.row_numbers[[twins[later[0]], later[0]]]
+    effect = "They are kept in one split" if share_a_split else "That flatters the test figures"
+    return (
+        f"{len(later):,} rows repeat the inputs of an earlier one, such as rows {first} and "
+        f"{second}. {effect}. If there is a row for each answer, name the case's column with "
+        "data.id and who answered with data.reviewer."
+    )
 
 
 def _untrained(rows: Rows) -> list[str]:

@@ -1,11 +1,13 @@
-"""Dividing a table's rows: by class, by a column that names the split, or by groups."""
+"""Dividing a table's cases: by id, by class, by time, or by a column that names the split."""
 
 import numpy as np
 
 from deferkit.core.errors import require
+from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.splitting import stratified_rows
 from deferkit.data.tables.targets import require_filled
 from deferkit.preprocessing.tables.codings import places_among
+from deferkit.preprocessing.tables.kinds import judge
 from deferkit.sheets.labels import canonical
 from deferkit.sheets.sheet import Sheet
 
@@ -24,10 +26,18 @@ def divide(
     seed: int,
     split_column: str | None = None,
     group_column: str | None = None,
+    *,
+    names: np.ndarray | None = None,
 ) -> list[np.ndarray]:
-    """The positions of each split's rows. A split that the column lacks is drawn from training."""
+    """The positions of each split's rows. A split that the column lacks is drawn from training.
+
+    With `names`, a row's split follows from the seed and its name alone, whatever other rows there
+    are. Without, each class is spread evenly.
+    """
     splits = np.zeros(len(sheet), np.int64) if split_column is None else _named(sheet, split_column)
-    groups = np.arange(len(sheet)) if group_column is None else _groups(sheet, group_column)
+    groups = np.arange(len(sheet)) if group_column is None else groups_of(sheet, group_column)[0]
+    if names is not None and group_column is None and split_column is None:
+        groups = np.unique(case_keys(names), return_inverse=True)[1]
     first = np.unique(groups, return_index=True)[1]
     if group_column is not None and (strays := splits != splits[first][groups]).any():
         position = int(strays.argmax())
@@ -45,24 +55,70 @@ def divide(
     )
     of_group = splits[first]
     if lacking:
-        strata = _commonest_labels(groups, labels)[free]
-        _, *drawn = stratified_rows(strata, [shares[split - 1] for split in lacking], seed)
+        strata, wanted = _commonest_labels(groups, labels)[free], [shares[n - 1] for n in lacking]
+        if names is None:
+            _, *drawn = stratified_rows(strata, wanted, seed)
+        else:
+            drawn = _by_lot(
+                case_uniforms(case_keys(names[first[free]]), seed, "split"), strata, wanted
+            )
         for split, chosen in zip(lacking, drawn, strict=True):
             of_group[free[chosen]] = split
     return [np.flatnonzero(of_group[groups] == split) for split in range(len(SPLITS))]
+
+
+def divide_by_time(
+    sheet: Sheet, column: str, times: np.ndarray, groups: np.ndarray, shares: tuple[float, float]
+) -> list[np.ndarray]:
+    """The latest cases are the test. Equal times stay together, and a group goes by its latest."""
+    latest = np.full(groups.max() + 1, -np.inf)
+    np.maximum.at(latest, groups, times)
+    moments, places, counts = np.unique(latest[groups], return_inverse=True, return_counts=True)
+    require(
+        len(moments) >= len(SPLITS),
+        f"The column {column!r} of {sheet.source} has {len(moments)} different time(s), too few "
+        "for training, validation and test cases. Leave out data.time.",
+    )
+    earlier = np.cumsum(counts)[:-1] / len(times)
+    test = 2 + np.abs(earlier[1:] - (1 - shares[1])).argmin()
+    validation = 1 + np.abs(earlier[: test - 1] - (1 - sum(shares))).argmin()
+    splits = np.searchsorted([validation, test], places, side="right")
+    return [np.flatnonzero(splits == split) for split in range(len(SPLITS))]
+
+
+def read_times(sheet: Sheet, column: str) -> np.ndarray:
+    return sheet.numbers(column) if judge(sheet, column) == "number" else sheet.dates(column)
+
+
+def groups_of(sheet: Sheet, column: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, as a number and as a name."""
+    values, codes = sheet.distinct(column)
+    keys = np.array([canonical(text) for text in values], dtype=object)
+    require_filled(sheet, column, (keys == "")[codes], "needs a group. Fill it in")
+    return np.unique(keys, return_inverse=True)[1][codes], keys[codes]
+
+
+def _by_lot(lots: np.ndarray, labels: np.ndarray, shares: list[float]) -> list[np.ndarray]:
+    """The positions of each held-out split. Only a very small table needs the two corrections."""
+    splits = np.searchsorted(1 - np.cumsum(shares[::-1])[::-1], lots, side="right")
+    order = np.argsort(lots)
+    # Each class has a case to train on,
+    anchors = order[np.unique(labels[order], return_index=True)[1]][: len(lots) - len(shares)]
+    splits[anchors] = 0
+    # and no split is empty.
+    for split in range(len(shares), 0, -1):
+        if split not in splits:
+            spare = order[~np.isin(order, anchors)]
+            sizes = np.bincount(splits[spare])
+            sizes[0] += sizes[0] > 0
+            splits[spare[splits[spare] == sizes.argmax()][-1]] = split
+    return [np.flatnonzero(splits == split) for split in range(1, len(shares) + 1)]
 
 
 def _named(sheet: Sheet, column: str) -> np.ndarray:
     places = places_among(list(_WORDS), sheet, column)
     require_filled(sheet, column, places < 0, "is not a split. Write train, validation or test")
     return np.array(list(_WORDS.values()))[places]
-
-
-def _groups(sheet: Sheet, column: str) -> np.ndarray:
-    values, codes = sheet.distinct(column)
-    keys = np.array([canonical(text) for text in values], dtype=object)
-    require_filled(sheet, column, (keys == "")[codes], "needs a group. Fill it in")
-    return np.unique(keys, return_inverse=True)[1][codes]
 
 
 def _commonest_labels(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:

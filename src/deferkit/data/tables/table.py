@@ -11,8 +11,9 @@ import numpy as np
 from deferkit.core.errors import require
 from deferkit.data.tables.labelled import Columns, Inputs, LabelledTable, Rows, as_names
 from deferkit.data.tables.leaks import leaking_columns
-from deferkit.preprocessing.tables.codings import CategoryCoding, NumberCoding
+from deferkit.preprocessing.tables.codings import CategoryCoding, NumberCoding, StakesCoding
 from deferkit.preprocessing.tables.kinds import ColumnKind
+from deferkit.preprocessing.tables.predictions import PredictionCoding
 from deferkit.preprocessing.tables.preprocessor import MAX_WORDS, TablePreprocessor
 from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
 from deferkit.preprocessing.tables.text_codings import EmbeddingCoding, WordCoding
@@ -25,6 +26,7 @@ _KINDS: dict[str, ColumnKind] = {
     "text": "text",
 }
 _COLUMNS_LISTED = 60
+_Given = ProbabilityCoding | PredictionCoding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,9 @@ class Table(LabelledTable):
     Args:
         ignore: Columns to leave out.
         probabilities: The columns that hold an existing classifier's probability of each class.
+        prediction: In their place, the column of an existing model's answers.
+        confidence: That model's score for its answer, on any scale.
+        weight: The column of each case's stakes, which multiply the cost of its decision.
         numeric: Columns to read as numbers, whatever they are judged to hold.
         dates: The same for dates.
         categorical: The same for categories.
@@ -51,6 +56,9 @@ class Table(LabelledTable):
 
     ignore: Columns = None
     probabilities: Columns = None
+    prediction: str | None = None
+    confidence: str | None = None
+    weight: str | None = None
     numeric: Columns = None
     dates: Columns = None
     categorical: Columns = None
@@ -60,19 +68,29 @@ class Table(LabelledTable):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.max_words >= 1, "data.max_words must be 1 or more.")
+        require(
+            not (self.probabilities and self.prediction),
+            "Give data.probabilities or data.prediction, not both.",
+        )
+        require(
+            self.prediction or not self.confidence,
+            "data.confidence is the score of a model's answer. Name that with data.prediction.",
+        )
 
     def roles(self) -> dict[str, Sequence[str]]:
-        keys = ("ignore", "probabilities", *_KINDS)
+        keys = ("ignore", "probabilities", "prediction", "confidence", "weight", *_KINDS)
         return {**super().roles(), **{key: as_names(getattr(self, key)) for key in keys}}
 
     def inputs(self, rows: Rows) -> Inputs:
         sheet = rows.sheet
         roles = {key: list(map(sheet.require, names)) for key, names in self.roles().items()}
         kinds = {name: kind for key, kind in _KINDS.items() for name in roles[key]}
-        taken = {name for names in roles.values() for name in names} | {sheet.find("id")}
-        given = None
-        if roles["probabilities"]:
-            given = ProbabilityCoding.match(roles["probabilities"], rows.classes)
+        if len(roles["id"]) > 1:
+            del roles["id"]
+        taken = {name for names in roles.values() for name in names}
+        taken |= {*rows.of_answers, *as_names(sheet.find("id"))}
+        given = self._given(rows, roles)
+        stakes = StakesCoding.of(sheet.take(rows.train), *roles["weight"]) if self.weight else None
         preprocessor = TablePreprocessor.fit(
             sheet,
             [name for name in sheet.names if name in kinds or name not in taken],
@@ -82,17 +100,35 @@ class Table(LabelledTable):
             encoder=self.encoder,
             probabilities=given,
             max_words=self.max_words,
+            stakes=stakes,
         )
         values = preprocessor.transform(sheet, rows.order)
         train, labels = values[: len(rows.train)], rows.labels[rows.train]
         leaks = leaking_columns(preprocessor, train, labels)
-        shown = set(preprocessor.columns) - set(leaks) - set(roles["probabilities"])
+        shown = set(preprocessor.columns) - set(leaks) - set(given.columns() if given else ())
         show = partial(_cells, sheet.select(name for name in sheet.names if name in shown))
         warnings = [_leak_warning(name, accuracy, given) for name, accuracy in leaks.items()]
-        if given is not None:
+        if self.probabilities:
             warnings += _worse_than_chance(train[:, preprocessor.spans[-1]], labels)
         notes = _notes(preprocessor, roles["ignore"])
-        return Inputs(values, preprocessor, show, notes, warnings, given is not None)
+        if rows.of_answers:
+            notes.append(f"left out, since they differ within a case: {listed(rows.of_answers)}")
+        scaling = None if stakes is None else (0, stakes.centre, stakes.scale)
+        return Inputs(values, preprocessor, show, notes, warnings, given is not None, scaling)
+
+    def _given(self, rows: Rows, roles: dict[str, list[str]]) -> _Given | None:
+        if self.probabilities:
+            return ProbabilityCoding.match(roles["probabilities"], rows.classes)
+        if not self.prediction:
+            return None
+        return PredictionCoding.fit(
+            rows.sheet.take(rows.train),
+            roles["prediction"][0],
+            next(iter(roles["confidence"]), None),
+            rows.classes,
+            rows.labels[rows.train],
+            None if self.abstain is None else as_names(self.abstain),
+        )
 
 
 def _cells(sheet: Sheet, positions: np.ndarray) -> list[dict[str, Any]]:
@@ -108,6 +144,12 @@ def _notes(preprocessor: TablePreprocessor, ignored: list[str]) -> list[str]:
     for coding in preprocessor.codings:
         name = coding.column
         match coding:
+            case StakesCoding():
+                by_kind["stakes"].append(name)
+            case PredictionCoding():
+                by_kind[
+                    "the model's answer and score" if coding.score else "the model's answer"
+                ] = coding.columns()
             case NumberCoding():
                 by_kind["dates" if coding.is_date else "numbers"].append(name)
             case CategoryCoding():
@@ -124,10 +166,10 @@ def _notes(preprocessor: TablePreprocessor, ignored: list[str]) -> list[str]:
     return [f"{kind}: {listed(names, _COLUMNS_LISTED)}" for kind, names in by_kind.items() if names]
 
 
-def _leak_warning(column: str, accuracy: float, given: ProbabilityCoding | None) -> str:
+def _leak_warning(column: str, accuracy: float, given: _Given | None) -> str:
     if given is not None and column == given.column:
         return (
-            f"The given probabilities predict {accuracy:.1%} of the labels. If that classifier was "
+            f"The given model predicts {accuracy:.1%} of the labels. If that classifier was "
             "trained on these cases, use cases that it has not seen."
         )
     return (

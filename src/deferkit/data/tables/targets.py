@@ -1,33 +1,59 @@
 """A table's ids, labels and recorded answers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from deferkit.core.cases import NO_ANSWER
+from deferkit.core.answers import ABSTAINED, NO_ANSWER, WRONG
 from deferkit.core.errors import require
+from deferkit.core.hashing import digest
+from deferkit.data.tables.roles import Roles
 from deferkit.preprocessing.tables.codings import places_among, spellings
-from deferkit.sheets.labels import canonical, in_order
+from deferkit.sheets.labels import ABSTENTIONS, canonical, in_order
 from deferkit.sheets.limits import MAX_CLASSES
 from deferkit.sheets.sheet import Sheet, listed
 
 # What a spreadsheet leaves of a long id when it has taken it for a number.
 _ROUNDED_ID = "E+"
+_LONGEST_JOINT_ID = 60
+_PENDING = ("pending", "tbd", "unknown", "not known", "not yet known", "not known yet", "?", "n/a")
+_RIGHT = ("1", "true", "yes", "y", "t", "right", "correct", "wahr", "vrai", "verdadero", "waar")
+_WRONG = ("0", "false", "no", "n", "f", "wrong", "incorrect", "falsch", "faux", "falso", "onwaar")
 
 
 def read_ids(sheet: Sheet, column: str | None) -> np.ndarray:
-    """Without a column, the cases are numbered from 1."""
-    if column is None:
+    return read_case_ids(sheet, () if column is None else (column,))
+
+
+def read_case_ids(sheet: Sheet, columns: Sequence[str], may_repeat: bool = False) -> np.ndarray:
+    """Without a column, the rows are numbered from 1. Several columns are joined."""
+    if not columns:
         return np.array([str(number) for number in range(1, len(sheet) + 1)], dtype=object)
-    ids = sheet.text(column)
-    require_filled(sheet, column, ids == "", "needs an id. Give each case its own")
+    ids = sheet.text(columns[0])
+    if len(columns) > 1:
+        ids = np.array([*map(_joint_id, zip(*map(sheet.text, columns), strict=True))], dtype=object)
+    require_filled(sheet, columns[0], ids == "", "needs an id. Give each case its own")
     first: dict[str, int] = {}
     for position, case in enumerate(ids):
         if first.setdefault(case, position) != position:
-            fix = "Give each case its own id"
-            if _ROUNDED_ID in case:
+            if _ROUNDED_ID in case and len(columns) == 1:
                 fix = "A spreadsheet seems to have rounded the ids: export them again as text"
+            elif may_repeat:
+                continue
+            else:
+                fix = (
+                    "Give each case its own id or, if there is a row for each answer, name the "
+                    "column of who answered with data.reviewer"
+                )
             problem = f"is also the id of row {sheet.row_numbers[first[case]]}. {fix}"
-            raise sheet.fault(position, column, problem)
+            raise sheet.fault(position, columns[0], problem)
     return ids
+
+
+def _joint_id(cells: tuple[str, ...]) -> str:
+    text = " | ".join(cells)
+    is_plain = len(text) <= _LONGEST_JOINT_ID and text.count("|") < len(cells)
+    return text if is_plain else f"case-{digest(cells)[:16]}"
 
 
 def read_classes(sheet: Sheet, column: str) -> tuple[str, ...]:
@@ -42,28 +68,90 @@ def read_classes(sheet: Sheet, column: str) -> tuple[str, ...]:
     return tuple(names[key] for key in in_order(names))
 
 
+def known_classes(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], list[str]]:
+    """The labels that are outcomes, and a warning if a word was judged to mean "not known yet"."""
+    classes = read_classes(sheet, roles.label)
+    words = set(map(canonical, roles.pending or ()))
+    if roles.is_vote:
+        words |= set(map(canonical, _abstentions(roles)))
+    guessed = []
+    if roles.pending is None and roles.answers and not roles.is_vote:
+        guessed = [name for name in classes if canonical(name) in _PENDING]
+        # A word that an expert also gives as an answer is a class like any other.
+        for column in roles.answers if guessed else ():
+            guessed = [
+                name for name in guessed if canonical(name) not in spellings(sheet, column)[0]
+            ]
+    kept = tuple(name for name in classes if canonical(name) not in words and name not in guessed)
+    warning = (
+        f"The label {listed([*map(repr, guessed)])} is taken to mean that the outcome is not known "
+        "yet, since no expert gives it. If it is a class, set data.pending=[]."
+    )
+    return kept, [warning] * bool(guessed)
+
+
+def require_two_classes(
+    sheet: Sheet, roles: Roles, classes: tuple[str, ...], labels: np.ndarray
+) -> None:
+    require(
+        len(labels),
+        f"No case of {sheet.source} has "
+        + ("a majority of two answers. Check data.id." if roles.is_vote else "a label. Add some."),
+    )
+    _require_two(sheet, roles.label, [classes[label] for label in np.unique(labels)])
+
+
 def read_labels(sheet: Sheet, column: str, classes: tuple[str, ...]) -> np.ndarray:
     """Each row's position in `classes`. Raises if a label is blank, or there is only one class."""
     labels = places_among(classes, sheet, column)
     require_filled(sheet, column, labels < 0, "needs a label. Fill it in, or delete the row")
+    _require_two(sheet, column, classes)
+    return labels
+
+
+def _require_two(sheet: Sheet, column: str, classes: Sequence[str]) -> None:
     require(
         len(classes) > 1,
         f"The column {column!r} of {sheet.source} has only one class ({classes[0]!r}). Add cases "
         "of another class, or check data.label.",
     )
-    return labels
 
 
-def read_answers(sheet: Sheet, column: str, classes: tuple[str, ...]) -> np.ndarray:
-    """Each row's position in `classes`, or `NO_ANSWER` where the cell is blank."""
-    places = places_among((*classes, ""), sheet, column)
-    if (unknown := places < 0).any():
-        problem = (
-            f"is none of the classes ({listed(classes)}). Correct it, or leave the cell blank if "
-            "the expert was not asked"
-        )
-        raise sheet.fault(int(unknown.argmax()), column, problem)
-    return np.where(places == len(classes), NO_ANSWER, places)
+def read_said(
+    sheet: Sheet, column: str, classes: tuple[str, ...], labels: np.ndarray, roles: Roles
+) -> np.ndarray:
+    """Each row's answer, from a column of answers or of whether the expert was right."""
+    if not roles.says_only_correct:
+        return read_answers(sheet, column, classes, _abstentions(roles))
+    fix = "does not say whether the expert was right. Write yes or no"
+    places = _places(sheet, column, _RIGHT + _WRONG, _abstentions(roles), fix)
+    wrong = 1 - labels if len(classes) == 2 else WRONG
+    return np.where(places < 0, places, np.where(places < len(_RIGHT), labels, wrong))
+
+
+def read_answers(
+    sheet: Sheet, column: str, classes: tuple[str, ...], abstentions: Sequence[str] = ABSTENTIONS
+) -> np.ndarray:
+    """Each row's position in `classes`, `ABSTAINED`, or `NO_ANSWER` where the cell is blank."""
+    fix = f"is none of the classes ({listed(classes)}). Correct it"
+    return _places(sheet, column, classes, abstentions, fix)
+
+
+def _places(
+    sheet: Sheet, column: str, words: Sequence[str], abstentions: Sequence[str], fix: str
+) -> np.ndarray:
+    # Of two equal names, the later one counts.
+    places = places_among([*abstentions, "", *words], sheet, column)
+    problem = (
+        f"{fix}, leave the cell blank if the expert was not asked, or list it in data.abstain if "
+        "they would not say"
+    )
+    require_filled(sheet, column, places < 0, problem)
+    return np.array([*[ABSTAINED] * len(abstentions), NO_ANSWER, *range(len(words))])[places]
+
+
+def _abstentions(roles: Roles) -> Sequence[str]:
+    return ABSTENTIONS if roles.abstain is None else roles.abstain
 
 
 def doubts_about_classes(

@@ -25,6 +25,9 @@ class Coding(ABC):
     @abstractmethod
     def features(self) -> list[Feature]: ...
 
+    def columns(self) -> list[str]:
+        return [feature.column for feature in self.features()]
+
     @abstractmethod
     def write(self, sheet: Sheet, out: np.ndarray) -> None:
         """Fill `out`, which has a row for each case and starts as zeros."""
@@ -63,6 +66,22 @@ class NumberCoding(Coding):
         out[:, 0] = standard.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
         if self.flags_missing:
             out[:, 1] = blank
+
+
+@dataclass(frozen=True)
+class StakesCoding(NumberCoding):
+    """It is only scaled, so that small stakes keep their precision beside large ones."""
+
+    @classmethod
+    def of(cls, train: Sheet, column: str) -> Self:
+        size = float(np.sqrt(np.nanmean(np.square([*_values(train, column, False), 0]))))
+        return cls(column, 0.0, size or 1.0, 0.0, False, False)
+
+    def write(self, sheet: Sheet, out: np.ndarray) -> None:
+        if (odd := ~(sheet.numbers(self.column) >= 0)).any():
+            problem = "needs the case's stakes. Give every case a number, 0 or more"
+            raise sheet.fault(int(odd.argmax()), self.column, problem)
+        super().write(sheet, out)
 
 
 @dataclass(frozen=True)

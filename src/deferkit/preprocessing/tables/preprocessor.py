@@ -10,9 +10,10 @@ import numpy as np
 from deferkit.core.errors import UserError, require
 from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
 from deferkit.preprocessing.encoders.files import EncoderFiles
-from deferkit.preprocessing.tables.codings import CategoryCoding, Coding, NumberCoding
+from deferkit.preprocessing.tables.codings import CategoryCoding, Coding, NumberCoding, StakesCoding
 from deferkit.preprocessing.tables.features import Feature
 from deferkit.preprocessing.tables.kinds import ColumnKind, judge
+from deferkit.preprocessing.tables.predictions import PredictionCoding
 from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
 from deferkit.preprocessing.tables.text_codings import EmbeddingCoding, WordCoding
 from deferkit.sheets.labels import folded
@@ -34,6 +35,8 @@ _CODINGS: dict[str, Any] = {
     "words": WordCoding,
     "embedding": EmbeddingCoding,
     "probabilities": ProbabilityCoding,
+    "prediction": PredictionCoding,
+    "stakes": StakesCoding,
 }
 
 
@@ -55,12 +58,14 @@ class TablePreprocessor(Preprocessor):
         kinds: Mapping[str, ColumnKind] | None = None,
         id_column: str | None = None,
         encoder: str | None = None,
-        probabilities: ProbabilityCoding | None = None,
+        probabilities: ProbabilityCoding | PredictionCoding | None = None,
         max_words: int = MAX_WORDS,
+        stakes: StakesCoding | None = None,
     ) -> Self:
         """`rows` are the positions of the training rows. `kinds` overrides what a column holds.
 
         Features follow the columns' names, so the order of a file's columns makes no difference.
+        The stakes come first, and a model's log-probabilities last.
         """
         given = {sheet.require(name): kind for name, kind in (kinds or {}).items()}
         names = sorted(map(sheet.require, columns), key=folded)
@@ -100,7 +105,8 @@ class TablePreprocessor(Preprocessor):
             f"{sheet.source} has no column to learn from. Add one that varies between cases"
             + (f", or set the type of one of: {listed(list(left_out))}." if left_out else "."),
         )
-        return cls((*codings.values(), *filter(None, [probabilities])), id_column, left_out)
+        every = (stakes, *codings.values(), probabilities)
+        return cls(tuple(coding for coding in every if coding), id_column, left_out)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -131,7 +137,7 @@ class TablePreprocessor(Preprocessor):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(feature.column for feature in self.features))
+        return tuple(dict.fromkeys(name for coding in self.codings for name in coding.columns()))
 
     def transform(self, sheet: Sheet, order: np.ndarray | None = None) -> np.ndarray:
         """`order` is a permutation of the rows, which spares a second copy of a large matrix."""

@@ -1,0 +1,3 @@
+name: logistic
+_target_: deferkit.classifiers.Logistic
+inverse_penalty: 1.0

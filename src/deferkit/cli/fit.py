@@ -1,0 +1,154 @@
+"""`deferkit fit TABLE --label COLUMN … -o DIR`: plain flags and the best defaults for `train`."""
+
+import argparse
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from deferkit.core.errors import UserError, require
+
+# The flags that set the key of the same name under `data`: section, metavar and help.
+_COLUMNS = {
+    "expert": ("answers", "COLS", "a reviewer's answers, or a column for each; blank: not asked"),
+    "correct": ("answers", "COLS", "in place of --expert: whether the reviewer was right"),
+    "reviewer": ("answers", "COL", "who answered, if the table has a row for each answer"),
+    "abstain": (
+        "answers",
+        "WORDS",
+        "answers that mean 'I will not say' (default: unsure and such)",
+    ),
+    "id": ("cases", "COLS", "what identifies a case (default: a column called id)"),
+    "group": ("cases", "COL", "cases that must be held out together, such as one patient's"),
+    "time": ("cases", "COL", "judge the router on the latest cases"),
+    "weight": ("cases", "COL", "each case's stakes"),
+    "ignore": ("cases", "COLS", "columns that new cases will not have"),
+    "probabilities": ("model", "COLS", "its probability of each class"),
+    "prediction": ("model", "COL", "or only its answer"),
+    "confidence": ("model", "COL", "and its score for that answer"),
+}
+_SECTIONS = {
+    "answers": "the reviewers' answers",
+    "cases": "the cases",
+    "model": "your own model (without these, one is fitted)",
+    "routing": "routing",
+}
+_SETTINGS = ("max_defer", "seed")
+_KEY = re.compile(rf"\bdata\.(label|{'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
+
+
+def run(arguments: Sequence[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    try:
+        return _fit(options)
+    except UserError as error:
+        raise UserError(
+            _KEY.sub(lambda m: f"--{m[1]}" + " " * ("=" in m[0]), str(error))
+        ) from error
+
+
+def _fit(options: argparse.Namespace) -> int:
+    from deferkit.cli.composing import HydraCommand
+    from deferkit.cli.train import refuse_a_lost_setting, train_one
+    from deferkit.runs.identity import Run
+
+    for text in options.overrides:
+        require("=" in text, f"{text!r} is no KEY=VALUE. Put no space in a list.")
+    command = HydraCommand("train", [*_defaults(options), *options.overrides])
+    require(not command.is_search() and not command.is_sweep, "For a sweep, use deferkit train -m.")
+    (job,) = command.jobs()
+    given = {text.partition("=")[0].lstrip("+~") for text in options.overrides}
+    # Set past Hydra's grammar, so that a name may hold any character.
+    for key, value in _values(options).items():
+        require(key not in given, f"{key} is set by a flag and again as a key. Give it once.")
+        group, _, name = key.rpartition(".")
+        (job.config[group] if group else job.config)[name] = value
+    data = job.config["data"]
+    require(
+        data.get("expert") or data.get("correct") or job.config["expert"].get("name") != "column",
+        "Name the column of the reviewer's answers with --expert. If there are none yet, --ask 50 "
+        "picks 50 cases to ask about.",
+    )
+    refuse_a_lost_setting(job)
+    record = train_one(Run.of(job.config))
+    if record["status"] == "finished":
+        folder = shlex.quote(str(options.output))
+        print(
+            f"\nNext:\n  deferkit predict {folder} NEW_CASES.csv -o routes.csv   # route new cases\n"
+            f"  deferkit report {folder}   # figures, in a web page"
+        )
+    return 0
+
+
+def _defaults(options: argparse.Namespace) -> list[str]:
+    """A later override of the same key wins."""
+    given = " ".join(options.overrides)
+    has_model = options.probabilities or options.prediction
+    has_model = has_model or re.search(r"\bdata\.(probabilities|prediction)=", given)
+    asking = ["expert=person", "active=dod"] if options.ask is not None else []
+    return [
+        "data=table",
+        "method=label_aware",
+        f"model={'given' if has_model else 'auto'}",
+        *asking,
+    ]
+
+
+def _values(options: argparse.Namespace) -> dict[str, Any]:
+    values = {"data.path": str(options.table), "data.label": options.label}
+    values |= {f"data.{name}": getattr(options, name) for name in _COLUMNS}
+    values |= {name: getattr(options, name) for name in _SETTINGS}
+    values |= {"output_dir": str(options.output), "label_budget": options.ask}
+    for name, (_, metavar, _) in _COLUMNS.items():
+        if metavar != "COL" and (texts := getattr(options, name)):
+            values[f"data.{name}"] = _names(texts, options.table if metavar == "COLS" else None)
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _names(texts: list[str], table: Path | None) -> str | list[str]:
+    """Lists are separated by commas, unless the whole is the name of a column."""
+    from deferkit.sheets.reading import first_rows
+
+    names = []
+    for text in texts:
+        is_one = "," in text and table is not None and first_rows(table, expected=[text]).find(text)
+        names += [text] if is_one else [name.strip() for name in text.split(",") if name.strip()]
+    return names[0] if len(names) == 1 else names
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="deferkit fit",
+        usage="deferkit fit TABLE --label COL [FLAG ...] -o DIR [KEY=VALUE ...]",
+        description="Learn which cases to hand to a reviewer, from a table of past cases. Every "
+        "column without another job is an input. Lists are separated by commas.",
+        epilog="example: deferkit fit cases.csv --label outcome --expert decision -o router",
+    )
+    parser.add_argument(
+        "table", type=Path, metavar="TABLE", help="a CSV, TSV, xlsx or Parquet file"
+    )
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="any setting of deferkit train, such as defer_cost=0.1 or data.pool=false",
+    )
+    parser.add_argument(
+        "--label", required=True, metavar="COL", help="the true outcome; blank: not known yet"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the router"
+    )
+    sections = {name: parser.add_argument_group(title) for name, title in _SECTIONS.items()}
+    for name, (section, metavar, text) in _COLUMNS.items():
+        action = "store" if metavar == "COL" else "append"
+        sections[section].add_argument(f"--{name}", action=action, metavar=metavar, help=text)
+    sections["answers"].add_argument(
+        "--ask", type=int, metavar="N", help="pick N cases for a person to answer, and wait"
+    )
+    sections["routing"].add_argument(
+        "--max-defer", type=float, metavar="SHARE", help="defer at most this share, such as 0.2"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="fixes the split (default: 0)")
+    return parser

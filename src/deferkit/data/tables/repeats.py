@@ -1,0 +1,88 @@
+"""Rows that are about the same case: in a log by their id, and elsewhere by their content."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from deferkit.sheets.labels import canonical
+from deferkit.sheets.sheet import Sheet
+
+# A column that differs within more cases than this describes the answer, and not the case.
+_SLIPS = 0.1
+_FEWEST_REPEATS = 0.02
+_FEWEST_DISTINCT_ROWS = 20
+_MOST_ROW_NUMBERS = 2
+
+
+def one_row_each(
+    sheet: Sheet, cases: np.ndarray, columns: Sequence[str], strict: Collection[str]
+) -> tuple[Sheet, dict[str, bool]]:
+    """A row for each case, with its first filled cell of each of these columns.
+
+    Also the columns that differ within a case, and whether they do so as a rule. A `strict` one
+    that differs is refused.
+    """
+    first = np.unique(cases, return_index=True)[1]
+    if len(first) == len(sheet):
+        return sheet, {}
+    single, varying = sheet.take(first), {}
+    cells = dict(zip(single.names, single.table.columns, strict=True))
+    for column in columns:
+        values, codes = sheet.distinct(column)
+        keys, codes_of = np.unique(
+            np.array(["", *map(canonical, values)], object), return_inverse=True
+        )
+        codes = codes_of[1:][codes]
+        filled, source = np.flatnonzero(codes), first.copy()
+        known, places = np.unique(cases[filled], return_index=True)
+        source[known] = filled[places]
+        cells[column] = sheet.table[column].take(source)
+        strays = filled[codes[filled] != codes[source[cases[filled]]]]
+        if len(strays) and column in strict:
+            other = sheet.row_numbers[source[cases[strays[0]]]]
+            problem = f"differs from row {other}, which is about the same case. Make them agree"
+            raise sheet.fault(strays[0], column, problem)
+        if len(strays):
+            # A rare flag agrees on most cases merely by being absent, so those do not count.
+            unusual = filled[
+                codes[filled] != np.bincount(codes[filled], minlength=len(keys)).argmax()
+            ]
+            telling = np.unique(cases[unusual])
+            telling = telling[np.bincount(cases[filled])[telling] > 1]
+            varying[column] = len(np.unique(cases[strays])) > _SLIPS * len(telling)
+    return replace(single, table=pa.table(cells)), varying
+
+
+def repeated_rows(sheet: Sheet, columns: Sequence[str], labels: np.ndarray) -> np.ndarray | None:
+    """The first row with the same inputs as each, if more rows repeat than chance explains."""
+    rows, codes, numberings = np.zeros(len(sheet), dtype=np.int64), [], 0
+    most = (1 - _FEWEST_REPEATS) * len(sheet)
+    for column in columns:
+        own = sheet.codes(column)
+        # Such as the number or the time of each answer.
+        if own.max() + 1 == len(sheet) and (numberings := numberings + 1) <= _MOST_ROW_NUMBERS:
+            continue
+        codes.append(own)
+        if (rows := _paired(rows, own)).max() + 1 > most:
+            return None
+    distinct = rows.max() + 1
+    if distinct < _FEWEST_DISTINCT_ROWS or (numberings and len(codes) < 2):
+        return None
+    repeats = len(sheet) - distinct
+    if _paired(rows, labels).max() + 1 - distinct > 0.02 * min(distinct, repeats):
+        return None
+    by_chance, generator = np.zeros_like(rows), np.random.default_rng(0)
+    for own in codes:
+        by_chance = _paired(by_chance, generator.permutation(own))
+    is_one_text = (
+        len(codes) == 1 and not sheet.holds_numbers(columns[0]) and distinct > repeats / 10
+    )
+    if not is_one_text and len(sheet) - 1 - by_chance.max() > repeats / 5:
+        return None
+    return np.unique(rows, return_index=True)[1][rows]
+
+
+def _paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.unique(first * (int(second.max()) + 1) + second, return_inverse=True)[1]

@@ -1,0 +1,103 @@
+"""A model that gives only its answer, and perhaps a score, as the last features of each case."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from deferkit.preprocessing.tables.codings import Coding, places_among
+from deferkit.preprocessing.tables.features import Feature
+from deferkit.sheets.labels import ABSTENTIONS
+from deferkit.sheets.sheet import Sheet, listed
+
+# However unsure the model is, its answer stays the likeliest class by this much.
+_LEAD = 1e-3
+_SMALLEST = 1e-6
+
+
+@dataclass(frozen=True)
+class PredictionCoding(Coding):
+    """The chance that the answer is right is a logistic curve in the score, fitted to the labels.
+
+    A score that stayed within 0 to 1 in training `is_share`, and counts by its logit. The other
+    classes share the rest evenly. With no answer, `commonest` leads by a hair.
+    """
+
+    column: str
+    score: str | None
+    classes: list[str]
+    abstentions: list[str]
+    commonest: int
+    is_share: bool = False
+    centre: float = 0.0
+    slope: float = 0.0
+    intercept: float = 0.0
+
+    @classmethod
+    def fit(
+        cls,
+        train: Sheet,
+        column: str,
+        score: str | None,
+        classes: Sequence[str],
+        labels: np.ndarray,
+        abstentions: Sequence[str] | None = None,
+    ) -> Self:
+        from sklearn.linear_model import LogisticRegression
+
+        words = list(ABSTENTIONS if abstentions is None else abstentions)
+        fields = column, score, list(classes), words, int(np.bincount(labels).argmax())
+        raw = cls(*fields)._scores(train)
+        known = raw[~np.isnan(raw)]
+        is_share = bool(((known >= 0) & (known <= 1)).all())
+        answers, scores = cls(*fields)._answers(train), cls(*fields, is_share)._scores(train)
+        centre, scale = (np.nanmean(scores), np.nanstd(scores) or 1.0) if len(known) else (0, 1)
+        standard = np.nan_to_num((scores - centre) / scale)[answers >= 0]
+        # One imagined answer of each kind lets a model that is always right be fitted.
+        curve = LogisticRegression().fit(
+            np.append(standard, [0, 0])[:, None],
+            np.append((answers == labels)[answers >= 0], [0, 1]),
+        )
+        return cls(
+            *fields, is_share, *map(float, (centre, curve.coef_[0, 0] / scale, curve.intercept_[0]))
+        )
+
+    def columns(self) -> list[str]:
+        return [self.column, *filter(None, [self.score])]
+
+    def features(self) -> list[Feature]:
+        return [Feature(self.column, "probability", name) for name in self.classes]
+
+    def write(self, sheet: Sheet, out: np.ndarray) -> None:
+        answers, count = self._answers(sheet), len(self.classes)
+        scores = self._scores(sheet)
+        logits = self.intercept + self.slope * np.nan_to_num(scores - self.centre)
+        right = np.where(answers < 0, 0, (1 + np.tanh(logits / 2)) / 2)
+        right = right.clip((1 + _LEAD) / count, 1 - _SMALLEST)
+        out[:] = np.log((1 - right) / (count - 1))[:, None]
+        out[np.arange(len(out)), np.where(answers < 0, self.commonest, answers)] = np.log(right)
+
+    def _answers(self, sheet: Sheet) -> np.ndarray:
+        """Class positions, and -1 where the model gave none."""
+        answers = places_among(self.classes, sheet, self.column)
+        odd = (answers < 0) & (places_among(["", *self.abstentions], sheet, self.column) < 0)
+        if odd.any():
+            problem = (
+                f"is none of the classes ({listed(self.classes)}). Correct it, or leave the cell "
+                "blank if the model gave no answer"
+            )
+            raise sheet.fault(int(odd.argmax()), self.column, problem)
+        return answers
+
+    def _scores(self, sheet: Sheet) -> np.ndarray:
+        if self.score is None:
+            return np.full(len(sheet), np.nan)
+        values = sheet.numbers(self.score)
+        if not self.is_share:
+            return values
+        if (odd := np.abs(values - 0.5) > 0.5 + _SMALLEST).any():
+            problem = "is outside 0 to 1, where every training score was. Give it on that scale"
+            raise sheet.fault(int(odd.argmax()), self.score, problem)
+        shares = values.clip(_SMALLEST, 1 - _SMALLEST)
+        return np.log(shares / (1 - shares))
