@@ -1,10 +1,8 @@
 """Writes log.csv: a made-up review log with a row for each answer, from simulated reviewers.
 
-Usage: python scripts/example_log.py [REVIEWERS [ANSWERS]]. A few reviewers give most of the
-answers. The table also holds the output of a made-up vendor's model.
+A few reviewers give most of the answers. The table also holds the output of a made-up vendor's
+model. Call `log` for other sizes.
 """
-
-import sys
 
 import numpy as np
 import pandas as pd
@@ -41,5 +39,5 @@ def log(reviewers: int = 30, answers: int = 6000, seed: int = 0) -> pd.DataFrame
 
 
 if __name__ == "__main__":
-    log(*map(int, sys.argv[1:])).to_csv("log.csv", index=False)
+    log().to_csv("log.csv", index=False)
     print("Wrote log.csv")

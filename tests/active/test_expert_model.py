@@ -66,3 +66,16 @@ def test_a_newcomer_with_ten_answers_borrows_from_the_team():
         for head in (team, alone)
     ]
     assert errors[0] < min(0.12, errors[1] / 2)
+
+
+def test_kinship_equals_the_whole_prior_written_out():
+    torch.manual_seed(0)
+    features = [torch.randn(count, 3).double() for count in (20, 0, 7, 12)]
+    right = [block[:, 0] + torch.randn(len(block)) > 0 for block in features]
+    own = torch.tensor([1.0, 4.0, 0.25]).double().diag()
+    whole = torch.kron(0.7 + 0.3 * torch.eye(4).double(), own.inverse().contiguous()).inverse()
+    quick, literal = (
+        fit_probit(features, right, own, kinship=0.7),
+        fit_probit(features, right, whole),
+    )
+    torch.testing.assert_close(quick[:3], literal[:3])

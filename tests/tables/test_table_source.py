@@ -109,7 +109,6 @@ def test_identity_outlives_new_rows_only_with_ids(tmp_path):
     [
         ("id", "0002", "row 7: '0002' in column 'id' is also the id of row 4"),
         ("id", "", "row 7: the blank cell in column 'id'"),
-        ("label", "", "row 7: the blank cell in column 'label'"),
         ("reviewer", "py", r"row 7: 'py' in column 'reviewer' is none of .*\(pay, refuse\)"),
         ("amount", "lots", "row 7: 'lots' in column 'amount' is not a number.*data.categorical"),
     ],

@@ -1,7 +1,7 @@
 """`model=logistic`, `boosting` and `auto`: scikit-learn's models, cross-fitted."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -176,7 +176,7 @@ class _Fit(NamedTuple):
 
 
 def _out_of_fold(
-    fits: dict[str, Callable[[np.ndarray], _Fit]],
+    fits: Mapping[str, Callable[[np.ndarray], _Fit]],
     features: np.ndarray,
     labels: np.ndarray,
     folds: list[np.ndarray],
@@ -211,7 +211,7 @@ def _mean_of(logits: list[np.ndarray]) -> np.ndarray:
 
 
 def _is_sparse(features: np.ndarray) -> bool:
-    return np.count_nonzero(features) < _SPARSE_SHARE * features.size
+    return bool(np.count_nonzero(features) < _SPARSE_SHARE * features.size)
 
 
 def _front_of(fits: list[_Fit], task: Task, scaling: tuple[float, float]) -> Front:

@@ -75,7 +75,7 @@ def _fit(options: argparse.Namespace) -> int:
     if record["status"] == "finished":
         folder = shlex.quote(str(options.output))
         print(
-            f"\nNext:\n  deferkit predict {folder} NEW_CASES.csv -o routes.csv   # route new cases\n"
+            f"\nNext:\n  deferkit predict {folder} NEW.csv -o routes.csv   # route new cases\n"
             f"  deferkit report {folder}   # figures, in a web page"
         )
     return 0

@@ -43,7 +43,8 @@ def fit_head(
         steps = sum(abs(choice[group] - _USUAL[group]) for group in searched)
         return fits[choice].log_evidence - _LOG_PENALTY_FOR_A_STEP * steps
 
-    by_expert = list(experts.argsort(stable=True).split(experts.bincount(None, team_size).tolist()))
+    counts = experts.long().bincount(minlength=team_size)
+    by_expert = list(experts.argsort(stable=True).split(counts.tolist()))
     sample = _sample(by_expert)
     fits = {start: fit(values_of(start), sample) for start in _STARTS}
     best, previous = max(fits, key=merit), None

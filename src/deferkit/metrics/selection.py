@@ -40,7 +40,9 @@ class CaseCosts:
         paid = costs.of_answers(classes, labels[rows], decided) * stakes[rows]
         paid = np.where(np.isnan(paid), share * right[rows] + (1 - share) * wrong[rows], paid)
         table = np.full(observed.shape, np.nan)
-        table[rows, experts] = paid + np.broadcast_to(costs.fees, table.shape[1])[experts]
+        table[rows, experts] = (
+            paid + np.broadcast_to(np.array(costs.fees), len(usual_accuracy))[experts]
+        )
         usual = usual_accuracy * right.mean() + (1 - usual_accuracy) * wrong.mean() + costs.fees
         return cls(costs.table(classes)[labels, predictions] * stakes, table, usual)
 

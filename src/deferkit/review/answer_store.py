@@ -12,10 +12,15 @@ from filelock import FileLock
 
 from deferkit.core.errors import UserError
 from deferkit.core.files import write_json
+from deferkit.core.hashing import digest
 from deferkit.core.records import check_format
 
 STORE_FORMAT = 1
 STORES_FOLDER = ".answers"
+
+
+def store_path(output_dir: Path, case_identity: str) -> Path:
+    return output_dir / STORES_FOLDER / f"{digest(case_identity)[:16]}.json"
 
 
 @dataclass(frozen=True)
@@ -27,11 +32,15 @@ class Entry:
 
 @dataclass
 class AnswerStore:
-    """`drawn` are the ids that were put to the person at random. `runs` have asked questions."""
+    """`drawn` are the ids that were put to the person at random. `runs` have asked questions.
+
+    `splitting` is that of the table when the first question was asked.
+    """
 
     entries: dict[str, Entry] = field(default_factory=dict)
     drawn: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
+    splitting: str = "stable"
 
     @classmethod
     @contextmanager
@@ -39,7 +48,7 @@ class AnswerStore:
         """Changes are stored when the block ends without an error."""
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            store = cls._read(path) if path.exists() else cls()
+            store = cls.read(path) if path.exists() else cls()
             before = asdict(store)
             yield store
             if asdict(store) != before:
@@ -67,12 +76,14 @@ class AnswerStore:
         return not changed or changed < len(changes) / 2
 
     @classmethod
-    def _read(cls, path: Path) -> Self:
+    def read(cls, path: Path) -> Self:
         try:
             stored = json.loads(path.read_text(encoding="utf-8"))
             check_format(path, stored["format"], STORE_FORMAT)
             entries = {case: Entry(**entry) for case, entry in stored["entries"].items()}
-            return cls(entries, stored["drawn"], stored["runs"])
+            return cls(
+                entries, stored["drawn"], stored["runs"], stored.get("splitting", "stratified")
+            )
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
             raise UserError(
                 f"{path} holds a person's answers and cannot be read ({error}). It was left as it "

@@ -19,7 +19,7 @@ from deferkit.experts import Person
 from deferkit.methods.answer_source import AnswerSource
 from deferkit.methods.recipe import Recipe
 from deferkit.review.answer_file import AnswerReader
-from deferkit.review.answer_store import STORES_FOLDER, AnswerStore
+from deferkit.review.answer_store import AnswerStore, store_path
 from deferkit.review.page import shown_as_is, write_page
 from deferkit.sheets.labels import canonical
 from deferkit.sheets.writing import write_csv
@@ -54,8 +54,8 @@ class PersonAnswers:
         self.recipe, self.dataset, self._names = recipe, dataset, person.names(dataset)
         self._seed, self._folder = recipe.settings.seed, folder
         self._test_answers_wanted = person.test_answers
-        name = digest(source.case_identity(self._seed))[:16]
-        self._store_path = folder.parent / STORES_FOLDER / f"{name}.json"
+        self._store_path = store_path(folder.parent, source.case_identity(self._seed))
+        self._splitting = getattr(source, "splitting", "stratified")
         splits = [dataset.split(split) for split in _SPLITS]
         self._ids = np.concatenate([cases.ids for cases in splits])
         self._labels = np.concatenate([cases.labels for cases in splits])
@@ -115,6 +115,7 @@ class PersonAnswers:
         self.close()
         with AnswerStore.opened(self._store_path) as store:
             store.drawn = sorted({*store.drawn} - {*ids} | {*drawn})
+            store.splitting = store.splitting if store.runs else self._splitting
             store.runs = sorted({*store.runs, self._folder.name})
         write_page(self._folder / _PAGE_FILE, ids, self._shown(ids), self.dataset.classes)
         write_csv(self._folder / QUERIES_FILE, ("id", "answer"), ((case, "") for case in ids))

@@ -19,6 +19,7 @@ from deferkit.core.settings import Settings
 from deferkit.data.source import DataSource
 from deferkit.experts import Expert
 from deferkit.preprocessing.encoders.files import encoder_settings
+from deferkit.review.answer_store import STORES_FOLDER, AnswerStore, store_path
 
 # Enough for the expert model to find an expert's strong classes.
 DEFAULT_ACTIVE_BUDGET = 50
@@ -118,9 +119,13 @@ def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _splitting(config: dict[str, Any]) -> str:
-    """A table keeps the splits of the runs that deferkit 0.1.0 made of it in this `output_dir`."""
-    name = Path(str(config["data"]["path"])).stem
-    for path in Path(config["output_dir"]).expanduser().glob(f"*/{CONFIG_FILE}"):
+    """A table keeps the splits of a person's answers, and of the runs that deferkit 0.1.0 made."""
+    name, folder = Path(str(config["data"]["path"])).stem, Path(config["output_dir"]).expanduser()
+    if (folder / STORES_FOLDER).is_dir():
+        source = build(config["data"], DataSource, "data")
+        if (store := store_path(folder, source.case_identity(config["seed"]))).is_file():
+            return AnswerStore.read(store).splitting
+    for path in folder.glob(f"*/{CONFIG_FILE}"):
         with suppress(OSError, ValueError, KeyError, TypeError):
             data = json.loads(path.read_text(encoding="utf-8"))["config"]["data"]
             if "splitting" not in data and Path(data["path"]).stem == name:

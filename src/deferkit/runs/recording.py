@@ -45,7 +45,9 @@ def new_record(config: dict[str, Any], status: Status, **rest: Any) -> Record:
     return cast(Record, record | rest)
 
 
-def store_results(folder: Path, validation: "Evaluation | Scores", test: "Evaluation") -> dict[str, Any]:
+def store_results(
+    folder: Path, validation: "Evaluation | Scores", test: "Evaluation"
+) -> dict[str, Any]:
     """Write the policy and its decisions, and return what a finished record says of them."""
     policy = test.policy
     policy.save(folder / POLICY_FILE)

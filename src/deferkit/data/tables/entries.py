@@ -113,6 +113,7 @@ def _of_log(
     names = tuple(spelt[key] for key in keys)
     reviewers = places_among(names, sheet, column)
     if not roles.pool:
+        require(len(rows), f"The column {roles.answers[0]!r} holds no answer. Fill some in.")
         targets.require_filled(sheet, column, reviewers < 0, "needs the reviewer's name")
         require(
             len(names) <= MAX_REVIEWERS,
