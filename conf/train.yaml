@@ -36,6 +36,7 @@ post_hoc_fee: false
 tune_threshold: null
 max_defer: null
 capacity: null
+combine: false
 
 baselines: true
 

@@ -148,7 +148,9 @@ class QueryCallback(Callback):
         if not (is_asking or (is_due and (imputes or not self.rounds))):
             return
         classifier: Any = getattr(module, "classifier", None)
-        view = self.last_view = self.view or PoolView(classifier, data, self.last_view)
+        view = self.last_view = self.view or PoolView(
+            classifier, data, self.last_view, corrects=False
+        )
         self._last_look = done
         if not self.rounds:
             self._note(view)

@@ -85,6 +85,7 @@ class Dataset:
         warnings: The same, for what looks like a mistake.
         stakes: The position of the feature that gives each case's stakes, and the centre and scale
             that it was standardised by.
+        answer_only: Whether the given logits stand for a bare answer, which is then never changed.
 
     Example:
         >>> cases = Cases(np.array(list("abcdef")), np.zeros((6, 2)), np.array([0, 1] * 3))
@@ -105,6 +106,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     stakes: tuple[int, float, float] | None = None
+    answer_only: bool = False
 
     def split(self, name: str) -> Cases:
         """The cases of `train`, `validation` or `test`."""

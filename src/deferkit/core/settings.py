@@ -31,6 +31,7 @@ class Settings:
         tune_threshold: Whether to tune the threshold on validation. None leaves it to the method.
         max_defer: The largest share of a batch that may be deferred.
         capacity: The same for each expert.
+        combine: Whether a deferred case is decided from the answer and the model together.
         baselines: Whether to train an ordinary classifier to judge the policy against.
         output_dir: Where `deferkit train` keeps its runs.
         stage_cache: Whether those runs share stages.
@@ -57,6 +58,7 @@ class Settings:
     tune_threshold: bool | None = None
     max_defer: float | None = None
     capacity: float | tuple[float, ...] | None = None
+    combine: bool = False
     baselines: bool = True
     output_dir: str = "outputs"
     stage_cache: bool = True

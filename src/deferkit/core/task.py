@@ -26,6 +26,7 @@ class Task:
         std: By channel, for images.
         given_logits: Whether the last features are an existing classifier's log-probabilities.
         stakes: As in a `Dataset`.
+        answer_only: The same.
 
     Example:
         >>> from deferkit.data import Interval
@@ -41,6 +42,7 @@ class Task:
     std: tuple[float, ...] = ()
     given_logits: bool = False
     stakes: tuple[int, float, float] | None = None
+    answer_only: bool = False
 
     @classmethod
     def of(cls, dataset: Dataset, experts: tuple[str, ...]) -> "Task":
@@ -57,7 +59,8 @@ class Task:
             mean = tuple(float(values.mean(dtype=np.float64)) for values in channels)
             std = tuple(float(values.std(dtype=np.float64)) or 1.0 for values in channels)
         shape, classes = inputs.shape[1:], dataset.classes
-        return cls(shape, classes, experts, mean, std, dataset.given_logits, dataset.stakes)
+        given = dataset.given_logits, dataset.stakes, dataset.answer_only
+        return cls(shape, classes, experts, mean, std, *given)
 
     def stakes_of(self, inputs: Any) -> Any:
         """What multiplies the cost of each case's decision, from an array or a tensor, or None."""

@@ -1,11 +1,13 @@
 """The label-aware expert model: a(x, y), the chance of a right answer given case and label."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import one_hot
 
+from deferkit.deferral.curves import Bumps
+from deferkit.deferral.fitted_buffers import FittedBuffers
 from deferkit.losses import Beliefs
 
 
@@ -28,24 +30,35 @@ def _ease(probabilities: Tensor) -> Tensor:
     return 2 * probabilities - 1
 
 
-class ExpertHead(nn.Module):
+class ExpertHead(FittedBuffers):
     """A Gaussian posterior over each expert's probit weights on the features of `design`.
 
     `lapse` is the chance of a slip or a lucky guess, however far a case lies from the boundary.
+    A curved model also has weights on `bumps`, which come last.
     """
 
     mean: Tensor  # (E, D)
     covariance: Tensor  # (E, D, D)
     lapse: Tensor
 
-    def __init__(self, mean: Tensor, covariance: Tensor, lapse: float = 0.0) -> None:
+    is_optional: ClassVar[bool] = False
+
+    def __init__(
+        self, mean: Tensor, covariance: Tensor, lapse: float = 0.0, bumps: Bumps | None = None
+    ) -> None:
         super().__init__()
+        self.bumps = bumps or Bumps()
         self.register_buffer("mean", mean)
         self.register_buffer("covariance", covariance)
         self.register_buffer("lapse", mean.new_tensor(lapse))
 
+    def expanded(self, features: Tensor) -> Tensor:
+        """`design`'s features with the bumps added, unless they are there already."""
+        return features if features.shape[1] == self.mean.shape[1] else self.bumps(features)
+
     def moments(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance of each expert's score, both (N, E)."""
+        features = self.expanded(features)
         variance = ((features @ self.covariance) * features).sum(dim=2).T
         return features @ self.mean.T, variance.clamp(min=0)
 
@@ -57,6 +70,7 @@ class ExpertHead(nn.Module):
         ease = _ease(probabilities)[:, None]
         blank = torch.zeros_like(probabilities)
         shared = torch.cat([blank[:, :1] + 1, blank, blank[:, :1], components], dim=1)
+        shared = self.expanded(shared)
         mean = (shared @ self.mean.T)[..., None] + self.mean[:, label]
         mean = mean + ease * self.mean[:, slope, None]
         spread = (shared @ self.covariance).transpose(0, 1)

@@ -1,67 +1,158 @@
 """Fitting the expert model, with its prior chosen by the evidence and no validation answers."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from deferkit.deferral.columns import DEVIATION
+from deferkit.deferral.curves import Bumps, bumps_over, screened
 from deferkit.deferral.expert_head import ExpertHead
 from deferkit.deferral.probit import ProbitFit, fit_probit
 
-# A prior is a position in each of these: a scale for each group of features (constant, label,
-# ease, embedding, input), the lapse rate, and how alike two experts are before any answer is seen.
+
+class _Prior(NamedTuple):
+    """A scale for each group of features, the lapse rate, and how alike experts are a priori."""
+
+    constant: float = 1.5
+    label: float = 1.0
+    ease: float = 0.5
+    embedding: float = 0.3
+    input: float = 1.0
+    columns: float = 0.1
+    bumps: float = 2.0
+    lapse: float = 0.05
+    kinship: float = 0.5
+
+
 _WIDE = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
-_SCALES = ((1.5,), _WIDE[:5], (0.1, 0.5, 1.5), _WIDE, _WIDE)
-_KINSHIPS = (0.05, 0.5, 0.9)
-_LAPSES = (0.0, 0.05, 0.15)
-_USUAL: tuple[int, ...] = (0, 2, 1, 2, 2, 1, 1)
+_OPTIONS = {
+    "label": _WIDE[:5],
+    "ease": (0.1, 0.5, 1.5),
+    "embedding": _WIDE,
+    "input": _WIDE,
+    "columns": (0.03, *_WIDE[:4]),
+    "bumps": (0.5, 1.0, 2.0, 4.0, 8.0),
+    "lapse": (0.0, 0.05, 0.15),
+    "kinship": (0.05, 0.5, 0.9),
+}
+_USUAL = _Prior()
+_BARE = _Prior(label=0.1, ease=0.1, embedding=0.1, input=0.1, columns=0.03)
 # Answers chosen at a sharp boundary look like coin tosses to any mild prior, so the search also
 # starts from an expert who goes by the label alone, the embedding alone, or the input alone.
-_STARTS = (_USUAL, (0, 3, 0, 0, 0, 1, 0), (0, 0, 0, 5, 0, 1, 0), (0, 0, 0, 0, 5, 1, 0))
+_STARTS = (
+    _USUAL,
+    _BARE._replace(label=3.0, lapse=0.0),
+    _BARE._replace(embedding=30.0),
+    _BARE._replace(input=30.0),
+)
 _LOG_PENALTY_FOR_A_STEP = 0.4
 _ANSWERS_FOR_THE_PRIOR = 2000
 _EXPERTS_FOR_THE_PRIOR = 40
+_MOST_CURVED_EXPERTS = 16
+_CURVES_TRIED = 4
+# A curve whose log odds are below this is left out.
+_UNLIKELY = -2.5
 
 
 def fit_head(
     features: Tensor, experts: Tensor, right: Tensor, widths: tuple[int, ...], team_size: int
 ) -> ExpertHead:
-    """Each answer has a row of `features`, the position of its expert, and whether it was right."""
-    options = (*_SCALES, _LAPSES, _KINSHIPS)
-    searched = range(len(options) - (team_size == 1))
+    """Each answer has a row of `features`, the position of its expert, and whether it was right.
 
-    def values_of(choice: tuple[int, ...]) -> list[float]:
-        return [values[index] for values, index in zip(options, choice, strict=True)]
-
-    def fit(settings: list[float], parts: list[Tensor], sites: Tensor | None = None) -> ProbitFit:
-        *scales, lapse, kinship = settings
-        deviations = torch.tensor(scales).double().repeat_interleave(torch.tensor(widths))
-        blocks, outcomes = [features[rows] for rows in parts], [right[rows] for rows in parts]
-        return fit_probit(blocks, outcomes, deviations.pow(-2).diag(), lapse, sites, kinship)
-
-    def merit(choice: tuple[int, ...]) -> float:
-        steps = sum(abs(choice[group] - _USUAL[group]) for group in searched)
-        return fits[choice].log_evidence - _LOG_PENALTY_FOR_A_STEP * steps
-
+    `widths` are those of the groups of features. A sixth group holds a table's own columns.
+    """
     counts = experts.long().bincount(minlength=team_size)
     by_expert = list(experts.argsort(stable=True).split(counts.tolist()))
-    sample = _sample(by_expert)
-    fits = {start: fit(values_of(start), sample) for start in _STARTS}
-    best, previous = max(fits, key=merit), None
-    while best != previous:
-        previous = best
-        for group in searched:
-            for step in (-1, 1):
-                choice = (*best[:group], best[group] + step, *best[group + 1 :])
-                if 0 <= choice[group] < len(options[group]) and choice not in fits:
-                    fits[choice] = fit(values_of(choice), sample, fits[best].sites)
-                    best = max(best, choice, key=merit)
-    # Few answers cannot tell the priors apart, so those tried are averaged by their merit.
-    weights = torch.tensor([merit(choice) for choice in fits]).softmax(dim=0)
-    settings = (weights @ torch.tensor([values_of(choice) for choice in fits])).tolist()
-    is_whole = sum(map(len, sample)) == len(features)
-    final = fit(settings, by_expert, fits[best].sites if is_whole else None)
-    return ExpertHead(final.mean, final.covariance, settings[-2])
+    search = _Search(features, right, (*widths, 0, 0)[:7], _sample(by_expert))
+    search.climb(_STARTS)
+    bumps = _likely_bumps(search) if team_size <= _MOST_CURVED_EXPERTS else None
+    if bumps is not None:
+        starts = search.best, _BARE
+        search = search.with_bumps(bumps)
+        search.climb(starts)
+    prior, is_whole = search.averaged(), sum(map(len, search.parts)) == len(features)
+    final = search.fit(prior, by_expert, search.fits[search.best].sites if is_whole else None)
+    return ExpertHead(final.mean, final.covariance, prior.lapse, bumps)
+
+
+class _Search:
+    """The priors that have been tried on some of the answers, one part for each expert."""
+
+    def __init__(
+        self, features: Tensor, right: Tensor, widths: tuple[int, ...], parts: list[Tensor]
+    ) -> None:
+        self.features, self.right, self.widths, self.parts = features, right, widths, parts
+        sizes = dict(zip(_Prior._fields, (*widths, 1, len(parts) - 1), strict=True))
+        self.options = {name: values for name, values in _OPTIONS.items() if sizes[name]}
+        self.fits: dict[_Prior, ProbitFit] = {}
+
+    def with_bumps(self, bumps: Bumps) -> "_Search":
+        widths = *self.widths[:-1], len(bumps.heights)
+        return _Search(bumps(self.features), self.right, widths, self.parts)
+
+    def fit(self, prior: _Prior, parts: list[Tensor], sites: Tensor | None = None) -> ProbitFit:
+        deviations = torch.tensor(prior[:-2]).double().repeat_interleave(torch.tensor(self.widths))
+        blocks, outcomes = ([each[rows] for rows in parts] for each in (self.features, self.right))
+        precision = deviations.pow(-2).diag()
+        return fit_probit(blocks, outcomes, precision, prior.lapse, sites, prior.kinship)
+
+    def merit(self, prior: _Prior) -> float:
+        steps = sum(
+            abs(values.index(getattr(prior, name)) - values.index(getattr(_USUAL, name)))
+            for name, values in self.options.items()
+        )
+        return self.fits[prior].log_evidence - _LOG_PENALTY_FOR_A_STEP * steps
+
+    @property
+    def best(self) -> _Prior:
+        return max(self.fits, key=self.merit)
+
+    def climb(self, starts: tuple[_Prior, ...]) -> None:
+        self.fits |= {start: self.fit(start, self.parts) for start in starts}
+        previous = None
+        while (best := self.best) != previous:
+            previous = best
+            for name, values in self.options.items():
+                for step in (-1, 1):
+                    if 0 <= (place := values.index(getattr(best, name)) + step) < len(values):
+                        prior = best._replace(**{name: values[place]})
+                        if prior not in self.fits:
+                            self.fits[prior] = self.fit(prior, self.parts, self.fits[best].sites)
+                            best = max(best, prior, key=self.merit)
+
+    def averaged(self) -> _Prior:
+        """Few answers cannot tell the priors apart, so those tried are averaged by their merit."""
+        weights = torch.tensor([*map(self.merit, self.fits)]).softmax(dim=0)
+        tried = torch.tensor(list(self.fits))
+        scales = (weights @ tried[:, :-2].log()).exp()
+        return _Prior(*scales.tolist(), *(weights @ tried[:, -2:]).tolist())
+
+
+def _likely_bumps(straight: _Search) -> Bumps | None:
+    """Over the sets of a table's numeric columns that explain the answers, each by its odds."""
+    features, width = straight.features, straight.widths[5]
+    columns, rows = features[:, features.shape[1] - width :], torch.cat(straight.parts)
+    levels = (columns[rows].sort(dim=0).values.diff(dim=0) > 0).sum(dim=0)
+    numeric = (levels >= 2).nonzero()[:, 0]
+    # What the label explains is taken out. A slope is left in, since it may be part of a curve.
+    known, residuals = sum(straight.widths[:3]), straight.right.double().clone()
+    for part, mean in zip(straight.parts, straight.fits[straight.best].mean, strict=True):
+        residuals[part] -= torch.special.ndtr(features[part, :known] @ mean[:known])
+    curves = screened(columns[:, numeric] / DEVIATION, residuals, straight.parts)
+    odds = {}
+    for curve in curves[:_CURVES_TRIED]:
+        if curve.log_odds > max(_UNLIKELY, curves[0].log_odds + 2 * _UNLIKELY):
+            inputs = tuple(numeric[list(curve.inputs)].tolist())
+            curved = straight.with_bumps(bumps_over({inputs: 1.0}, width, DEVIATION))
+            priors = {straight.best, _BARE._replace(label=straight.best.label)}
+            evidence = max(curved.fit(prior, curved.parts).log_evidence for prior in priors)
+            odds[inputs] = evidence - straight.fits[straight.best].log_evidence + curve.log_prior
+    least = max([0.0, *odds.values()]) + _UNLIKELY
+    odds = {inputs: value for inputs, value in odds.items() if value > least}
+    shares = torch.tensor([*odds.values(), 0.0]).softmax(dim=0).tolist()
+    return bumps_over(dict(zip(odds, shares, strict=False)), width, DEVIATION) if odds else None
 
 
 def _sample(by_expert: list[Tensor]) -> list[Tensor]:

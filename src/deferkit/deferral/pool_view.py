@@ -19,7 +19,7 @@ from deferkit.deferral.expert_head import ExpertHead, Summary, design
 from deferkit.deferral.head_fitting import fit_head
 from deferkit.deferral.ledger import Feedback, Ledger
 from deferkit.deferral.summariser import CaseSummariser, as_classifier, fit_summariser
-from deferkit.networks.inference import require_width, shared_out
+from deferkit.networks.inference import shared_out
 
 _CHUNK = 4096
 _REFERENCE_CASES = 2000
@@ -43,6 +43,7 @@ class PoolView:
         classifier: A torch module, or any `Classifier`.
         data: The cases, usually a `DeferralDataModule`.
         earlier: A view through the same classifier at an earlier epoch, which saves some work.
+        corrects: Whether to calibrate by class and kind of case, and not by a temperature alone.
 
     Example:
         >>> from deferkit.data import DeferralDataModule, Interval
@@ -52,11 +53,20 @@ class PoolView:
     """
 
     def __init__(
-        self, classifier: Classifier | nn.Module, data: Pool, earlier: "PoolView | None" = None
+        self,
+        classifier: Classifier | nn.Module,
+        data: Pool,
+        earlier: "PoolView | None" = None,
+        corrects: bool = True,
     ) -> None:
         self.data = data
         self.summariser: CaseSummariser = fit_summariser(
-            classifier, data.train, data.validation, earlier.summariser if earlier else None
+            classifier,
+            data.train,
+            data.validation,
+            earlier.summariser if earlier else None,
+            data.task,
+            corrects,
         )
         self.lens = self.summariser  # its first name, which users' methods may read
         summarise = partial(self.summariser.of_cases, as_classifier(classifier))
@@ -64,8 +74,6 @@ class PoolView:
         self._columns = [
             torch.from_numpy(np.concatenate(pair)) for pair in zip(*splits, strict=True)
         ]
-        shape = self.summary(slice(1)).probabilities.shape
-        require_width("classifier", shape, len(data.task.classes))
         self._heads: dict[str, ExpertHead] = {}
 
     def summary(self, rows: np.ndarray | slice) -> Summary:

@@ -133,7 +133,7 @@ class QueryLoop:
         """This rank's part of the pool, a chunk at a time."""
         cases = np.flatnonzero(pool.any(axis=1))
         for rows in chunks(cases[shard(len(cases))]):
-            features = view.features(rows)
+            features = head.expanded(view.features(rows))
             mean, variance = head.moments(features)
             for expert in range(pool.shape[1]):
                 keys = self.data.train.keys[rows]

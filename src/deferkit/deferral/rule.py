@@ -11,6 +11,7 @@ from deferkit.core.cases import KEPT
 from deferkit.core.errors import require
 from deferkit.core.task import Costs, Task
 from deferkit.deferral.assignment import assign
+from deferkit.deferral.combining import Combiner
 from deferkit.losses import Beliefs
 
 Array = TypeVar("Array", Tensor, np.ndarray)
@@ -83,7 +84,10 @@ class Rule:
             f"capacity needs one share, or one for each of: {', '.join(task.experts)}.",
         )
 
-    def verdicts(self, beliefs: Beliefs, stakes: Tensor | None = None) -> Verdicts[Tensor]:
+    def verdicts(
+        self, beliefs: Beliefs, stakes: Tensor | None = None, combiner: Combiner | None = None
+    ) -> Verdicts[Tensor]:
+        """With a `combiner`, the gain is the value of asking."""
         costs = Costs() if self.costs_in_loss else self.costs
         classes, experts, gain = beliefs.classes, beliefs.experts, beliefs.preference
         if costs.matrix is None:
@@ -103,6 +107,8 @@ class Rule:
                 gain = least[:, None] - expected.sum(dim=2)
         if gain is None:
             raise ValueError("Beliefs need either `experts` or `preference`.")
+        if combiner is not None:
+            gain = combiner(beliefs, costs)[0]
         if self.weighs_stakes and stakes is not None:
             gain = gain * stakes[:, None]
         return Verdicts(

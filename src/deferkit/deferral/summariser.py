@@ -1,21 +1,27 @@
 """What the expert model sees of a case, and how that is fitted. No expert's answer is used."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from deferkit import parallel
-from deferkit.classifiers import Classifier, NetworkClassifier
+from deferkit.classifiers import Classifier, NetworkClassifier, Outputs
 from deferkit.classifiers.forms import logits_and_views
 from deferkit.core.cases import Cases
+from deferkit.core.task import Task
+from deferkit.deferral.columns import Columns
+from deferkit.deferral.correction import Correction, fit_correction
 from deferkit.deferral.expert_head import Summary
-from deferkit.networks.inference import chunk_by_chunk, shared_out
+from deferkit.networks.inference import chunk_by_chunk, require_width, shared_out
 
 COMPONENTS = 16
 _SAMPLE_CASES = 4096
 _SAMPLE_VALUES = 1 << 24
+_CASES_FOR_CORRECTING = 10_000
+_LOGITS_FOR_CORRECTING = 1 << 19
 # Halfway to white: leading components are likelier to matter, but the others must have a chance.
 _WHITENING = 0.5
 
@@ -50,6 +56,8 @@ class CaseSummariser(nn.Module):
         self.sizes = sizes
         self.register_buffer("temperature", torch.ones(()))
         self.of_embedding, self.of_input = Projection(*sizes[:2]), Projection(*sizes[2:])
+        self.columns, self.correction = Columns(), Correction()
+        self.calibration = "temperature"
 
     def forward(self, classifier: nn.Module, inputs: Tensor) -> Summary:
         return self.summarise(*logits_and_views(classifier, inputs))
@@ -60,12 +68,17 @@ class CaseSummariser(nn.Module):
         return [column.numpy() for column in summary]
 
     def summarise(self, logits: Tensor, embedding: Tensor, flat: Tensor) -> Summary:
-        components = torch.cat([self.of_embedding(embedding), self.of_input(flat)], dim=1)
-        return Summary((logits / self.temperature).softmax(dim=1), components)
+        components = self.components(embedding, flat)
+        logits = self.correction(logits / self.temperature, components)
+        return Summary(logits.softmax(dim=1), components)
+
+    def components(self, embedding: Tensor, flat: Tensor) -> Tensor:
+        parts = self.of_embedding(embedding), self.of_input(flat), self.columns(flat)
+        return torch.cat(parts, dim=1)
 
     def block_widths(self, classes: int) -> tuple[int, ...]:
         """The widths of the groups of `design`'s columns. Each group has its own prior scale."""
-        return 1, classes, 1, self.sizes[1], self.sizes[3]
+        return 1, classes, 1, self.sizes[1], self.sizes[3], len(self.columns.places)
 
 
 def as_classifier(classifier: Classifier | nn.Module) -> Classifier:
@@ -77,31 +90,77 @@ def fit_summariser(
     train: Cases,
     validation: Cases,
     earlier: CaseSummariser | None = None,
+    task: Task | None = None,
+    corrects: bool = True,
 ) -> CaseSummariser:
-    """Every rank must call it, and gets the same one. `earlier` lends its view of the input."""
+    """Every rank must call it, and gets the same one. `earlier` lends its view of the input.
+
+    Without `corrects`, the calibration is a temperature alone.
+    """
     outputs = as_classifier(classifier).outputs
     (logits,) = shared_out(lambda inputs: outputs(inputs)[:1], validation.inputs)
+    if task is not None:
+        require_width("classifier", (1, *logits.shape[1:]), len(task.classes))
+    classes, is_table = logits.shape[1], train.inputs.ndim == 2
+    is_given = bool(task and task.given_logits) and is_table
+    is_given = is_given and np.array_equal(logits, validation.inputs[:, -classes:])
 
     def fit() -> CaseSummariser:
         size = min(_SAMPLE_CASES, max(64, _SAMPLE_VALUES // math.prod(train.inputs.shape[1:])))
         sample = train.inputs[:: math.ceil(len(train) / size)]
         if earlier is None:
-            views = chunk_by_chunk(lambda inputs: outputs(inputs)[1:], sample)
-            embedding, inputs = map(_principal_components, views)
+            embedded, flat = chunk_by_chunk(lambda inputs: outputs(inputs)[1:], sample)
+            # Given logits are the embedding already, and would swamp the other inputs.
+            flat[:, flat.shape[1] - classes * is_given :] = 0
+            inputs = _principal_components(flat)
+            columns = Columns.of(flat, len(task.experts)) if task and is_table else Columns()
         else:
-            embedding = _principal_components(*chunk_by_chunk(lambda x: outputs(x)[1:2], sample))
+            (embedded,) = chunk_by_chunk(lambda inputs: outputs(inputs)[1:2], sample)
             inputs = earlier.of_input.centre.numpy(), earlier.of_input.basis.numpy()
+            columns = earlier.columns
+        embedding = _principal_components(embedded)
         summariser = CaseSummariser((*embedding[1].shape, *inputs[1].shape))
-        summariser.temperature.fill_(temperature(logits, validation.labels))
+        summariser.columns = columns
         for projection, (centre, basis) in (
             (summariser.of_embedding, embedding),
             (summariser.of_input, inputs),
         ):
             projection.centre.copy_(torch.from_numpy(centre))
             projection.basis.copy_(torch.from_numpy(basis))
+        if corrects:
+            unseen = [train, validation] if is_given else [validation]
+            _correct(summariser, outputs, unseen, classes, bool(task and task.answer_only))
+        else:
+            summariser.temperature.fill_(temperature(logits, validation.labels))
         return summariser
 
     return parallel.from_first_rank(fit)
+
+
+def _correct(
+    summariser: CaseSummariser,
+    outputs: Callable[[np.ndarray], Outputs],
+    unseen: list[Cases],
+    classes: int,
+    keeps_answer: bool,
+) -> None:
+    """Calibrates it, on cases that the classifier was not fitted to."""
+
+    def described(inputs: np.ndarray) -> list[np.ndarray]:
+        logits, *views = outputs(inputs)
+        return [logits, summariser.components(*map(torch.from_numpy, views)).numpy()]
+
+    most = min(_CASES_FOR_CORRECTING, _LOGITS_FOR_CORRECTING // classes)
+    step = math.ceil(sum(map(len, unseen)) / most)
+    samples = [cases.take(slice(None, None, step)) for cases in unseen]
+    parts = [(*chunk_by_chunk(described, cases.inputs), cases.labels) for cases in samples]
+    logits, components, labels = map(np.concatenate, zip(*parts, strict=True))
+    groups = [cases.groups for cases in samples if cases.groups is not None]
+    first = temperature(logits, labels)
+    summariser.correction, factor, summariser.calibration = fit_correction(
+        logits / first, components, labels, np.concatenate(groups) if groups else None, keeps_answer
+    )
+    summariser.temperature.fill_(first * factor)
 
 
 def temperature(logits: np.ndarray, labels: np.ndarray) -> float:

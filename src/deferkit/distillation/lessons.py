@@ -8,6 +8,7 @@ import numpy as np
 
 from deferkit.core.answers import Answers
 from deferkit.core.cases import KEPT, Cases, Dataset
+from deferkit.core.errors import require
 from deferkit.core.settings import Settings
 from deferkit.deferral.rule import Verdicts
 from deferkit.methods import AnswerSource, Method, Recipe, TrainingSetup, build_policy
@@ -52,6 +53,11 @@ class Student(ABC):
 
     def learn(self, teacher: Policy, dataset: Dataset, config: dict[str, object]) -> Policy:
         """The student's cases carry the teacher's predictions, and no true label or answer."""
+        require(
+            teacher.combiner is None,
+            "A combining run decides from its classifier's probabilities, which a student would not "
+            "keep. Distil a run with combine=false.",
+        )
         splits = dataset.train, dataset.validation
         train, validation = (
             replace(c, labels=teacher.verdicts(c.inputs).prediction) for c in splits
@@ -59,7 +65,7 @@ class Student(ABC):
         relabelled = replace(dataset, train=train, validation=validation)
         experts = teacher.task.experts
         answers = AnswerSource(Answers.of((len(train) + len(validation), len(experts))), experts)
-        settings = replace(Settings.of(config), augment=False, baselines=False)
+        settings = replace(Settings.of(config), augment=False, baselines=False, combine=False)
         recipe = Recipe(settings, _Imitation(student=self, teacher=teacher), Linear())
         policy = build_policy(relabelled, answers, recipe).policy
         policy.baseline, policy.extras = teacher.baseline, teacher.extras

@@ -11,6 +11,7 @@ import numpy as np
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.data.datamodule import NO_TRAINING_ANSWERS, DeferralDataModule
+from deferkit.deferral.combining import obstacle
 from deferkit.deferral.ledger import Ledger
 from deferkit.deferral.query_loop import QueryLoop, Round
 from deferkit.methods.answer_source import AnswerSource
@@ -30,6 +31,7 @@ class Built(NamedTuple):
     ledger: Ledger
     rounds: list[Round]
     validation: Cases
+    combining: Policy | None = None
 
 
 def build_policy(
@@ -45,7 +47,8 @@ def build_policy(
 
     Returns:
         The `policy`, the `ledger` of the answers that it used, the query loop's `rounds`, and
-        the `validation` cases as it saw them: a cross-fitted model's are out of fold.
+        the `validation` cases as it saw them: a cross-fitted model's are out of fold. With
+        baselines, `combining` is what the policy would be with `combine=true`, if it can be.
 
     Example:
         >>> from deferkit.core import Hardware, Settings
@@ -72,16 +75,23 @@ def build_policy(
         if recipe.impute_answers and not loop:
             setup = setup.with_imputed_answers()
         policy = recipe.method.fit(replace(setup))
+        combining, classes = None, len(dataset.classes)
+        if setup.combine and policy.combiner is None:
+            policy = setup.candidate(policy.scorer, **policy.choices).policy
+        if recipe.settings.baselines and not (
+            setup.combine or obstacle(setup.data.ledger.bought, classes)
+        ):
+            combining = replace(setup, combine=True).candidate(policy.scorer).policy
         if recipe.settings.baselines:
             # From the real answers alone, since a user without deferkit could impute none.
-            plain = replace(plain, rule=recipe.rule, tune_threshold=None)
+            plain = replace(plain, rule=recipe.rule, tune_threshold=None, combine=False)
             policy.baseline = Selective().fit(plain).cpu()
     if fitted is not None:
         policy.choices["model"] = fitted.name
-        for each in filter(None, (policy, policy.baseline)):
+        for each in filter(None, (policy, policy.baseline, combining)):
             each.front = copy.deepcopy(fitted.front).to(device_of(each))
     policy.extras["preprocessing"] = dataset.preprocessing
-    return Built(policy, setup.data.ledger, rounds, dataset.validation)
+    return Built(policy, setup.data.ledger, rounds, dataset.validation, combining)
 
 
 def prepare(
@@ -107,10 +117,15 @@ def prepare(
         recipe.optimisation,
         replace(recipe.rule, weighs_stakes=dataset.stakes is not None),
         alpha=None if settings.alpha == "auto" else settings.alpha,
-        post_hoc_fee=bool(settings.post_hoc_fee or dataset.stakes),
+        post_hoc_fee=bool(settings.post_hoc_fee or dataset.stakes or settings.combine),
+        combine=settings.combine,
         tune_threshold=settings.tune_threshold,
     )
     recipe.method.check(setup)
+    if settings.combine:
+        logged = getattr(dataset.recorded, "triples", {}).get("train", held)
+        reason = obstacle(logged, len(dataset.classes)) or obstacle(held, len(dataset.classes))
+        require(not reason, f"combine=true cannot be used: {reason}. Turn it off.")
     setup.fitter.check(data, setup.optimisation)
     require(
         answers.are_prompt or recipe.strategy is None or recipe.strategy.live is not True,

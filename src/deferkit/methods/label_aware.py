@@ -31,4 +31,9 @@ class LabelAware(Method):
         scorer.classifier = setup.trained_classifier()
         scorer.lens.load_state_dict(view.summariser.state_dict())
         scorer.head.load_state_dict(view.fit(data.ledger.bought).state_dict())
-        return setup.candidate(scorer, temperature=float(view.summariser.temperature)).policy
+        return setup.candidate(
+            scorer,
+            temperature=float(view.summariser.temperature),
+            calibration=view.summariser.calibration,
+            expert_model="curved" if len(scorer.head.bumps.heights) else "linear",
+        ).policy

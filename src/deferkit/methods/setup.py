@@ -9,18 +9,22 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 from torch import nn
 
+from deferkit.core.cases import Cases
 from deferkit.data.datamodule import DeferralDataModule
+from deferkit.deferral.combining import Combiner, margin
 from deferkit.deferral.pool_view import PoolView
 from deferkit.deferral.rule import Rule, Verdicts
 from deferkit.losses import DeferralLoss
 from deferkit.metrics.selection import CaseCosts
 from deferkit.modules import ClassifierModule, Optimisation
-from deferkit.networks import Architecture, Network
+from deferkit.networks import Architecture, Given, Network
 from deferkit.networks.inference import across_ranks
 from deferkit.policy.policy import Policy
-from deferkit.policy.scorers import Scorer
+from deferkit.policy.scorers import ConfidenceScorer, Scorer
 from deferkit.training.fitting import Fitter
 from deferkit.training.stage import Stage
+
+_SLIPS_FOR_THE_PRIOR = 1000
 
 
 class Candidate(NamedTuple):
@@ -47,6 +51,7 @@ class TrainingSetup:
         trained_rejector: The rejector as the query loop left it, if it trained one.
         known_view: A view of the pool that need not be made again.
         first_module: The module of the method's first stage, if live questions have trained it.
+        combine: Whether `candidate` decides a deferred case from the answer and the model together.
 
     Example:
         >>> from deferkit.core import Hardware
@@ -77,6 +82,7 @@ class TrainingSetup:
     trained_rejector: Network | None = None
     known_view: PoolView | None = None
     first_module: nn.Module | None = None
+    combine: bool = False
 
     @property
     def fine_tuning_epochs(self) -> int:
@@ -143,27 +149,56 @@ class TrainingSetup:
         if len(usual) > 1:
             choices["best_expert"] = scorer.task.experts[usual.argmax()]
         policy = Policy(scorer, rule, choices).to(self.fitter.device).eval()
-        cases = self.data.validation
+        if self.combine:
+            rule = policy.rule = replace(rule, costs_in_loss=False)
+            policy.combiner = self._combiner(policy).to(self.fitter.device)
+        cases, feedback = self.data.validation, self.data.validation_feedback()
+        if tune and isinstance(scorer, ConfidenceScorer) and isinstance(self.model, Given):
+            # A given classifier has seen no case, so every answer can help to set the threshold.
+            cases, feedback = self._pool(), self.data.feedback()
         verdicts = Verdicts(*across_ranks(policy, policy, cases.inputs))
+        feedback = feedback._replace(answers=policy.decided(cases.inputs, feedback.answers))
         costs = CaseCosts.of(
             rule.costs,
             len(scorer.task.classes),
             cases.labels,
             verdicts.prediction,
-            self.data.validation_feedback(),
+            feedback,
             usual,
             scorer.task.stakes_of(cases.inputs),
         )
         # A score that is no probability cannot be weighed against a cost, except by tuning.
         to_weigh = not (rule.costs.is_plain or rule.costs_in_loss)
         unscaled = to_weigh and np.isnan(verdicts.expert_confidence).any()
-        if (tune or unscaled) if self.tune_threshold is None else self.tune_threshold:
+        wished = (tune or unscaled) and not self.combine
+        if self.combine:
+            rule = replace(rule, threshold=margin(rule.costs, len(scorer.task.classes)))
+        if wished if self.tune_threshold is None else self.tune_threshold:
             rule = replace(rule, threshold=costs.best_threshold(verdicts.gain))
             policy.choices["threshold"] = rule.threshold
         gain = verdicts.gain - rule.threshold
         policy.rule = replace(rule, lone_threshold=rule.cap_threshold(gain))
         cost = policy.extras["selection_cost"] = costs.mean(policy.rule.route(gain))
         return Candidate(policy, cost)
+
+    def _pool(self) -> Cases:
+        splits = self.data.train, self.data.validation
+        ids, inputs = (
+            np.concatenate([c.ids for c in splits]),
+            np.concatenate([c.inputs for c in splits]),
+        )
+        return Cases(ids, inputs, self.data.labels)
+
+    def _combiner(self, policy: Policy) -> Combiner:
+        data, answers = self.data, self.data.ledger.bought
+        labels = data.labels[answers.rows]
+        slips = np.flatnonzero((answers.values >= 0) & (answers.values != labels))
+        slips = slips[:: math.ceil(len(slips) / _SLIPS_FOR_THE_PRIOR) or 1]
+        rows, train = answers.rows[slips], len(data.train)
+        parts = (data.train, rows[rows < train]), (data.validation, rows[rows >= train] - train)
+        chances = [policy.probabilities(cases.inputs[own]) for cases, own in parts if len(own)]
+        known = np.concatenate([np.zeros((0, len(data.task.classes))), *chances])
+        return Combiner.fit(answers, labels, slips, known, hasattr(policy.scorer, "rejector"))
 
 
 def cheapest(candidates: list[Candidate]) -> Policy:

@@ -23,6 +23,8 @@ class Decisions:
     # The expert meant by "the expert alone" in a team. It is chosen before the test is read.
     reference: int = 0
     stakes: np.ndarray | None = None  # (N,): what multiplies the cost of each decision
+    # (N, E): the decision that each answer leads to, where that is not the answer itself.
+    decided: np.ndarray | None = None
 
     @cached_property
     def consulted(self) -> np.ndarray:
@@ -37,7 +39,10 @@ class Decisions:
     def team_answers(self) -> np.ndarray:
         """A case whose expert abstains falls back to the model."""
         by_model = (self.assigned == KEPT) | (self.consulted_answers == ABSTAINED)
-        return np.where(by_model, self.predictions, self.consulted_answers)
+        decided = self.answers if self.decided is None else self.decided
+        return np.where(
+            by_model, self.predictions, decided[np.arange(len(by_model)), self.consulted]
+        )
 
     def right(self, answers: np.ndarray) -> np.ndarray:
         """1 or 0 for each case, and NaN where there is no answer."""

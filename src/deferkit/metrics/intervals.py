@@ -28,7 +28,8 @@ def intervals(decisions: Decisions, baseline: Decisions | None = None) -> Interv
     others = np.where(assigned == KEPT, 0, team) - expert
     # The expert alone has no model to fall back on.
     abstained = decisions.consulted_answers == ABSTAINED
-    others[(assigned == decisions.reference) & ~abstained] = 0
+    if decisions.decided is None:
+        others[(assigned == decisions.reference) & ~abstained] = 0
     found = Intervals(
         level=LEVEL,
         system_accuracy=_interval(np.zeros_like(team), team, (0, 1), assigned, lowest=0),
@@ -38,15 +39,15 @@ def intervals(decisions: Decisions, baseline: Decisions | None = None) -> Interv
         ),
     )
     if baseline is not None:
-        found["gain_over_threshold"] = _gain_over(decisions, baseline)
+        found["gain_over_threshold"] = gain_over(decisions, baseline)
     return found
 
 
-def _gain_over(first: Decisions, second: Decisions) -> Interval | None:
+def gain_over(first: Decisions, second: Decisions) -> Interval | None:
     """Between two teams. The cases are stratified by the pair of handlers that they go to."""
     difference = first.right(first.team_answers) - second.right(second.team_answers)
     same_expert = (first.assigned == second.assigned) & (first.assigned != KEPT)
-    same_expert &= np.isnan(difference)
+    same_expert &= np.isnan(difference) & (first.decided is None and second.decided is None)
     # What each model contributes is known. An expert adds 0 or 1 to the first team, and takes 0
     # or 1 from the second, so the rest is moved to centre on one half.
     known = [np.where(d.assigned == KEPT, d.right(d.predictions), 0.5) for d in (first, second)]

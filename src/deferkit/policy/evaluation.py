@@ -46,8 +46,9 @@ class Evaluation:
             policy.choices.get("best_expert", policy.task.experts[0])
         )
         stakes = policy.task.stakes_of(cases.inputs)
+        decided = policy.combiner and policy.decided(cases.inputs, answers)
         decisions = Decisions(
-            cases.labels, verdicts.prediction, assigned, answers, reference, stakes
+            cases.labels, verdicts.prediction, assigned, answers, reference, stakes, decided
         )
         other = cls.of(policy.baseline, cases, answers) if baseline and policy.baseline else None
         return cls(policy, cases, verdicts, decisions, other)
@@ -97,6 +98,8 @@ class Evaluation:
         yield "model_confidence", rounded(verdicts.model_confidence)
         yield "expert_confidence", rounded(verdicts.expert_confidence[consulted])
         yield "gain", verdicts.gain.max(axis=1).astype(float)
+        if decisions.decided is not None:
+            yield "decision", answers[decisions.team_answers]
         is_listed = 1 < len(task.experts) <= MOST_EXPERTS_LISTED
         for position, name in enumerate(task.experts if is_listed else ()):
             yield f"answer:{name}", answers[decisions.answers[:, position]]
@@ -119,10 +122,10 @@ def learning_curve(
 ) -> list[QueryRound]:
     """Each round of queries and, for a label-aware policy, its test figures had it stopped there.
 
-    Any other method would have to be trained again for each round.
+    Any other method, or a combining one, would have to be trained again for each round.
     """
     scorer, summary = policy.scorer, None
-    if rounds and isinstance(scorer, LabelAwareScorer):
+    if rounds and isinstance(scorer, LabelAwareScorer) and policy.combiner is None:
         columns = in_chunks(
             lambda x: scorer.lens(scorer.classifier, policy.completed(x)), policy, cases.inputs
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from deferkit.classifiers.front import Front
@@ -14,6 +15,7 @@ from deferkit.core.components import build, convert, describe, locate, target_of
 from deferkit.core.errors import UserError, require
 from deferkit.core.records import check_format
 from deferkit.core.task import Task
+from deferkit.deferral.combining import Combiner
 from deferkit.deferral.rule import Rule, Verdicts
 from deferkit.networks.base import restoring
 from deferkit.networks.inference import in_chunks
@@ -23,6 +25,7 @@ from deferkit.policy.tensor_files import load_tensors, save_tensors
 from deferkit.preprocessing.restoring import for_storing, from_storage
 
 POLICY_FORMAT = 2
+_CASES_DECIDED = 2048
 
 
 class Policy(nn.Module):
@@ -30,7 +33,8 @@ class Policy(nn.Module):
 
     `baseline`, if there is one, is an ordinary classifier that defers below a threshold: the
     policy is judged against it, and it is stored in the same file. `front`, if there is one, is a
-    cross-fitted classifier, whose log-probabilities the scorer takes as given.
+    cross-fitted classifier, whose log-probabilities the scorer takes as given. With a `combiner`,
+    a deferred case is decided from the answer and the classifier together.
 
     Args:
         scorer: The networks, which give beliefs about each case.
@@ -54,6 +58,7 @@ class Policy(nn.Module):
         self.choices = choices or {}
         self.extras: dict[str, Any] = {}
         self.front: Front | None = None
+        self.combiner: Combiner | None = None
 
     @property
     def task(self) -> Task:
@@ -72,10 +77,33 @@ class Policy(nn.Module):
 
     def forward(self, inputs: Tensor) -> Verdicts[Tensor]:
         inputs = self.completed(inputs)
-        return self.rule.verdicts(self.scorer(inputs), self.scorer.task.stakes_of(inputs))
+        return self.rule.verdicts(
+            self.scorer(inputs), self.scorer.task.stakes_of(inputs), self.combiner
+        )
 
     def verdicts(self, inputs: np.ndarray) -> Verdicts[np.ndarray]:
         return Verdicts(*in_chunks(self, self, inputs))
+
+    def decisions(self, inputs: Tensor) -> Tensor:
+        """(N, E, K): the team's decision if each expert gave each answer."""
+        if self.combiner is None:
+            answers = torch.arange(len(self.task.classes), device=inputs.device)
+            return answers.expand(inputs.shape[0], len(self.task.experts), -1)
+        return self.combiner(self.scorer(self.completed(inputs)), self.rule.costs)[1]
+
+    def decided(self, inputs: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        """(N, E) answers, each replaced by the decision that it leads to if it is a class."""
+        if self.combiner is None:
+            return answers
+        decided, rows = answers.copy(), np.flatnonzero((answers >= 0).any(axis=1))
+        for part in (
+            rows[start : start + _CASES_DECIDED] for start in range(0, len(rows), _CASES_DECIDED)
+        ):
+            (table,) = in_chunks(lambda x: [self.decisions(x)], self, inputs[part])
+            given = answers[part]
+            found = np.take_along_axis(table, given.clip(min=0)[..., None], axis=2)[..., 0]
+            decided[part] = np.where(given >= 0, found, given)
+        return decided
 
     def save(self, path: Path) -> None:
         baseline = self.baseline and self.baseline._content()
@@ -108,6 +136,8 @@ class Policy(nn.Module):
             "scorer": target_of(type(self.scorer)),
             "task": describe(self.scorer.task),
             "front": self.front and self.front.content(),
+            "combiner": self.combiner
+            and {k: v.cpu() for k, v in self.combiner.state_dict().items()},
             "parts": describe(self.scorer.parts),
             "weights": {name: value.cpu() for name, value in self.scorer.state_dict().items()},
             "rule": describe(self.rule),
@@ -139,6 +169,8 @@ class Policy(nn.Module):
         policy.extras = content["extras"]
         if content.get("front"):
             policy.front = Front(**content["front"])
+        if content.get("combiner"):
+            policy.combiner = Combiner(**content["combiner"])
         if content.get("baseline"):
             policy.baseline = cls._from_content(content["baseline"], modules)
         return policy.eval()

@@ -65,6 +65,7 @@ class Inputs:
     warnings: list[str] = field(default_factory=list)
     given_logits: bool = False
     stakes: tuple[int, float, float] | None = None
+    answer_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,6 +215,7 @@ class LabelledTable(DataSource):
             notes=self._notes(rows, roles, [*entries.notes, *inputs.notes]),
             warnings=(*entries.warnings, *warnings, *_untrained(rows), *inputs.warnings),
             stakes=inputs.stakes,
+            answer_only=inputs.answer_only,
         )
 
     def _rows(

@@ -114,7 +114,16 @@ class Table(LabelledTable):
         if rows.of_answers:
             notes.append(f"left out, since they differ within a case: {listed(rows.of_answers)}")
         scaling = None if stakes is None else (0, stakes.centre, stakes.scale)
-        return Inputs(values, preprocessor, show, notes, warnings, given is not None, scaling)
+        return Inputs(
+            values,
+            preprocessor,
+            show,
+            notes,
+            warnings,
+            given is not None,
+            scaling,
+            bool(self.prediction),
+        )
 
     def _given(self, rows: Rows, roles: dict[str, list[str]]) -> _Given | None:
         if self.probabilities:

@@ -84,7 +84,8 @@ def _stakes(committee: Committee) -> Tensor:
     slope = slope * probabilities[:, None] * torch.from_numpy(if_wrong - if_right)
     gradient = slope.new_zeros(len(head.mean), cases, head.mean.shape[1])
     for label in range(classes):
-        gradient += slope[:, :, label].T[..., None] * design(reference, torch.full((cases,), label))
+        features = head.expanded(design(reference, torch.full((cases,), label)))
+        gradient += slope[:, :, label].T[..., None] * features
     doubt = ((gradient @ head.covariance) * gradient).sum(dim=2).clamp(min=1e-12)
 
     gain = rule.verdicts(head(reference)).gain

@@ -1,0 +1,136 @@
+"""Deciding from an expert's answer and the classifier's probabilities together.
+
+After Kerrigan, Smyth and Steyvers (2021): p(y | x, m) ∝ p(y | x)·C(m | y, x).
+"""
+
+import itertools
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from deferkit.core.answers import WRONG, Answers
+from deferkit.core.task import Costs
+from deferkit.losses import Beliefs
+
+# The value of asking is never negative, so it has to pass this share of a mistake's cost.
+MARGIN = 0.005
+# Of experts × classes², which is the work for each case.
+_MOST_CELLS = 20_000
+_STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+_TILTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
+_ANSWERS_OF_THE_PRIOR = 4
+_SMALLEST = 1e-6
+
+
+class Combiner(nn.Module):
+    """Each expert's confusion C(m | y, x).
+
+    Its diagonal is the method's a(x, y) or, for a method without one, `accuracy`. The rest is
+    shared among the wrong answers m in proportion to `errors[y, m]`·p(m | x)^`tilt`, since people
+    tend to err towards what the classifier finds plausible too.
+    """
+
+    accuracy: Tensor  # (E, K)
+    errors: Tensor  # (E, K, K), with a diagonal of 0
+    tilt: Tensor
+    # How far the method's own chance that the expert is right moves `accuracy`.
+    heed: Tensor
+
+    def __init__(self, accuracy: Tensor, errors: Tensor, tilt: Tensor, heed: Tensor) -> None:
+        super().__init__()
+        tensors = {"accuracy": accuracy, "errors": errors, "tilt": tilt, "heed": heed}
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.float())
+
+    @classmethod
+    def fit(
+        cls,
+        answers: Answers,
+        labels: np.ndarray,
+        slips: np.ndarray,
+        chances: np.ndarray,
+        has_rejector: bool = False,
+    ) -> Self:
+        """`labels` are those of the answers' cases, one for each answer.
+
+        `slips` are the positions of some wrong answers, and `chances` the classifier's
+        probabilities for their cases.
+        """
+        experts, classes = answers.shape[1], chances.shape[1]
+        counts, named = np.zeros((experts, classes, classes)), answers.values >= 0
+        np.add.at(counts, (answers.experts[named], labels[named], answers.values[named]), 1)
+        right, seen = counts.diagonal(axis1=1, axis2=2), counts.sum(axis=2)
+        overall = (right.sum(axis=1, keepdims=True) + 1) / (seen.sum(axis=1, keepdims=True) + 2)
+        accuracy = (right + _ANSWERS_OF_THE_PRIOR * overall) / (seen + _ANSWERS_OF_THE_PRIOR)
+        wrong = counts * (1 - np.eye(classes))
+        triples = answers.experts[slips], labels[slips], answers.values[slips]
+        strength, tilt = _prior_of_errors(wrong, *triples, chances)
+        errors = wrong + strength * _favourites(wrong.sum(axis=1)[:, None], np.arange(classes))
+        return cls(*map(torch.tensor, (accuracy, errors, tilt, has_rejector / 2)))
+
+    def forward(self, beliefs: Beliefs, costs: Costs) -> tuple[Tensor, Tensor]:
+        """The value of asking each expert, (N, E), and the decision after each answer, (N, E, K)."""
+        classes = beliefs.classes
+        joint = classes[:, None, :, None] * self.confusion(beliefs)
+        if costs.matrix is None:
+            best, decisions = joint.max(dim=2)
+            return best.sum(dim=2) - classes.amax(dim=1, keepdim=True), decisions
+        matrix = classes.new_tensor(costs.matrix)
+        least, decisions = (joint.mT @ matrix).min(dim=3)
+        return (classes @ matrix).amin(dim=1, keepdim=True) - least.sum(dim=2), decisions
+
+    def confusion(self, beliefs: Beliefs) -> Tensor:
+        """(N, E, K, K), by label and then by answer."""
+        right = beliefs.experts_by_label
+        if right is None:
+            right = self.accuracy.expand(beliefs.classes.shape[0], -1, -1)
+            if beliefs.experts is not None:
+                usual = beliefs.classes @ self.accuracy.T
+                shift = (beliefs.experts.logit(0.02) - usual.logit(0.02)).nan_to_num()
+                right = (right.logit() + self.heed * shift[..., None]).sigmoid()
+        plausible = beliefs.classes.clamp(min=_SMALLEST).pow(self.tilt)
+        errors = self.errors * plausible[:, None, None]
+        errors = errors * ((1 - right) / errors.sum(dim=3))[..., None]
+        return errors + right[..., None] * (self.errors[0] == 0)
+
+
+def obstacle(answers: Answers, classes: int) -> str | None:
+    """Why these answers cannot be combined with a classifier, if they cannot."""
+    if (answers.values == WRONG).any():
+        return "it needs the expert's answers, and data.correct says only whether they were right"
+    if answers.shape[1] * classes**2 > _MOST_CELLS:
+        return f"it takes experts × classes² of at most {_MOST_CELLS:,}"
+    return None
+
+
+def margin(costs: Costs, classes: int) -> float:
+    right, wrong = costs.of_right_and_wrong(classes)
+    return MARGIN * float(np.abs(wrong - right).min() or np.abs(wrong - right).mean())
+
+
+def _favourites(given: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The prior over wrong answers to each label: those that the expert often gives in error."""
+    shares = (given + 2) * (1 - np.eye(given.shape[-1])[labels])
+    return shares / shares.sum(axis=-1, keepdims=True)
+
+
+def _prior_of_errors(
+    wrong: np.ndarray,
+    experts: np.ndarray,
+    labels: np.ndarray,
+    said: np.ndarray,
+    chances: np.ndarray,
+) -> tuple[float, float]:
+    """The prior's strength and the tilt, averaged by how well each error follows from the rest."""
+    own = np.eye(wrong.shape[1])[said]
+    others = wrong[experts, labels] - own
+    favourites = _favourites(wrong.sum(axis=1)[experts] - own, labels)
+    grid = np.array(list(itertools.product(np.array(_STRENGTHS) * wrong.shape[1], _TILTS)))
+    fits = []
+    for strength, tilt in grid:
+        shares = (others + strength * favourites) * np.maximum(chances, _SMALLEST) ** tilt
+        fits.append(np.log((shares * own).sum(axis=1) / shares.sum(axis=1)).sum())
+    weights = torch.tensor(fits).softmax(dim=0).numpy()
+    return float(np.exp(weights @ np.log(grid[:, 0]))), float(weights @ grid[:, 1])
