@@ -34,7 +34,7 @@ _SECTIONS = {
     "model": "your own model (without these, one is fitted)",
     "routing": "routing",
 }
-_SETTINGS = ("max_defer", "seed")
+_SETTINGS = ("max_defer", "combine", "seed")
 _KEY = re.compile(rf"\bdata\.(label|{'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
 
 
@@ -149,6 +149,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     sections["routing"].add_argument(
         "--max-defer", type=float, metavar="SHARE", help="defer at most this share, such as 0.2"
+    )
+    sections["routing"].add_argument(
+        "--combine",
+        action="store_const",
+        const=True,
+        help="decide a deferred case from the reviewer's answer and the model together",
     )
     parser.add_argument("--seed", type=int, metavar="N", help="fixes the split (default: 0)")
     return parser

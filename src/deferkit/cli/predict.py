@@ -28,6 +28,14 @@ def run(arguments: Sequence[str]) -> int:
         metavar="EXPERT=CASES",
         help="give this expert at most so many cases; may be repeated",
     )
+    parser.add_argument(
+        "--answers",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="add the final decision, from this column of answers; for a team, it may be "
+        "repeated with a column for each expert",
+    )
     options = parsed(parser, arguments)
     check_output(options.output, options.run, options.cases)
     require(
@@ -35,23 +43,25 @@ def run(arguments: Sequence[str]) -> int:
         f"The routes are written as CSV, so {options.output} will not do. End its name in .csv.",
     )
 
-    from deferkit.policy.routing import COLUMNS, policy_at, read_cases, routed
+    from deferkit.policy.routing import COLUMNS, DECISION, policy_at, read_cases, routed
     from deferkit.sheets.sheet import listed
 
     policy = policy_at(options.run, trusted=options.trust)
     loads: Counter[str] = Counter()
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        cases = read_cases(policy, options.cases)
+        cases = read_cases(policy, options.cases, options.answers)
         for columns in routed(policy, cases, options.max_defer, dict(options.capacity)):
             loads.update(columns["expert"])
             yield from zip(*(column.tolist() for column in columns.values()), strict=True)
 
-    write_csv(options.output, COLUMNS, rows())
+    write_csv(options.output, COLUMNS + (DECISION,) * bool(options.answers), rows())
     experts = policy.task.experts
     busiest = sorted(experts, key=lambda name: -loads[name]) if len(experts) > _LISTED else experts
     shares = listed([f"{loads[name]:,} to {name}" for name in busiest], _LISTED)
     print(f"{loads.total():,} cases: {loads['']:,} kept by the model, {shares}.")
+    if options.answers:
+        print("Where a case has no answer, its decision is the model's prediction.")
     print(f"Written to {options.output}")
     return 0
 

@@ -96,6 +96,9 @@ def verdict(record: Record) -> str:
         }
     gains["the expert alone"] = intervals["gain_over_expert"]
     lines += [f"  against {name}: {_comparison(gain)}" for name, gain in gains.items()]
+    if combining := record.get("combining"):
+        load = 1 - combining["coverage"]
+        lines.append(f"With combine=true, deferring {load:.0%}: {_comparison(combining['gain'])}")
     return "\n".join(lines + [f"warning: {text}" for text in record.get("warnings", [])])
 
 

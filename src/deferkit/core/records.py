@@ -63,6 +63,12 @@ class BaselineScores(TypedDict):
     coverage: float
 
 
+class Alternative(BaselineScores):
+    """Another policy on the same test cases, with its gain in accuracy over the run's own."""
+
+    gain: Interval | None
+
+
 class Baselines(TypedDict):
     """An ordinarily trained classifier on the test cases: alone, and deferring when unsure."""
 
@@ -151,6 +157,7 @@ class Record(TypedDict):
     message: NotRequired[str]  # why it failed, or what it waits for
     code: NotRequired[Code | None]
     baselines: NotRequired[Baselines | None]
+    combining: NotRequired[Alternative]  # what combine=true would give
     stages: NotRequired[list[StageRow]]
     parameters: NotRequired[dict[str, int]]  # "classifier" and "rejector"
     # The validation cost by which the policy was chosen, with missing answers estimated.

@@ -62,6 +62,10 @@ class Task:
         given = dataset.given_logits, dataset.stakes, dataset.answer_only
         return cls(shape, classes, experts, mean, std, *given)
 
+    def answers_of(self, inputs: Any) -> Any:
+        """The given model's answer to each case if that is all that it gives, or else None."""
+        return inputs[:, -len(self.classes) :].argmax(1) if self.answer_only else None
+
     def stakes_of(self, inputs: Any) -> Any:
         """What multiplies the cost of each case's decision, from an array or a tensor, or None."""
         if self.stakes is None:
@@ -123,6 +127,11 @@ class Costs:
         paid = self.table(classes)[labels, np.maximum(answers, 0)]
         unnamed = np.where(answers == WRONG, self.of_right_and_wrong(classes)[1][labels], np.nan)
         return np.where(answers >= 0, paid, unnamed)
+
+    def least_mistake(self, classes: int) -> float:
+        """What the cheapest kind of label costs when it is missed: the unit of small margins."""
+        right, wrong = self.of_right_and_wrong(classes)
+        return float(min(filter(None, np.abs(wrong - right)), default=0))
 
     def of_right_and_wrong(self, classes: int) -> tuple[np.ndarray, np.ndarray]:
         """By label, the cost of a right decision and the mean cost of a wrong one."""

@@ -21,6 +21,7 @@ from deferkit.data.lazy_inputs import LazyInputs
 from deferkit.data.loader import Batch, BatchLoader, ResidentInputs, StreamedInputs
 from deferkit.deferral.ledger import Feedback, Ledger, Oracle, answer_count, random_questions
 from deferkit.experts import ColumnExpert, Expert
+from deferkit.preprocessing.restoring import features_of
 
 NO_TRAINING_ANSWERS = (
     "No training case has an expert's answer, and this method needs some. Add answers, or use "
@@ -77,6 +78,8 @@ class DeferralDataModule(LightningDataModule):
             not augment or dataset.train.inputs.ndim == 4, "augment=true needs images. Turn it off."
         )
         self.task = Task.of(dataset, experts)
+        kinds = enumerate(feature.kind for feature in features_of(dataset.preprocessing))
+        self.text_features = [place for place, kind in kinds if kind in ("word", "embedding")]
         self.train, self.validation, self.test = dataset.train, dataset.validation, dataset.test
         self.labels = np.concatenate([self.train.labels, self.validation.labels])
         self.ledger = Ledger(np.concatenate([self.train.ids, self.validation.ids]), experts)

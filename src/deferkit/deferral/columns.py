@@ -32,7 +32,7 @@ class Columns(FittedBuffers):
 
     @classmethod
     def of(cls, inputs: np.ndarray, experts: int) -> Self:
-        """The columns that vary most. Numbers come before flags, and so before rare words."""
+        """The columns that vary most. Numbers come before flags, and rare flags last."""
         lowest, highest = inputs.min(axis=0), inputs.max(axis=0)
         is_flag = ((inputs == lowest) | (inputs == highest)).all(axis=0)
         scale = np.where(is_flag, highest - lowest, inputs.std(axis=0) / DEVIATION)

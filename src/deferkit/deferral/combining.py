@@ -71,7 +71,7 @@ class Combiner(nn.Module):
         return cls(*map(torch.tensor, (accuracy, errors, tilt, has_rejector / 2)))
 
     def forward(self, beliefs: Beliefs, costs: Costs) -> tuple[Tensor, Tensor]:
-        """The value of asking each expert, (N, E), and the decision after each answer, (N, E, K)."""
+        """The value of asking each expert, (N, E), and each answer's decision, (N, E, K)."""
         classes = beliefs.classes
         joint = classes[:, None, :, None] * self.confusion(beliefs)
         if costs.matrix is None:
@@ -103,11 +103,6 @@ def obstacle(answers: Answers, classes: int) -> str | None:
     if answers.shape[1] * classes**2 > _MOST_CELLS:
         return f"it takes experts × classes² of at most {_MOST_CELLS:,}"
     return None
-
-
-def margin(costs: Costs, classes: int) -> float:
-    right, wrong = costs.of_right_and_wrong(classes)
-    return MARGIN * float(np.abs(wrong - right).min() or np.abs(wrong - right).mean())
 
 
 def _favourites(given: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -17,24 +17,18 @@ _FOLDS = 3
 _BIAS_DEVIATION = 1.0
 # A richer form must lower the held-out log loss by this many standard errors.
 _CLEARLY_BETTER = 1.5
-_LEAD = 1e-3
 
 
 class Correction(FittedBuffers):
-    """Adds to each class's logit a linear function of the case, and another to the top class's.
-
-    With `keeps_answer` the top class stays on top, however unsure it becomes.
-    """
+    """Adds to each class's logit a linear function of the case, and another to the top class's."""
 
     by_class: Tensor  # (1 + C, K), or empty
     of_top: Tensor  # (1 + C + K,), or empty
-    keeps_answer: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("by_class", torch.zeros(0))
         self.register_buffer("of_top", torch.zeros(0))
-        self.register_buffer("keeps_answer", torch.tensor(False))
 
     def forward(self, logits: Tensor, components: Tensor) -> Tensor:
         if not len(self.of_top):
@@ -42,9 +36,7 @@ class Correction(FittedBuffers):
         top = one_hot(logits.argmax(dim=1), logits.shape[1]).to(logits.dtype)
         case = torch.cat([torch.ones_like(top[:, :1]), components], dim=1)
         lift = torch.cat([case, top], dim=1) @ self.of_top
-        logits = logits + case @ self.by_class + top * lift[:, None]
-        lag = (logits - 1e4 * top).amax(dim=1) + _LEAD - (logits * top).sum(dim=1)
-        return logits + top * (self.keeps_answer * lag.clamp(min=0))[:, None]
+        return logits + case @ self.by_class + top * lift[:, None]
 
 
 class _Form(NamedTuple):
@@ -60,7 +52,7 @@ class _Form(NamedTuple):
 _PATHS = (
     [_Form("class biases", _BIAS_DEVIATION)],
     [_Form("whether it is right", of_top=deviation) for deviation in (0.3, 1.0, 3.0)],
-    [_Form("kind of case", _BIAS_DEVIATION, 0.3, deviation) for deviation in (0.3, 1.0, 3.0)],
+    [_Form("kind of case", _BIAS_DEVIATION, by_class=deviation) for deviation in (0.3, 1.0, 3.0)],
 )
 
 
@@ -69,7 +61,6 @@ def fit_correction(
     components: np.ndarray,
     labels: np.ndarray,
     groups: np.ndarray | None = None,
-    keeps_answer: bool = False,
 ) -> tuple[Correction, float, str]:
     """From cases that the classifier was not fitted to, whose logits are tempered already.
 
@@ -89,9 +80,10 @@ def fit_correction(
 
     least = plain = held_out(best)
     is_small = (1 + components.shape[1]) * logits.shape[1] <= _MOST_WEIGHTS
-    for path in _PATHS[1:2] if keeps_answer else _PATHS[: 2 + is_small]:
+    for path in _PATHS[: 2 + is_small]:
         previous = math.inf
-        for form in path:
+        for step in path:
+            form = step._replace(of_top=step.of_top or (best.of_top or 0.3) * bool(step.by_class))
             if (losses := held_out(form)).mean() >= previous:
                 break
             previous, gain = losses.mean(), plain - losses
@@ -102,7 +94,6 @@ def fit_correction(
         return correction, 1.0, best.name
     sharpening, by_class, of_top = problem.parts(problem.fit(best, slice(None)))
     correction.by_class, correction.of_top = (torch.tensor(w).float() for w in (by_class, of_top))
-    correction.keeps_answer.fill_(keeps_answer)
     return correction, math.exp(-sharpening), best.name
 
 

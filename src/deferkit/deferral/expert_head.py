@@ -33,24 +33,32 @@ def _ease(probabilities: Tensor) -> Tensor:
 class ExpertHead(FittedBuffers):
     """A Gaussian posterior over each expert's probit weights on the features of `design`.
 
-    `lapse` is the chance of a slip or a lucky guess, however far a case lies from the boundary.
+    `lapse` is the chance of a slip either way, however far a case lies from the boundary.
+    `guess` is the further chance of a right answer where the expert does not know.
     A curved model also has weights on `bumps`, which come last.
     """
 
     mean: Tensor  # (E, D)
     covariance: Tensor  # (E, D, D)
     lapse: Tensor
+    guess: Tensor
 
-    is_optional: ClassVar[bool] = False
+    required: ClassVar[tuple[str, ...]] = ("mean", "covariance", "lapse")
 
     def __init__(
-        self, mean: Tensor, covariance: Tensor, lapse: float = 0.0, bumps: Bumps | None = None
+        self,
+        mean: Tensor,
+        covariance: Tensor,
+        lapse: float = 0.0,
+        guess: float = 0.0,
+        bumps: Bumps | None = None,
     ) -> None:
         super().__init__()
         self.bumps = bumps or Bumps()
         self.register_buffer("mean", mean)
         self.register_buffer("covariance", covariance)
         self.register_buffer("lapse", mean.new_tensor(lapse))
+        self.register_buffer("guess", mean.new_tensor(guess))
 
     def expanded(self, features: Tensor) -> Tensor:
         """`design`'s features with the bumps added, unless they are there already."""
@@ -90,4 +98,9 @@ class ExpertHead(FittedBuffers):
 
     def chance_right(self, mean: Tensor, variance: Tensor) -> Tensor:
         """a(x, y), averaged over the posterior, from the moments of its score."""
-        return self.lapse + (1 - 2 * self.lapse) * torch.special.ndtr(mean / (1 + variance).sqrt())
+        return 1 - self.lapse - self.span * torch.special.ndtr(-mean / (1 + variance).sqrt())
+
+    @property
+    def span(self) -> Tensor:
+        """From the least chance of a right answer to the greatest."""
+        return 1 - 2 * self.lapse - self.guess

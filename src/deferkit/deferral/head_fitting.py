@@ -16,13 +16,14 @@ class _Prior(NamedTuple):
     """A scale for each group of features, the lapse rate, and how alike experts are a priori."""
 
     constant: float = 1.5
-    label: float = 1.0
+    label: float = 0.3
     ease: float = 0.5
-    embedding: float = 0.3
-    input: float = 1.0
+    embedding: float = 0.1
+    input: float = 0.3
     columns: float = 0.1
-    bumps: float = 2.0
+    bumps: float = 4.0
     lapse: float = 0.05
+    guess: float = 0.0
     kinship: float = 0.5
 
 
@@ -33,12 +34,15 @@ _OPTIONS = {
     "embedding": _WIDE,
     "input": _WIDE,
     "columns": (0.03, *_WIDE[:4]),
-    "bumps": (0.5, 1.0, 2.0, 4.0, 8.0),
-    "lapse": (0.0, 0.05, 0.15),
+    "bumps": (1.0, 2.0, 4.0, 8.0, 16.0),
+    "lapse": (0.0, 0.02, 0.05, 0.15),
+    "guess": (0.0, 0.2, 0.4),
     "kinship": (0.05, 0.5, 0.9),
 }
+_GROUPS = 7
 _USUAL = _Prior()
 _BARE = _Prior(label=0.1, ease=0.1, embedding=0.1, input=0.1, columns=0.03)
+_SHARP = _BARE._replace(bumps=8.0, lapse=0.02, guess=0.4)
 # Answers chosen at a sharp boundary look like coin tosses to any mild prior, so the search also
 # starts from an expert who goes by the label alone, the embedding alone, or the input alone.
 _STARTS = (
@@ -51,9 +55,9 @@ _LOG_PENALTY_FOR_A_STEP = 0.4
 _ANSWERS_FOR_THE_PRIOR = 2000
 _EXPERTS_FOR_THE_PRIOR = 40
 _MOST_CURVED_EXPERTS = 16
-_CURVES_TRIED = 4
+_CURVES_TRIED = 6
 # A curve whose log odds are below this is left out.
-_UNLIKELY = -2.5
+_UNLIKELY = -4.0
 
 
 def fit_head(
@@ -65,16 +69,16 @@ def fit_head(
     """
     counts = experts.long().bincount(minlength=team_size)
     by_expert = list(experts.argsort(stable=True).split(counts.tolist()))
-    search = _Search(features, right, (*widths, 0, 0)[:7], _sample(by_expert))
+    search = _Search(features, right, (*widths, 0, 0)[:_GROUPS], _sample(by_expert))
     search.climb(_STARTS)
     bumps = _likely_bumps(search) if team_size <= _MOST_CURVED_EXPERTS else None
     if bumps is not None:
-        starts = search.best, _BARE
+        starts = search.best, _BARE, _SHARP
         search = search.with_bumps(bumps)
         search.climb(starts)
     prior, is_whole = search.averaged(), sum(map(len, search.parts)) == len(features)
     final = search.fit(prior, by_expert, search.fits[search.best].sites if is_whole else None)
-    return ExpertHead(final.mean, final.covariance, prior.lapse, bumps)
+    return ExpertHead(final.mean, final.covariance, prior.lapse, prior.guess, bumps)
 
 
 class _Search:
@@ -84,7 +88,7 @@ class _Search:
         self, features: Tensor, right: Tensor, widths: tuple[int, ...], parts: list[Tensor]
     ) -> None:
         self.features, self.right, self.widths, self.parts = features, right, widths, parts
-        sizes = dict(zip(_Prior._fields, (*widths, 1, len(parts) - 1), strict=True))
+        sizes = dict(zip(_Prior._fields, (*widths, 1, 1, len(parts) - 1), strict=True))
         self.options = {name: values for name, values in _OPTIONS.items() if sizes[name]}
         self.fits: dict[_Prior, ProbitFit] = {}
 
@@ -93,10 +97,14 @@ class _Search:
         return _Search(bumps(self.features), self.right, widths, self.parts)
 
     def fit(self, prior: _Prior, parts: list[Tensor], sites: Tensor | None = None) -> ProbitFit:
-        deviations = torch.tensor(prior[:-2]).double().repeat_interleave(torch.tensor(self.widths))
+        deviations = (
+            torch.tensor(prior[:_GROUPS]).double().repeat_interleave(torch.tensor(self.widths))
+        )
         blocks, outcomes = ([each[rows] for rows in parts] for each in (self.features, self.right))
         precision = deviations.pow(-2).diag()
-        return fit_probit(blocks, outcomes, precision, prior.lapse, sites, prior.kinship)
+        return fit_probit(
+            blocks, outcomes, precision, prior.lapse, sites, prior.kinship, prior.guess
+        )
 
     def merit(self, prior: _Prior) -> float:
         steps = sum(
@@ -126,8 +134,8 @@ class _Search:
         """Few answers cannot tell the priors apart, so those tried are averaged by their merit."""
         weights = torch.tensor([*map(self.merit, self.fits)]).softmax(dim=0)
         tried = torch.tensor(list(self.fits))
-        scales = (weights @ tried[:, :-2].log()).exp()
-        return _Prior(*scales.tolist(), *(weights @ tried[:, -2:]).tolist())
+        scales = (weights @ tried[:, :_GROUPS].log()).exp()
+        return _Prior(*scales.tolist(), *(weights @ tried[:, _GROUPS:]).tolist())
 
 
 def _likely_bumps(straight: _Search) -> Bumps | None:
@@ -144,9 +152,9 @@ def _likely_bumps(straight: _Search) -> Bumps | None:
     odds = {}
     for curve in curves[:_CURVES_TRIED]:
         if curve.log_odds > max(_UNLIKELY, curves[0].log_odds + 2 * _UNLIKELY):
-            inputs = tuple(numeric[list(curve.inputs)].tolist())
+            inputs = curve.grid._replace(inputs=tuple(numeric[list(curve.grid.inputs)].tolist()))
             curved = straight.with_bumps(bumps_over({inputs: 1.0}, width, DEVIATION))
-            priors = {straight.best, _BARE._replace(label=straight.best.label)}
+            priors = straight.best._replace(bumps=2.0), _SHARP
             evidence = max(curved.fit(prior, curved.parts).log_evidence for prior in priors)
             odds[inputs] = evidence - straight.fits[straight.best].log_evidence + curve.log_prior
     least = max([0.0, *odds.values()]) + _UNLIKELY

@@ -67,6 +67,7 @@ class PoolView:
             earlier.summariser if earlier else None,
             data.task,
             corrects,
+            getattr(data, "text_features", ()),
         )
         self.lens = self.summariser  # its first name, which users' methods may read
         summarise = partial(self.summariser.of_cases, as_classifier(classifier))

@@ -31,18 +31,21 @@ def fit_probit(
     lapse: float = 0.0,
     sites: Tensor | None = None,
     kinship: float | None = None,
+    guess: float = 0.0,
 ) -> ProbitFit:
     """Each group of cases has its own D weights; the (G·D, G·D) prior may tie them together.
 
     With `kinship` the prior is (D, D), and that share of it is common to all groups. The work
     then grows with their number, and not with its cube.
 
-    `lapse` is the chance that an outcome is the opposite of what the probit gave.
+    `lapse` is the chance that an outcome is the opposite of what the probit gave. `guess` is the
+    further chance of a right answer where it gave a wrong one.
     """
     solve = _together if kinship is None else partial(_as_kin, kinship=kinship)
     sizes = [len(block) for block in features]
     sign = 2 * torch.cat(list(right)).double() - 1
     sites = sign.new_zeros(2, len(sign)) if sites is None else sites
+    span, least = 1 - 2 * lapse - guess, (lapse + guess * (sign > 0)).double().log()
     previous = torch.full_like(sign, torch.inf)
     for _ in range(_MOST_SWEEPS):
         precision, shift = sites
@@ -60,12 +63,11 @@ def fit_probit(
         location = variance * (centre / spread - shift)
         scale = (1 + variance).sqrt()
         z = sign * location / scale
-        log_chance = torch.special.log_ndtr(z) + math.log1p(-2 * lapse)
-        log_chance = torch.logaddexp(log_chance, z.new_tensor(lapse).log())
+        log_chance = torch.logaddexp(torch.special.log_ndtr(z) + math.log(span), least)
         if not len(z) or (z - previous).abs().max() < _TOLERANCE:
             break
         previous = z
-        hazard = (1 - 2 * lapse) * (-z.square() / 2 - log_chance).exp() / math.sqrt(2 * math.pi)
+        hazard = span * (-z.square() / 2 - log_chance).exp() / math.sqrt(2 * math.pi)
         # A likely lapse would widen the posterior, which can make the sweeps diverge.
         curvature = (hazard * (z + hazard)).clamp(min=0) / (1 + variance)
         matched = torch.stack([curvature, sign * hazard / scale + location * curvature])

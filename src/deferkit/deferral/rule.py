@@ -17,6 +17,8 @@ from deferkit.losses import Beliefs
 Array = TypeVar("Array", Tensor, np.ndarray)
 # 0.29 × 100 is 28.999… in floating point, and must still give 29 places.
 ROUNDING_SLACK = 1e-9
+# As a share of a mistake: to save an error is not worth over a thousand reviews.
+TIE = 1e-3
 
 
 class Verdicts(NamedTuple, Generic[Array]):
@@ -53,6 +55,7 @@ class Rule:
         lone_threshold: A batch too small to have a single place under `max_defer` defers the cases
             whose gain passes this instead.
         weighs_stakes: Whether a case's gain is multiplied by its stakes, where the data has them.
+        tie: A gain of up to this counts as none, since nobody's time is free.
 
     Example:
         >>> Rule(max_defer=0.5).route(np.array([[0.1], [0.4], [-0.2], [0.3]])).tolist()
@@ -66,6 +69,7 @@ class Rule:
     capacity: tuple[float, ...] | None = None
     lone_threshold: float = 0.0
     weighs_stakes: bool = False
+    tie: float = 0.0
 
     def __post_init__(self) -> None:
         require(
@@ -85,9 +89,16 @@ class Rule:
         )
 
     def verdicts(
-        self, beliefs: Beliefs, stakes: Tensor | None = None, combiner: Combiner | None = None
+        self,
+        beliefs: Beliefs,
+        stakes: Tensor | None = None,
+        combiner: Combiner | None = None,
+        given: Tensor | None = None,
     ) -> Verdicts[Tensor]:
-        """With a `combiner`, the gain is the value of asking."""
+        """With a `combiner`, the gain is the value of asking.
+
+        `given` are a model's own answers, which stay the prediction unless there is a cost matrix.
+        """
         costs = Costs() if self.costs_in_loss else self.costs
         classes, experts, gain = beliefs.classes, beliefs.experts, beliefs.preference
         if costs.matrix is None:
@@ -109,13 +120,17 @@ class Rule:
             raise ValueError("Beliefs need either `experts` or `preference`.")
         if combiner is not None:
             gain = combiner(beliefs, costs)[0]
+        if given is not None and self.costs.matrix is None:
+            gain = gain + classes.amax(dim=1, keepdim=True) - classes.gather(1, given[:, None])
+            prediction = given
         if self.weighs_stakes and stakes is not None:
             gain = gain * stakes[:, None]
+        gain = gain - gain.new_tensor(costs.fees) - self.threshold
         return Verdicts(
             prediction,
             classes.gather(1, prediction[:, None])[:, 0],
             torch.full_like(gain, torch.nan) if experts is None else experts,
-            gain - gain.new_tensor(costs.fees) - self.threshold,
+            torch.where(gain > self.tie, gain, gain.clamp(max=0)) if self.tie else gain,
         )
 
     def route(self, gain: np.ndarray, capacities: np.ndarray | None = None) -> np.ndarray:

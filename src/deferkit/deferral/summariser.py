@@ -1,7 +1,7 @@
 """What the expert model sees of a case, and how that is fitted. No expert's answer is used."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -92,6 +92,7 @@ def fit_summariser(
     earlier: CaseSummariser | None = None,
     task: Task | None = None,
     corrects: bool = True,
+    text_features: Sequence[int] = (),
 ) -> CaseSummariser:
     """Every rank must call it, and gets the same one. `earlier` lends its view of the input.
 
@@ -113,6 +114,8 @@ def fit_summariser(
             # Given logits are the embedding already, and would swamp the other inputs.
             flat[:, flat.shape[1] - classes * is_given :] = 0
             inputs = _principal_components(flat)
+            # A text's many features would drown a category's few, so they count as components only.
+            flat[:, list(text_features)] = 0
             columns = Columns.of(flat, len(task.experts)) if task and is_table else Columns()
         else:
             (embedded,) = chunk_by_chunk(lambda inputs: outputs(inputs)[1:2], sample)
@@ -129,7 +132,7 @@ def fit_summariser(
             projection.basis.copy_(torch.from_numpy(basis))
         if corrects:
             unseen = [train, validation] if is_given else [validation]
-            _correct(summariser, outputs, unseen, classes, bool(task and task.answer_only))
+            _correct(summariser, outputs, unseen, classes)
         else:
             summariser.temperature.fill_(temperature(logits, validation.labels))
         return summariser
@@ -142,7 +145,6 @@ def _correct(
     outputs: Callable[[np.ndarray], Outputs],
     unseen: list[Cases],
     classes: int,
-    keeps_answer: bool,
 ) -> None:
     """Calibrates it, on cases that the classifier was not fitted to."""
 
@@ -158,7 +160,7 @@ def _correct(
     groups = [cases.groups for cases in samples if cases.groups is not None]
     first = temperature(logits, labels)
     summariser.correction, factor, summariser.calibration = fit_correction(
-        logits / first, components, labels, np.concatenate(groups) if groups else None, keeps_answer
+        logits / first, components, labels, np.concatenate(groups) if groups else None
     )
     summariser.temperature.fill_(first * factor)
 

@@ -55,8 +55,8 @@ class Student(ABC):
         """The student's cases carry the teacher's predictions, and no true label or answer."""
         require(
             teacher.combiner is None,
-            "A combining run decides from its classifier's probabilities, which a student would not "
-            "keep. Distil a run with combine=false.",
+            "A combining run decides from its classifier's probabilities, which a student would "
+            "not keep. Distil a run with combine=false.",
         )
         splits = dataset.train, dataset.validation
         train, validation = (

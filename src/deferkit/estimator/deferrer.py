@@ -29,7 +29,7 @@ from deferkit.methods.building import prepare, threads_for
 from deferkit.methods.cross_fitted import cross_fitted
 from deferkit.networks import Architecture, Given
 from deferkit.policy.evaluation import Evaluation
-from deferkit.policy.routing import COLUMNS, policy_at, routed
+from deferkit.policy.routing import COLUMNS, DECISION, policy_at, routed
 from deferkit.preprocessing.own_model import OwnModel
 from deferkit.preprocessing.restoring import restore
 from deferkit.preprocessing.tables.preprocessor import IDENTIFIER, TablePreprocessor
@@ -68,6 +68,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         tune_threshold: Whether to tune the threshold on validation. None leaves it to the method.
         max_defer: The largest share of one call's cases that may be deferred.
         capacity: The same for each expert.
+        combine: Whether `decide` weighs the answer against the model, and cases are deferred by
+            the value of asking.
         impute_answers: Whether to fill in missing answers from the label-aware model first.
         baselines: Whether to train the ordinary classifier that `evaluate` judges against.
         validation_share: The share of the cases that `fit` holds out for its choices.
@@ -108,6 +110,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         tune_threshold: bool | None = None,
         max_defer: float | None = None,
         capacity: Any = None,
+        combine: bool = False,
         impute_answers: bool = False,
         baselines: bool = True,
         validation_share: float = 0.2,
@@ -136,6 +139,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self.tune_threshold = tune_threshold
         self.max_defer = max_defer
         self.capacity = capacity
+        self.combine = combine
         self.impute_answers = impute_answers
         self.baselines = baselines
         self.validation_share = validation_share
@@ -199,6 +203,16 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         frame["prediction"] = frame["prediction"].map(labels)
         return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
 
+    def decide(self, X: Any, answers: Any) -> np.ndarray:
+        """The team's final labels. Where `answers` has None or NaN, the model's prediction stands.
+
+        A team's answers are one column, from whoever got each case, or a column for each member.
+        """
+        cases, classes = self._fitted_inputs(X), self.policy_.task.classes
+        given = inputs.as_answers(self._by_name(answers), classes, len(cases))
+        parts = routed(self.policy_, [(np.arange(len(cases)), cases, given)])
+        return self.classes_[[classes.index(name) for part in parts for name in part[DECISION]]]
+
     def transform_inputs(self, X: Any) -> np.ndarray:
         """The float32 inputs that an exported program takes for these cases."""
         return self._fitted_inputs(X).astype(np.float32)
@@ -207,9 +221,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         """A record's test figures, for held-out cases whose answers were not chosen."""
         cases = self._fitted_inputs(X)
         task = self.policy_.task
-        if inputs.has_names(expert) and set(task.experts) <= set(expert.columns):
-            expert = expert[list(task.experts)]
-        answers = inputs.as_answers(expert, task.classes, len(cases))
+        answers = inputs.as_answers(self._by_name(expert), task.classes, len(cases))
         require(
             len(cases) and answers.shape[1] == len(task.experts),
             f"evaluate needs cases, with a column of answers for: {', '.join(task.experts)}.",
@@ -293,6 +305,11 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         stored = extras.get("estimator", {})
         sheet = inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True))
         return restore(state).transform(sheet)
+
+    def _by_name(self, answers: Any) -> Any:
+        experts = list(self.policy_.task.experts)
+        is_named = inputs.has_names(answers) and set(experts) <= set(answers.columns)
+        return answers[experts] if is_named else answers
 
     def _classes(self, y: Any) -> np.ndarray:
         """A fitted model may know classes that these cases lack."""

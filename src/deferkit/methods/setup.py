@@ -11,9 +11,9 @@ from torch import nn
 
 from deferkit.core.cases import Cases
 from deferkit.data.datamodule import DeferralDataModule
-from deferkit.deferral.combining import Combiner, margin
+from deferkit.deferral.combining import MARGIN, Combiner
 from deferkit.deferral.pool_view import PoolView
-from deferkit.deferral.rule import Rule, Verdicts
+from deferkit.deferral.rule import TIE, Rule, Verdicts
 from deferkit.losses import DeferralLoss
 from deferkit.metrics.selection import CaseCosts
 from deferkit.modules import ClassifierModule, Optimisation
@@ -171,12 +171,16 @@ class TrainingSetup:
         to_weigh = not (rule.costs.is_plain or rule.costs_in_loss)
         unscaled = to_weigh and np.isnan(verdicts.expert_confidence).any()
         wished = (tune or unscaled) and not self.combine
+        unit = rule.costs.least_mistake(len(scorer.task.classes))
         if self.combine:
-            rule = replace(rule, threshold=margin(rule.costs, len(scorer.task.classes)))
+            rule = replace(rule, threshold=MARGIN * unit)
         if wished if self.tune_threshold is None else self.tune_threshold:
             rule = replace(rule, threshold=costs.best_threshold(verdicts.gain))
             policy.choices["threshold"] = rule.threshold
+        if not rule.threshold:
+            rule = replace(rule, tie=TIE * unit)
         gain = verdicts.gain - rule.threshold
+        gain = np.where(gain > rule.tie, gain, gain.clip(max=0))
         policy.rule = replace(rule, lone_threshold=rule.cap_threshold(gain))
         cost = policy.extras["selection_cost"] = costs.mean(policy.rule.route(gain))
         return Candidate(policy, cost)

@@ -10,13 +10,13 @@ import torch
 
 from deferkit.core.answers import answer_names
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases
-from deferkit.core.records import Baselines, BaselineScores, QueryRound, Scores
+from deferkit.core.records import Alternative, Baselines, BaselineScores, QueryRound, Scores
 from deferkit.deferral.expert_head import Summary
 from deferkit.deferral.query_loop import Round
 from deferkit.deferral.rule import Rule, Verdicts
 from deferkit.metrics import breakdowns
 from deferkit.metrics.decisions import Decisions
-from deferkit.metrics.intervals import answers_look_selected, intervals
+from deferkit.metrics.intervals import answers_look_selected, gain_over, intervals
 from deferkit.networks.inference import in_chunks
 from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import LabelAwareScorer
@@ -69,21 +69,19 @@ class Evaluation:
             "calibration": breakdowns.calibration(decisions, self.verdicts.expert_confidence),
         }
 
+    def beside(self, other: "Evaluation") -> Alternative:
+        """What another policy would give on the same cases."""
+        scores, gain = other.scores(), gain_over(other.decisions, self.decisions)
+        return Alternative(**_figures(scores), gain=gain)
+
     def write_decisions(self, path: Path) -> None:
         columns = dict(self._columns())
         write_csv(path, list(columns), zip(*(c.tolist() for c in columns.values()), strict=True))
 
     def _as_baselines(self) -> Baselines:
-        def figures(scores: Scores) -> BaselineScores:
-            return BaselineScores(
-                system_accuracy=scores["system_accuracy"],
-                system_cost=scores["system_cost"],
-                coverage=scores["coverage"],
-            )
-
         all_kept = replace(self.decisions, assigned=np.full(len(self.cases), KEPT))
         alone = replace(self, decisions=all_kept)
-        return Baselines(model_alone=figures(alone.scores()), threshold=figures(self.scores()))
+        return Baselines(model_alone=_figures(alone.scores()), threshold=_figures(self.scores()))
 
     def _columns(self) -> Iterator[tuple[str, np.ndarray]]:
         decisions, verdicts, task = self.decisions, self.verdicts, self.policy.task
@@ -105,6 +103,14 @@ class Evaluation:
             yield f"answer:{name}", answers[decisions.answers[:, position]]
             yield f"confidence:{name}", rounded(verdicts.expert_confidence[:, position])
             yield f"gain:{name}", verdicts.gain[:, position].astype(float)
+
+
+def _figures(scores: Scores) -> BaselineScores:
+    return BaselineScores(
+        system_accuracy=scores["system_accuracy"],
+        system_cost=scores["system_cost"],
+        coverage=scores["coverage"],
+    )
 
 
 def named(names: Sequence[str], positions: np.ndarray) -> np.ndarray:
@@ -131,11 +137,13 @@ def learning_curve(
         )
         summary = Summary(*(torch.from_numpy(column).double() for column in columns))
     stakes = policy.task.stakes and torch.from_numpy(policy.task.stakes_of(cases.inputs))
-    rule, curve = replace(rule, weighs_stakes=policy.rule.weighs_stakes), []
+    given = policy.task.answers_of(cases.inputs)
+    given = None if given is None else torch.from_numpy(given)
+    rule, curve = replace(rule, weighs_stakes=policy.rule.weighs_stakes, tie=policy.rule.tie), []
     for number, used, disagreement, head in rounds:
         accuracy = coverage = None
         if summary is not None:
-            verdicts = rule.verdicts(head(summary), stakes)
+            verdicts = rule.verdicts(head(summary), stakes, given=given)
             assigned = rule.route(verdicts.gain.numpy())
             decisions = Decisions(cases.labels, verdicts.prediction.numpy(), assigned, answers)
             accuracy, coverage = decisions.system_accuracy(), float((assigned == KEPT).mean())

@@ -33,7 +33,7 @@ class _Router(nn.Module):
     def _routes(self, inputs: Tensor) -> dict[str, Tensor]:
         verdicts = self.policy(inputs)
         expert = self.policy.rule.route_tensor(verdicts.gain)
-        return {
+        routes = {
             "prediction": verdicts.prediction,
             "defer": expert != KEPT,
             "expert": expert,
@@ -41,6 +41,10 @@ class _Router(nn.Module):
             "expert_confidence": verdicts.expert_confidence,
             "gain": verdicts.gain,
         }
+        if self.policy.combiner is not None:
+            table, asked = self.policy.decisions(inputs), verdicts.gain.argmax(dim=1)
+            routes["decisions"] = table.take_along_dim(asked[:, None, None], dim=1)[:, 0]
+        return routes
 
 
 class _ConstantsAsBuffers(TorchFunctionMode):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from deferkit.classifiers.front import Front
@@ -76,19 +75,17 @@ class Policy(nn.Module):
         return in_chunks(lambda x: [self.scorer(self.completed(x)).classes], self, inputs)[0]
 
     def forward(self, inputs: Tensor) -> Verdicts[Tensor]:
-        inputs = self.completed(inputs)
+        inputs, task = self.completed(inputs), self.scorer.task
         return self.rule.verdicts(
-            self.scorer(inputs), self.scorer.task.stakes_of(inputs), self.combiner
+            self.scorer(inputs), task.stakes_of(inputs), self.combiner, task.answers_of(inputs)
         )
 
     def verdicts(self, inputs: np.ndarray) -> Verdicts[np.ndarray]:
         return Verdicts(*in_chunks(self, self, inputs))
 
     def decisions(self, inputs: Tensor) -> Tensor:
-        """(N, E, K): the team's decision if each expert gave each answer."""
-        if self.combiner is None:
-            answers = torch.arange(len(self.task.classes), device=inputs.device)
-            return answers.expand(inputs.shape[0], len(self.task.experts), -1)
+        """(N, E, K): a combining policy's decision if each expert gave each answer."""
+        assert self.combiner is not None
         return self.combiner(self.scorer(self.completed(inputs)), self.rule.costs)[1]
 
     def decided(self, inputs: np.ndarray, answers: np.ndarray) -> np.ndarray:

@@ -1,9 +1,10 @@
 """Routing new cases with a stored policy."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from torch import nn
@@ -14,17 +15,20 @@ from deferkit.core.records import POLICY_FILE, RESULT_FILE, newest_run, read_rec
 from deferkit.deferral.rule import Verdicts
 from deferkit.policy.evaluation import named, rounded
 from deferkit.policy.policy import Policy
-from deferkit.preprocessing.restoring import restore
+from deferkit.preprocessing.restoring import features_of, restore
+from deferkit.preprocessing.tables.answer_columns import read_answers
 from deferkit.preprocessing.tables.features import Feature
+from deferkit.sheets.labels import ABSTENTIONS
 from deferkit.sheets.reading import stream_sheet
 from deferkit.sheets.sheet import Sheet, listed
 
 COLUMNS = ("id", "prediction", "defer", "expert", "model_confidence", "expert_confidence")
+DECISION = "decision"
 _VALUES_IN_A_CHUNK = 1 << 24
 _MOST_ROWS_IN_A_CHUNK = 50_000
 
-# Case ids, and the inputs that the policy takes.
-Chunk = tuple[np.ndarray, np.ndarray]
+# Case ids, the inputs that the policy takes, and perhaps (N, 1) or (N, E) answers.
+Chunk = tuple[np.ndarray, ...]
 
 
 def policy_at(path: Path, *, trusted: Collection[str] = (), **modules: nn.Module) -> Policy:
@@ -41,15 +45,18 @@ def policy_at(path: Path, *, trusted: Collection[str] = (), **modules: nn.Module
 
 def table_features(policy: Policy) -> tuple[Feature, ...]:
     """What each input means, if the policy was trained on a table."""
-    state = policy.extras.get("preprocessing")
-    return getattr(state and restore(state), "features", ())
+    return features_of(policy.extras.get("preprocessing"))
 
 
-def read_cases(policy: Policy, path: Path) -> Iterator[Chunk]:
-    """A table's rows as inputs, a chunk at a time. A `.npy` file holds the inputs themselves."""
+def read_cases(policy: Policy, path: Path, answers: Sequence[str] = ()) -> Iterator[Chunk]:
+    """A table's rows as inputs, a chunk at a time. A `.npy` file holds the inputs themselves.
+
+    `answers` are columns of answers: one for whoever got the case, or one for each expert.
+    """
     shape = policy.task.input_shape
     size = min(_MOST_ROWS_IN_A_CHUNK, max(1, _VALUES_IN_A_CHUNK // math.prod(shape)))
     if path.suffix.lower() == ".npy":
+        require(not answers, f"{path} has no columns. To give answers, use a table.")
         array = _array_of_cases(path, shape)
         for start in range(0, len(array), size):
             inputs = array[start : start + size]
@@ -58,14 +65,26 @@ def read_cases(policy: Policy, path: Path) -> Iterator[Chunk]:
         return
     state = policy.extras.get("preprocessing")
     preprocessor = None if state is None else restore(state)
-    start = 0
-    for sheet in stream_sheet(
-        path, expected=preprocessor.columns if preprocessor else (), rows=size
-    ):
+    start, expected = 0, [*(preprocessor.columns if preprocessor else ()), *answers]
+    for sheet in stream_sheet(path, expected=expected, rows=size):
         id_column = sheet.find((preprocessor and preprocessor.id_column) or "id")
         ids = sheet.text(id_column) if id_column else _row_numbers(start, len(sheet))
         start += len(sheet)
-        yield ids, preprocessor.transform(sheet) if preprocessor else _raw(sheet, id_column, shape)
+        named = [*map(sheet.require, answers)]
+        inputs = (
+            preprocessor.transform(sheet)
+            if preprocessor
+            else _raw(sheet, [id_column, *named], shape)
+        )
+        words = policy.extras.get("abstentions", ABSTENTIONS)
+        said = [read_answers(sheet, name, policy.task.classes, words) for name in named]
+        yield (ids, inputs, np.column_stack(said)) if said else (ids, inputs)
+
+
+class _Judged(NamedTuple):
+    ids: np.ndarray
+    verdicts: Verdicts[np.ndarray]
+    decided: np.ndarray | None  # (N, E)
 
 
 def routed(
@@ -76,20 +95,21 @@ def routed(
 ) -> Iterator[dict[str, np.ndarray]]:
     """The columns of `COLUMNS`, chunk by chunk. The two limits replace the policy's own.
 
-    Under a limit, every case's gain is needed before any is routed. The inputs are still not kept.
+    Chunks that hold answers get a `decision` too. Under a limit, every case's gain is needed
+    before any is routed. The inputs are still not kept.
     """
     rule, experts = policy.rule, policy.task.experts
     require(max_defer is None or 0 <= max_defer <= 1, "--max-defer is a share, from 0 to 1.")
     for name in capacity or {}:
         require(name in experts, f"There is no expert {name!r}. They are: {listed(experts)}.")
-    judged = ((ids, policy.verdicts(inputs)) for ids, inputs in chunks if len(ids))
+    judged = (_judged(policy, *chunk) for chunk in chunks if len(chunk[0]))
     if not capacity and (max_defer, rule.max_defer, rule.capacity) == (None, None, None):
-        for ids, verdicts in judged:
-            yield _columns(policy, ids, verdicts, rule.route(verdicts.gain))
+        for part in judged:
+            yield _columns(policy, part, rule.route(part.verdicts.gain))
         return
     if not (held := list(judged)):
         return
-    gain = np.concatenate([verdicts.gain for _, verdicts in held])
+    gain = np.concatenate([part.verdicts.gain for part in held])
     ceilings = rule.capacities(*gain.shape)
     if capacity:
         usual = [len(gain)] * len(experts) if ceilings is None else ceilings
@@ -98,14 +118,28 @@ def routed(
         # A cap for one file makes no exception for a small one.
         rule = replace(rule, max_defer=max_defer, lone_threshold=float(gain.max()) + 1)
     assigned = rule.route(gain, ceilings)
-    ends = np.cumsum([len(ids) for ids, _ in held])
-    for (ids, verdicts), part in zip(held, np.split(assigned, ends[:-1]), strict=True):
-        yield _columns(policy, ids, verdicts, part)
+    ends = np.cumsum([len(part.ids) for part in held])
+    for part, own in zip(held, np.split(assigned, ends[:-1]), strict=True):
+        yield _columns(policy, part, own)
 
 
-def _columns(
-    policy: Policy, ids: np.ndarray, verdicts: Verdicts[np.ndarray], assigned: np.ndarray
-) -> dict[str, np.ndarray]:
+def _judged(
+    policy: Policy, ids: np.ndarray, inputs: np.ndarray, answers: np.ndarray | None = None
+) -> _Judged:
+    if answers is None:
+        return _Judged(ids, policy.verdicts(inputs), None)
+    experts = policy.task.experts
+    require(
+        answers.shape[1] in (1, len(experts)),
+        f"Give one column of answers, or one for each of these in order: {listed(experts)}.",
+    )
+    answers = np.broadcast_to(answers, (len(ids), len(experts)))
+    return _Judged(ids, policy.verdicts(inputs), policy.decided(inputs, answers))
+
+
+def _columns(policy: Policy, judged: _Judged, assigned: np.ndarray) -> dict[str, np.ndarray]:
+    ids, verdicts, decided = judged
+    rows = np.arange(len(ids))
     considered = np.where(assigned == KEPT, verdicts.gain.argmax(axis=1), assigned)
     values = (
         ids,
@@ -113,9 +147,17 @@ def _columns(
         (assigned != KEPT).astype(int),
         named(policy.task.experts, assigned),
         rounded(verdicts.model_confidence),
-        rounded(verdicts.expert_confidence[np.arange(len(ids)), considered]),
+        rounded(verdicts.expert_confidence[rows, considered]),
     )
-    return dict(zip(COLUMNS, values, strict=True))
+    columns = dict(zip(COLUMNS, values, strict=True))
+    if decided is not None:
+        # Whoever got the case, or else the most useful of those who answered, or else the model.
+        stand_in = np.where(decided >= 0, verdicts.gain, -np.inf).argmax(axis=1)
+        final = decided[rows, np.where(decided[rows, considered] >= 0, considered, stand_in)]
+        columns[DECISION] = named(
+            policy.task.classes, np.where(final < 0, verdicts.prediction, final)
+        )
+    return columns
 
 
 def _row_numbers(start: int, count: int) -> np.ndarray:
@@ -135,9 +177,9 @@ def _array_of_cases(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def _raw(sheet: Sheet, id_column: str | None, shape: tuple[int, ...]) -> np.ndarray:
+def _raw(sheet: Sheet, others: list[str | None], shape: tuple[int, ...]) -> np.ndarray:
     """For built-in data, which has no column names: one column for each input value, in order."""
-    names = [name for name in sheet.names if name != id_column]
+    names = [name for name in sheet.names if name not in others]
     require(
         len(names) == math.prod(shape),
         f"This run takes {math.prod(shape)} number(s) for each case, and {sheet.source} has "

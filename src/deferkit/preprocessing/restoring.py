@@ -7,6 +7,7 @@ from deferkit.core.errors import UserError, require
 from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
 from deferkit.preprocessing.images import ImagePreprocessor
 from deferkit.preprocessing.own_model import OwnModel
+from deferkit.preprocessing.tables.features import Feature
 from deferkit.preprocessing.tables.preprocessor import TablePreprocessor
 
 __all__ = ["Preprocessor", "restore"]
@@ -40,3 +41,9 @@ def from_storage(state: dict[str, Any] | None, trusted: Collection[str]) -> dict
     """Undoes `for_storing`, if the estimator holds only trusted types."""
     is_estimator = state and state.get("kind") == "estimator"
     return OwnModel.from_state(state, trusted).state() if state and is_estimator else state
+
+
+def features_of(state: dict[str, Any] | None) -> tuple[Feature, ...]:
+    """What each input means, if the cases come from a table."""
+    is_table = state is not None and state.get("kind") in ("table", "estimator")
+    return getattr(restore(state), "features", ()) if state and is_table else ()

@@ -132,10 +132,15 @@ def _judge(
     """Score the policy, and store it with its decisions."""
     policy, bought = built.policy, built.ledger.bought
     policy.extras["config"] = {k: v for k, v in run.config.items() if k not in _WITH_PATHS}
+    if (words := run.config["data"].get("abstain")) is not None:
+        policy.extras["abstentions"] = [words] if isinstance(words, str) else words
     # Answers that a strategy chose are no random sample, so no figure is estimated from them.
     unchosen = bought.where(bought.rounds == 0).take(np.arange(len(dataset.train), bought.shape[0]))
     validation = Evaluation.of(policy, built.validation, unchosen.compact(), False).scores()
-    results = store_results(run.folder, validation, Evaluation.of(policy, dataset.test, answers))
+    test = Evaluation.of(policy, dataset.test, answers)
+    results = store_results(run.folder, validation, test)
+    if built.combining is not None:
+        results["combining"] = test.beside(Evaluation.of(built.combining, dataset.test, answers))
     results["selection_cost"] = policy.extras.get("selection_cost")
     results["warnings"] = [*dataset.warnings, *results["warnings"]]
     results["rounds"] = learning_curve(policy, recipe.rule, built.rounds, dataset.test, answers)

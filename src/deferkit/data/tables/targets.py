@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from deferkit.core.answers import ABSTAINED, NO_ANSWER, WRONG
+from deferkit.core.answers import WRONG
 from deferkit.core.errors import require
 from deferkit.core.hashing import digest
 from deferkit.data.tables.roles import Roles
+from deferkit.preprocessing.tables.answer_columns import read_answers, read_words
+from deferkit.preprocessing.tables.answer_columns import require_filled as require_filled
 from deferkit.preprocessing.tables.codings import places_among, spellings
 from deferkit.sheets.labels import ABSTENTIONS, canonical, in_order
 from deferkit.sheets.limits import MAX_CLASSES
@@ -124,30 +126,9 @@ def read_said(
     if not roles.says_only_correct:
         return read_answers(sheet, column, classes, _abstentions(roles))
     fix = "does not say whether the expert was right. Write yes or no"
-    places = _places(sheet, column, _RIGHT + _WRONG, _abstentions(roles), fix)
+    places = read_words(sheet, column, _RIGHT + _WRONG, _abstentions(roles), fix)
     wrong = 1 - labels if len(classes) == 2 else WRONG
     return np.where(places < 0, places, np.where(places < len(_RIGHT), labels, wrong))
-
-
-def read_answers(
-    sheet: Sheet, column: str, classes: tuple[str, ...], abstentions: Sequence[str] = ABSTENTIONS
-) -> np.ndarray:
-    """Each row's position in `classes`, `ABSTAINED`, or `NO_ANSWER` where the cell is blank."""
-    fix = f"is none of the classes ({listed(classes)}). Correct it"
-    return _places(sheet, column, classes, abstentions, fix)
-
-
-def _places(
-    sheet: Sheet, column: str, words: Sequence[str], abstentions: Sequence[str], fix: str
-) -> np.ndarray:
-    # Of two equal names, the later one counts.
-    places = places_among([*abstentions, "", *words], sheet, column)
-    problem = (
-        f"{fix}, leave the cell blank if the expert was not asked, or list it in data.abstain if "
-        "they would not say"
-    )
-    require_filled(sheet, column, places < 0, problem)
-    return np.array([*[ABSTAINED] * len(abstentions), NO_ANSWER, *range(len(words))])[places]
 
 
 def _abstentions(roles: Roles) -> Sequence[str]:
@@ -168,9 +149,3 @@ def doubts_about_classes(
         if "." in (key := canonical(text)) and key in values and text.startswith(f"{key}0"):
             doubts.append(f"The labels {key!r} and {text!r} are read as one class.")
     return doubts
-
-
-def require_filled(sheet: Sheet, column: str, blank: np.ndarray, problem: str) -> None:
-    """Raise, naming the first cell that `blank` marks, if there is one."""
-    if blank.any():
-        raise sheet.fault(int(blank.argmax()), column, problem)

@@ -60,14 +60,14 @@ class DoD(QueryStrategy):
 
 def _information(head: ExpertHead, mean: Tensor, variance: Tensor) -> Tensor:
     """λ, such that an answer is expected to take λ·Σφ·φᵀΣ off the covariance Σ."""
-    right, wrong = head.chance_right(mean, variance), head.chance_right(-mean, variance)
-    return _slope(head, mean, variance).square() / (right * wrong).clamp(min=1e-300)
+    right = head.chance_right(mean, variance)
+    return _slope(head, mean, variance).square() / (right * (1 - right)).clamp(min=1e-12)
 
 
 def _slope(head: ExpertHead, mean: Tensor, variance: Tensor) -> Tensor:
     """The derivative of the chance of a right answer in the score's mean."""
     density = (-mean.square() / (2 * (1 + variance))).exp() / (2 * math.pi * (1 + variance)).sqrt()
-    return (1 - 2 * head.lapse) * density
+    return head.span * density
 
 
 def _stakes(committee: Committee) -> Tensor:

@@ -1,0 +1,37 @@
+"""A column of an expert's answers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from deferkit.core.answers import ABSTAINED, NO_ANSWER
+from deferkit.preprocessing.tables.codings import places_among
+from deferkit.sheets.labels import ABSTENTIONS
+from deferkit.sheets.sheet import Sheet, listed
+
+
+def read_answers(
+    sheet: Sheet, column: str, classes: tuple[str, ...], abstentions: Sequence[str] = ABSTENTIONS
+) -> np.ndarray:
+    """Each row's position in `classes`, `ABSTAINED`, or `NO_ANSWER` where the cell is blank."""
+    fix = f"is none of the classes ({listed(classes)}). Correct it"
+    return read_words(sheet, column, classes, abstentions, fix)
+
+
+def read_words(
+    sheet: Sheet, column: str, words: Sequence[str], abstentions: Sequence[str], fix: str
+) -> np.ndarray:
+    # Of two equal names, the later one counts.
+    places = places_among([*abstentions, "", *words], sheet, column)
+    problem = (
+        f"{fix}, leave the cell blank if the expert was not asked, or list it in data.abstain if "
+        "they would not say"
+    )
+    require_filled(sheet, column, places < 0, problem)
+    return np.array([*[ABSTAINED] * len(abstentions), NO_ANSWER, *range(len(words))])[places]
+
+
+def require_filled(sheet: Sheet, column: str, blank: np.ndarray, problem: str) -> None:
+    """Raise, naming the first cell that `blank` marks, if there is one."""
+    if blank.any():
+        raise sheet.fault(int(blank.argmax()), column, problem)
