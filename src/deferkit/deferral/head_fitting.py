@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from deferkit.deferral.columns import DEVIATION
-from deferkit.deferral.curves import Bumps, bumps_over, screened
+from deferkit.deferral.curves import Bumps, Grid, bumps_over, screened
 from deferkit.deferral.expert_head import ExpertHead
 from deferkit.deferral.probit import ProbitFit, fit_probit
 
@@ -58,6 +58,8 @@ _MOST_CURVED_EXPERTS = 16
 _CURVES_TRIED = 6
 # A curve whose log odds are below this is left out.
 _UNLIKELY = -4.0
+_CLEAR = 0.5
+_FAINT = 1.5
 
 
 def fit_head(
@@ -71,13 +73,20 @@ def fit_head(
     by_expert = list(experts.argsort(stable=True).split(counts.tolist()))
     search = _Search(features, right, (*widths, 0, 0)[:_GROUPS], _sample(by_expert))
     search.climb(_STARTS)
-    bumps = _likely_bumps(search) if team_size <= _MOST_CURVED_EXPERTS else None
-    if bumps is not None:
-        starts = search.best, _BARE, _SHARP
-        search = search.with_bumps(bumps)
-        search.climb(starts)
-    prior, is_whole = search.averaged(), sum(map(len, search.parts)) == len(features)
-    final = search.fit(prior, by_expert, search.fits[search.best].sites if is_whole else None)
+    odds = _odds_of_curves(search) if team_size <= _MOST_CURVED_EXPERTS else {}
+    prior, sites, bumps = search.averaged(), search.fits[search.best].sites, None
+    if odds:
+        shares = torch.tensor([*odds.values(), 0.0]).softmax(dim=0).tolist()
+        bumps = bumps_over(dict(zip(odds, shares, strict=False)), search.widths[5], DEVIATION)
+        starts, search = (search.best, _BARE, _SHARP), search.with_bumps(bumps)
+        # A curve that is only possible stays faint: it guides questions, and hardly moves a route.
+        if max(odds.values()) > _CLEAR:
+            search.climb(starts)
+            prior, sites = search.averaged(), search.fits[search.best].sites
+        else:
+            prior = prior._replace(bumps=_FAINT)
+    is_whole = sum(map(len, search.parts)) == len(features)
+    final = search.fit(prior, by_expert, sites if is_whole else None)
     return ExpertHead(final.mean, final.covariance, prior.lapse, prior.guess, bumps)
 
 
@@ -138,8 +147,8 @@ class _Search:
         return _Prior(*scales.tolist(), *(weights @ tried[:, _GROUPS:]).tolist())
 
 
-def _likely_bumps(straight: _Search) -> Bumps | None:
-    """Over the sets of a table's numeric columns that explain the answers, each by its odds."""
+def _odds_of_curves(straight: _Search) -> dict[Grid, float]:
+    """The grids over a table's numeric columns that may explain the answers, with log odds."""
     features, width = straight.features, straight.widths[5]
     columns, rows = features[:, features.shape[1] - width :], torch.cat(straight.parts)
     levels = (columns[rows].sort(dim=0).values.diff(dim=0) > 0).sum(dim=0)
@@ -158,9 +167,7 @@ def _likely_bumps(straight: _Search) -> Bumps | None:
             evidence = max(curved.fit(prior, curved.parts).log_evidence for prior in priors)
             odds[inputs] = evidence - straight.fits[straight.best].log_evidence + curve.log_prior
     least = max([0.0, *odds.values()]) + _UNLIKELY
-    odds = {inputs: value for inputs, value in odds.items() if value > least}
-    shares = torch.tensor([*odds.values(), 0.0]).softmax(dim=0).tolist()
-    return bumps_over(dict(zip(odds, shares, strict=False)), width, DEVIATION) if odds else None
+    return {grid: value for grid, value in odds.items() if value > least}
 
 
 def _sample(by_expert: list[Tensor]) -> list[Tensor]:

@@ -35,5 +35,4 @@ class LabelAware(Method):
             scorer,
             temperature=float(view.summariser.temperature),
             calibration=view.summariser.calibration,
-            expert_model="curved" if len(scorer.head.bumps.heights) else "linear",
         ).policy
