@@ -43,7 +43,7 @@ class _Router(nn.Module):
         }
         if self.policy.combiner is not None:
             table, asked = self.policy.decisions(inputs), verdicts.gain.argmax(dim=1)
-            routes["decisions"] = table.take_along_dim(asked[:, None, None], dim=1)[:, 0]
+            routes["decisions"] = table.gather(1, asked[:, None, None].expand_as(table))[:, 0]
         return routes
 
 
