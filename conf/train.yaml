@@ -36,6 +36,8 @@ post_hoc_fee: false
 tune_threshold: null
 max_defer: null
 capacity: null
+max_error: null
+max_error_confidence: 0.95
 combine: false
 
 baselines: true

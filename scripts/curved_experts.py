@@ -60,7 +60,9 @@ def main() -> None:
         way, answers = asking.split(":")
         jobs = (delayed(share_of_gain)(region, way, int(answers), seed) for seed in seeds)
         shares = pd.Series(Parallel(2)(jobs))
-        print(f"{region}, {answers} by {way}: {shares.mean():.0f}% ± {shares.sem():.0f}", flush=True)
+        print(
+            f"{region}, {answers} by {way}: {shares.mean():.0f}% ± {shares.sem():.0f}", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ data:
   split: null
   group: null
   time: null
+  slices: null
   splitting: auto
   encoder: null
   image_size: null

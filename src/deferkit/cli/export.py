@@ -8,17 +8,28 @@ from deferkit.cli.run_arguments import check_output, parsed, parser_for
 
 
 def run(arguments: Sequence[str]) -> int:
-    parser = parser_for("export", "Write a run's policy as a standalone torch.export program.")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="a .pt2")
+    parser = parser_for("export", "Write a run's policy as a program that needs no deferkit.")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="a .pt2 for torch, or a .onnx",
+    )
     options = parsed(parser, arguments)
     check_output(options.output, options.run)
 
     from deferkit.policy.exporting import export
+    from deferkit.policy.onnx_export import export_onnx
     from deferkit.policy.routing import policy_at, table_features
 
     policy = policy_at(options.run, trusted=options.trust)
-    features = table_features(policy)
-    export(policy, options.output, [asdict(feature) for feature in features] if features else None)
-    shape = ", ".join(map(str, policy.task.input_shape))
-    print(f"Written to {options.output}. It takes a float32 tensor of shape (cases, {shape}).")
+    features = [asdict(feature) for feature in table_features(policy)] or None
+    if options.output.suffix.lower() == ".onnx":
+        takes = export_onnx(policy, options.output, features)
+    else:
+        export(policy, options.output, features)
+        takes = f"a float32 tensor of shape (cases, {', '.join(map(str, policy.task.input_shape))})"
+    print(f"Written to {options.output}. It takes {takes}.")
     return 0

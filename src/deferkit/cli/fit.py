@@ -3,7 +3,8 @@
 import argparse
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _COLUMNS = {
     "time": ("cases", "COL", "judge the router on the latest cases"),
     "weight": ("cases", "COL", "each case's stakes"),
     "ignore": ("cases", "COLS", "columns that new cases will not have"),
+    "slices": ("cases", "COLS", "columns to break the figures down by"),
     "probabilities": ("model", "COLS", "its probability of each class"),
     "prediction": ("model", "COL", "or only its answer"),
     "confidence": ("model", "COL", "and its score for that answer"),
@@ -34,21 +36,27 @@ _SECTIONS = {
     "model": "your own model (without these, one is fitted)",
     "routing": "routing",
 }
-_SETTINGS = ("max_defer", "combine", "seed")
+_SETTINGS = ("max_defer", "max_error", "combine", "seed")
 _KEY = re.compile(rf"\bdata\.(label|{'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
 
 
 def run(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    try:
+    with in_terms_of_flags():
         return _fit(options)
+
+
+@contextmanager
+def in_terms_of_flags() -> Iterator[None]:
+    try:
+        yield
     except UserError as error:
-        raise UserError(
-            _KEY.sub(lambda m: f"--{m[1]}" + " " * ("=" in m[0]), str(error))
-        ) from error
+        text = _KEY.sub(lambda m: f"--{m[1]}" + " " * ("=" in m[0]), str(error))
+        raise UserError(re.sub(r"\bmax_(defer|error)\b", r"--max-\1", text)) from error
 
 
 def _fit(options: argparse.Namespace) -> int:
+    from deferkit.cli.advice import advice
     from deferkit.cli.composing import HydraCommand
     from deferkit.cli.train import refuse_a_lost_setting, train_one
     from deferkit.runs.identity import Run
@@ -71,12 +79,12 @@ def _fit(options: argparse.Namespace) -> int:
         "picks 50 cases to ask about.",
     )
     refuse_a_lost_setting(job)
-    record = train_one(Run.of(job.config))
+    record = train_one(Run.of(job.config), summary=advice)
     if record["status"] == "finished":
         folder = shlex.quote(str(options.output))
         print(
-            f"\nNext:\n  deferkit predict {folder} NEW.csv -o routes.csv   # route new cases\n"
-            f"  deferkit report {folder}   # figures, in a web page"
+            f"Route new cases:  deferkit predict {folder} NEW.csv -o routes.csv\n"
+            f"Check it later:   deferkit evaluate {folder} LABELLED.csv"
         )
     return 0
 
@@ -102,11 +110,13 @@ def _values(options: argparse.Namespace) -> dict[str, Any]:
     values |= {"output_dir": str(options.output), "label_budget": options.ask}
     for name, (_, metavar, _) in _COLUMNS.items():
         if metavar != "COL" and (texts := getattr(options, name)):
-            values[f"data.{name}"] = _names(texts, options.table if metavar == "COLS" else None)
+            values[f"data.{name}"] = column_names(
+                texts, options.table if metavar == "COLS" else None
+            )
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _names(texts: list[str], table: Path | None) -> str | list[str]:
+def column_names(texts: list[str], table: Path | None) -> str | list[str]:
     """Lists are separated by commas, unless the whole is the name of a column."""
     from deferkit.sheets.reading import first_rows
 
@@ -149,6 +159,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     sections["routing"].add_argument(
         "--max-defer", type=float, metavar="SHARE", help="defer at most this share, such as 0.2"
+    )
+    sections["routing"].add_argument(
+        "--max-error",
+        type=float,
+        metavar="SHARE",
+        help="or defer enough that the model errs on at most this share of what it keeps",
     )
     sections["routing"].add_argument(
         "--combine",

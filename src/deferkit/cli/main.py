@@ -17,7 +17,8 @@ COMMANDS = {
     "report": "draw tables and figures from finished runs",
     "workspace": "save a wandb workspace with the paper's figures",
     "predict": "route new cases with a finished run",
-    "export": "write a run's policy as a standalone torch.export program",
+    "evaluate": "score a finished run on new labelled cases, and say what has changed",
+    "export": "write a run's policy as a standalone torch.export or ONNX program",
     "distil": "fit a small, readable student to a finished run",
     "dimensions": "compute the comparative-learning dimensions of two classes",
 }

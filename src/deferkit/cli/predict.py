@@ -1,6 +1,7 @@
 """`deferkit predict RUN CASES -o FILE`."""
 
 import argparse
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -44,18 +45,22 @@ def run(arguments: Sequence[str]) -> int:
     )
 
     from deferkit.policy.routing import COLUMNS, DECISION, policy_at, read_cases, routed
+    from deferkit.policy.watching import Watch
     from deferkit.sheets.sheet import listed
 
     policy = policy_at(options.run, trusted=options.trust)
+    watch = Watch(policy)
     loads: Counter[str] = Counter()
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        cases = read_cases(policy, options.cases, options.answers)
-        for columns in routed(policy, cases, options.max_defer, dict(options.capacity)):
+        cases = read_cases(policy, options.cases, options.answers, watch)
+        for columns in routed(policy, cases, options.max_defer, dict(options.capacity), watch):
             loads.update(columns["expert"])
             yield from zip(*(column.tolist() for column in columns.values()), strict=True)
 
     write_csv(options.output, COLUMNS + (DECISION,) * bool(options.answers), rows())
+    for warning in watch.warnings():
+        print(f"warning: {warning}", file=sys.stderr)
     experts = policy.task.experts
     busiest = sorted(experts, key=lambda name: -loads[name]) if len(experts) > _LISTED else experts
     shares = listed([f"{loads[name]:,} to {name}" for name in busiest], _LISTED)

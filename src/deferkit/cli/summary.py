@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from deferkit.core.records import Interval, Record
+from deferkit.core.records import Record
 from deferkit.report.summary import summarise
-from deferkit.report.wording import count_text, percent_text
+from deferkit.report.verdicts import Measure, bound_text, rare_classes
+from deferkit.report.wording import count_text, percent_text, printable, shortened
 
 _COLUMNS = ("team", "model alone", "threshold", "expert alone", "coverage", "answers")
+_CLASSES_SHOWN = 3
 
 
 class Outcome(NamedTuple):
@@ -41,14 +43,16 @@ def figures_of(record: Record) -> list[float | None]:
 
 def table(outcomes: Sequence[Outcome]) -> str:
     """A row of test figures for each run."""
-    rows = [["run", *_COLUMNS]]
+    by_cost = any(Measure.of(outcome.record or {}).is_cost for outcome in outcomes)
+    rows = [["run", *_COLUMNS, *["team cost"] * by_cost]]
     for outcome in outcomes:
         record = outcome.record
         if record is None or record["test"] is None:
-            rows.append([outcome.label, outcome.status, *[""] * (len(_COLUMNS) - 1)])
+            rows.append([outcome.label, outcome.status, *[""] * (len(rows[0]) - 2)])
         else:
             figures = map(_percent, figures_of(record))
-            rows.append([outcome.label, *figures, f"{record['expert_answers_used']:,}"])
+            cost = [Measure(True).text(record["test"]["system_cost"])] * by_cost
+            rows.append([outcome.label, *figures, f"{record['expert_answers_used']:,}", *cost])
     return _aligned(rows)
 
 
@@ -77,37 +81,74 @@ def _aligned(rows: list[list[str]]) -> str:
 
 
 def verdict(record: Record) -> str:
-    """Whether the team is really better, in words."""
-    test, intervals = record["test"], record.get("intervals")
+    """Whether the team is really better, in words and in the user's measure."""
+    test, intervals, measure = record["test"], record.get("intervals"), Measure.of(record)
     if test is None or intervals is None:
         return ""
-    team = intervals["system_accuracy"]
-    span = f"{team['low']:.1%} to {team['high']:.1%}" if team else "not enough answers to tell"
+    team = intervals.get("system_cost") if measure.is_cost else intervals["system_accuracy"]
     lines = [
         f"{intervals['level']:.0%} intervals, from {test['cases']:,} test cases "
         f"({test['answered_cases']:,} with an expert's answer):",
-        f"  team accuracy: {span}",
+        f"  team {measure.name}: {measure.with_span(team)}",
     ]
-    gains = {"its own classifier (no baseline was trained)": intervals["gain_over_classifier"]}
+    rivals = {"its own classifier (no baseline was trained)": ("classifier", "")}
     if record.get("baselines"):
-        gains = {
-            "the model alone": intervals["gain_over_classifier"],
-            "a confidence threshold": intervals.get("gain_over_threshold"),
+        rivals = {
+            "the model alone": ("classifier", "model_alone"),
+            "a confidence threshold": ("threshold", "threshold"),
         }
-    gains["the expert alone"] = intervals["gain_over_expert"]
-    lines += [f"  against {name}: {_comparison(gain)}" for name, gain in gains.items()]
-    if combining := record.get("combining"):
-        load = 1 - combining["coverage"]
-        lines.append(f"With combine=true, deferring {load:.0%}: {_comparison(combining['gain'])}")
-    return "\n".join(lines + [f"warning: {text}" for text in record.get("warnings", [])])
+    for name, (over, of) in (rivals | {"the expert alone": ("expert", "expert")}).items():
+        cost = measure.figure(record, of) if measure.is_cost else None
+        name += f" ({measure.text(cost)})" * (cost is not None)
+        lines.append(f"  against {name}: {measure.comparison(measure.gain(record, over))}")
+    lines += [bound_text(bound)] if (bound := record.get("error_bound")) else []
+    return "\n".join([*lines, *particulars(record, "combine=true")])
 
 
-def _comparison(gain: Interval | None) -> str:
-    if gain is None:
-        return "not enough answers to tell"
-    word = "better" if gain["low"] > 0 else "worse" if gain["high"] < 0 else "too close to tell"
-    estimate, low, high = (100 * gain["estimate"], 100 * gain["low"], 100 * gain["high"])
-    return f"{estimate:+.1f} points ({low:+.1f} to {high:+.1f}), {word}"
+def particulars(record: Record, combine: str) -> list[str]:
+    """What follows any verdict. `combine` is how the command turns combining on."""
+    measure = Measure.of(record)
+    lines = [*_loads(record, measure), *_rare_classes(record), *_slices(record, measure)]
+    if (other := record.get("combining")) and other["gain"]:
+        load = f"{1 - other['coverage']:.0%}"
+        lines.append(f"With {combine}, reviewing {load}: {measure.comparison(other['gain'])}")
+    return lines + [f"warning: {text}" for text in record.get("warnings", [])]
+
+
+def _loads(record: Record, measure: Measure) -> list[str]:
+    loads, sides = (
+        record.get("loads", []),
+        ("team", "threshold")[: 1 + bool(record.get("baselines"))],
+    )
+    if not loads or not record["test"] or not record["test"]["answered_cases"]:
+        return []
+    titles = f"team {measure.name}", "with a threshold"
+    rows = [["reviewed", *titles[: len(sides)]]]
+    rows += [[f"{row['load']:.0%}", *(measure.with_span(row[s]) for s in sides)] for row in loads]  # type: ignore[literal-required]
+    return ["", _aligned(rows)]
+
+
+def _rare_classes(record: Record) -> list[str]:
+    lines = []
+    for row in rare_classes(record)[:_CLASSES_SHOWN]:
+        if (recall := row.get("recall")) is not None:
+            caught = f"{recall * row['cases']:,.0f} of {row['cases']:,} caught"
+            lines.append(
+                f"Rare class {printable(row['label'])!r}: {caught} (recall {recall:.0%}). "
+                f"Right when named: {_percent(row.get('precision'))} (precision)."
+            )
+    if lines and record["config"].get("cost_matrix") is None:
+        lines.append("Accuracy hides rare classes. If a miss is dear, say so with cost_matrix=.")
+    return lines
+
+
+def _slices(record: Record, measure: Measure) -> list[str]:
+    rows = [["slice", "cases", "reviewed", f"team {measure.name}", "model alone"]]
+    for row in record.get("slices", []):
+        name = shortened(printable(f"{row['column']}: {row['value']}"), 40)
+        figures = measure.with_span(row["interval"]), measure.text(row["model_alone"])
+        rows.append([name, f"{row['cases']:,}", f"{row['deferred_share']:.0%}", *figures])
+    return ["", _aligned(rows)] if rows[1:] else []
 
 
 def _percent(share: object) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -42,7 +42,9 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
-def train_one(only: Run, is_first: bool = True) -> Record:
+def train_one(
+    only: Run, is_first: bool = True, summary: Callable[[Record], str] | None = None
+) -> Record:
     """Take a run as far as it can go. The first rank says how it ended."""
     if is_first and only.is_finished():
         print("This run has already finished. Add force=true to train it again.", file=sys.stderr)
@@ -55,9 +57,13 @@ def train_one(only: Run, is_first: bool = True) -> Record:
     if is_first and record["status"] == "waiting":
         print(record["message"])
     elif is_first:
-        print(table([Outcome(only.config["method"].get("name", "run"), record)]))
-        print(f"\n{verdict(record)}\n\nRun folder: {only.folder}")
+        print(f"{(summary or _summary)(record)}\n\nRun folder: {only.folder}")
     return record
+
+
+def _summary(record: Record) -> str:
+    name = record["config"]["method"].get("name", "run")
+    return f"{table([Outcome(name, record)])}\n\n{verdict(record)}"
 
 
 def _given_keys(job: Job) -> set[str]:

@@ -14,6 +14,8 @@ from deferkit.core.streams import case_keys
 
 # In an array that gives the expert to whom each case goes: the model keeps this case.
 KEPT = -1
+# By column: its values, and for each case the position of its own among them.
+Slices = Mapping[str, tuple[list[str], np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +88,8 @@ class Dataset:
         stakes: The position of the feature that gives each case's stakes, and the centre and scale
             that it was standardised by.
         answer_only: Whether the given logits stand for a bare answer, which is then never changed.
+        slices: By column, some values and the position among them of each test case's. The figures
+            are broken down by these.
 
     Example:
         >>> cases = Cases(np.array(list("abcdef")), np.zeros((6, 2)), np.array([0, 1] * 3))
@@ -107,6 +111,7 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     stakes: tuple[int, float, float] | None = None
     answer_only: bool = False
+    slices: Slices = field(default_factory=dict)
 
     def split(self, name: str) -> Cases:
         """The cases of `train`, `validation` or `test`."""

@@ -35,10 +35,13 @@ class Scores(TypedDict):
     coverage: float
     classifier_accuracy: float
     expert_accuracy: float | None
+    expert_cost: NotRequired[float | None]  # where the measure is cost
 
 
 class Interval(TypedDict):
-    estimate: float
+    """With no `estimate`, the ends are bounds: some of the cases are of a kind never reviewed."""
+
+    estimate: float | None
     low: float
     high: float
 
@@ -47,7 +50,8 @@ class Intervals(TypedDict):
     """Confidence intervals from the test cases. None means not enough answers to tell.
 
     `gain_over_classifier` is against `baselines.model_alone`. In a record without baselines it is
-    against the policy's own classifier, which joint training may have neglected.
+    against the policy's own classifier, which joint training may have neglected. Where the
+    measure is cost, a saving is the alternative's cost less the team's.
     """
 
     level: float
@@ -55,6 +59,39 @@ class Intervals(TypedDict):
     gain_over_classifier: Interval | None
     gain_over_expert: Interval | None
     gain_over_threshold: NotRequired[Interval | None]
+    system_cost: NotRequired[Interval | None]
+    saving_over_classifier: NotRequired[Interval | None]
+    saving_over_expert: NotRequired[Interval | None]
+    saving_over_threshold: NotRequired[Interval | None]
+
+
+class LoadRow(TypedDict):
+    """In the record's measure, with this share of the cases reviewed."""
+
+    load: float
+    team: Interval | None
+    threshold: Interval | None
+
+
+class SliceRow(Scores):
+    """The cases with one value of a column. The last two are in the record's measure."""
+
+    column: str
+    value: str
+    deferred_share: float
+    model_alone: float | None
+    interval: Interval | None
+
+
+class ErrorBound(TypedDict):
+    """What came of `max_error`. If the bound is not `supported`, every case is deferred."""
+
+    max_error: float
+    confidence: float
+    supported: bool
+    calibration_cases: int
+    more_cases: int | None  # labelled cases that would probably support it, if any number would
+    kept_error: NotRequired[float | None]  # on the test cases
 
 
 class BaselineScores(TypedDict):
@@ -64,7 +101,7 @@ class BaselineScores(TypedDict):
 
 
 class Alternative(BaselineScores):
-    """Another policy on the same test cases, with its gain in accuracy over the run's own."""
+    """Another policy on the same test cases, with its gain over the run's own, or its saving."""
 
     gain: Interval | None
 
@@ -103,6 +140,9 @@ class ClassRow(TypedDict):
     deferred_share: float | None
     classifier_accuracy: float | None
     expert_accuracy: float | None
+    recall: NotRequired[float | None]  # the team's
+    precision: NotRequired[float | None]
+    classifier_precision: NotRequired[float | None]
 
 
 class ExpertRow(TypedDict):
@@ -164,7 +204,11 @@ class Record(TypedDict):
     selection_cost: NotRequired[float | None]
     choices: NotRequired[dict[str, Any]]  # made on validation: "alpha", "threshold"…
     warnings: NotRequired[list[str]]
+    measure: NotRequired[str]  # "cost" with a fee, a cost matrix or stakes, or else "accuracy"
     intervals: NotRequired[Intervals]
+    loads: NotRequired[list[LoadRow]]
+    slices: NotRequired[list[SliceRow]]
+    error_bound: NotRequired[ErrorBound | None]
     coverage_curve: NotRequired[list[CoveragePoint]]
     by_class: NotRequired[list[ClassRow]]
     by_expert: NotRequired[list[ExpertRow]]

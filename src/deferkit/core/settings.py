@@ -31,6 +31,8 @@ class Settings:
         tune_threshold: Whether to tune the threshold on validation. None leaves it to the method.
         max_defer: The largest share of a batch that may be deferred.
         capacity: The same for each expert.
+        max_error: A bound on the error among the cases that the model keeps.
+        max_error_confidence: The least chance that the bound holds.
         combine: Whether a deferred case is decided from the answer and the model together.
         baselines: Whether to train an ordinary classifier to judge the policy against.
         output_dir: Where `deferkit train` keeps its runs.
@@ -58,6 +60,8 @@ class Settings:
     tune_threshold: bool | None = None
     max_defer: float | None = None
     capacity: float | tuple[float, ...] | None = None
+    max_error: float | None = None
+    max_error_confidence: float = 0.95
     combine: bool = False
     baselines: bool = True
     output_dir: str = "outputs"
@@ -89,6 +93,17 @@ class Settings:
         require(
             self.label_fraction is None or self.label_budget is None,
             "label_fraction and label_budget are both set. Give one, and set the other to null.",
+        )
+        for name in ("max_error", "max_error_confidence"):
+            share = getattr(self, name)
+            require(
+                share is None or 0 < share < 1,
+                f"{name} is a share between 0 and 1, but it is {share}. For 5%, write 0.05.",
+            )
+        require(
+            self.max_error is None or (self.max_defer is None and self.capacity is None),
+            "max_error decides how many cases must be reviewed, and max_defer or capacity could "
+            "break it. Set only one: the result shows what the other comes to.",
         )
 
     def as_config(self) -> dict[str, Any]:

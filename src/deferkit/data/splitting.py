@@ -78,6 +78,7 @@ def restricted(dataset: Dataset, covers: Callable[[Cases], np.ndarray], seed: in
         np.concatenate([part.labels for part in parts]),
     )
     again = divided(pooled, dataset.classes, _RESPLIT_SHARE, _RESPLIT_SHARE, seed)
+    require(not dataset.slices, "data.slices needs an expert who covers every case. Remove it.")
     return replace(dataset, train=again.train, validation=again.validation, test=again.test)
 
 

@@ -56,6 +56,7 @@ class Rule:
             whose gain passes this instead.
         weighs_stakes: Whether a case's gain is multiplied by its stakes, where the data has them.
         tie: A gain of up to this counts as none, since nobody's time is free.
+        least_confidence: A case on which the model is less sure than this is deferred in any event.
 
     Example:
         >>> Rule(max_defer=0.5).route(np.array([[0.1], [0.4], [-0.2], [0.3]])).tolist()
@@ -70,6 +71,7 @@ class Rule:
     lone_threshold: float = 0.0
     weighs_stakes: bool = False
     tie: float = 0.0
+    least_confidence: float | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -126,12 +128,15 @@ class Rule:
         if self.weighs_stakes and stakes is not None:
             gain = gain * stakes[:, None]
         gain = gain - gain.new_tensor(costs.fees) - self.threshold
-        return Verdicts(
-            prediction,
-            classes.gather(1, prediction[:, None])[:, 0],
-            torch.full_like(gain, torch.nan) if experts is None else experts,
-            torch.where(gain > self.tie, gain, gain.clamp(max=0)) if self.tie else gain,
-        )
+        gain = torch.where(gain > self.tie, gain, gain.clamp(max=0)) if self.tie else gain
+        confidence = classes.gather(1, prediction[:, None])
+        if self.least_confidence is not None:
+            # The best expert's gain is lifted just above 0, and further the less sure the model is.
+            best = gain.amax(dim=1, keepdim=True)
+            lifted = gain - best + TIE * (self.least_confidence - confidence)
+            gain = torch.where((confidence < self.least_confidence) & (best <= 0), lifted, gain)
+        chances = torch.full_like(gain, torch.nan) if experts is None else experts
+        return Verdicts(prediction, confidence[:, 0], chances, gain)
 
     def route(self, gain: np.ndarray, capacities: np.ndarray | None = None) -> np.ndarray:
         """The expert for each case of a batch, or `KEPT`. `capacities` are counts of cases."""
@@ -143,6 +148,8 @@ class Rule:
     def route_tensor(self, gain: Tensor) -> Tensor:
         """`route` in operations that can be exported. It keeps one expert's capacity only."""
         best, expert = gain.max(dim=1)
+        if self.max_defer is None and self.capacity is None:
+            return torch.where(best > 0, expert, KEPT)
         place = best.sort(descending=True, stable=True).indices.argsort()
         cases = torch.ones_like(best, dtype=torch.float64).sum()
         total, bar = self.room(cases)

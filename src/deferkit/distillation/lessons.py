@@ -58,6 +58,10 @@ class Student(ABC):
             "A combining run decides from its classifier's probabilities, which a student would "
             "not keep. Distil a run with combine=false.",
         )
+        require(
+            teacher.rule.least_confidence is None,
+            "A student would not keep the bound of max_error. Distil a run without one.",
+        )
         splits = dataset.train, dataset.validation
         train, validation = (
             replace(c, labels=teacher.verdicts(c.inputs).prediction) for c in splits

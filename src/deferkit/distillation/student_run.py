@@ -92,7 +92,9 @@ def distil(
         timings={"total": time.monotonic() - started},
         distillation=figures,
         code=taught.get("code"),
-        **store_results(folder, Evaluation.of(policy, dataset.validation, unchosen), test),
+        **store_results(
+            folder, Evaluation.of(policy, dataset.validation, unchosen), test, dataset.slices
+        ),
     )
     with atomic_path(folder / ANSWERS_FILE) as scratch:
         shutil.copyfile(run / ANSWERS_FILE, scratch)

@@ -30,9 +30,11 @@ from deferkit.methods.cross_fitted import cross_fitted
 from deferkit.networks import Architecture, Given
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import COLUMNS, DECISION, policy_at, routed
+from deferkit.policy.watching import Watch
 from deferkit.preprocessing.own_model import OwnModel
 from deferkit.preprocessing.restoring import restore
 from deferkit.preprocessing.tables.preprocessor import IDENTIFIER, TablePreprocessor
+from deferkit.report.verdicts import bound_text
 
 
 class Deferrer(ClassifierMixin, BaseEstimator):
@@ -68,6 +70,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         tune_threshold: Whether to tune the threshold on validation. None leaves it to the method.
         max_defer: The largest share of one call's cases that may be deferred.
         capacity: The same for each expert.
+        max_error: A bound on the error among the cases that the model keeps. The validation cases
+            are then used only to test it.
+        max_error_confidence: The least chance that the bound holds.
         combine: Whether `decide` weighs the answer against the model, and cases are deferred by
             the value of asking.
         impute_answers: Whether to fill in missing answers from the label-aware model first.
@@ -110,6 +115,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         tune_threshold: bool | None = None,
         max_defer: float | None = None,
         capacity: Any = None,
+        max_error: float | None = None,
+        max_error_confidence: float = 0.95,
         combine: bool = False,
         impute_answers: bool = False,
         baselines: bool = True,
@@ -139,6 +146,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self.tune_threshold = tune_threshold
         self.max_defer = max_defer
         self.capacity = capacity
+        self.max_error = max_error
+        self.max_error_confidence = max_error_confidence
         self.combine = combine
         self.impute_answers = impute_answers
         self.baselines = baselines
@@ -179,6 +188,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             },
         }
         self.policy_ = policy
+        if (bound := policy.extras.get("error_bound")) and not bound["supported"]:
+            warnings.warn(bound_text(bound), stacklevel=2)
         return self._describe_fit()
 
     def predict(self, X: Any) -> np.ndarray:
@@ -217,8 +228,17 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         """The float32 inputs that an exported program takes for these cases."""
         return self._fitted_inputs(X).astype(np.float32)
 
-    def evaluate(self, X: Any, y: Any, expert: Any) -> dict[str, Any]:
-        """A record's test figures, for held-out cases whose answers were not chosen."""
+    def shifts(self, X: Any) -> list[str]:
+        """The warnings of `deferkit predict`: how these cases are unlike the training cases."""
+        cases, watch = self._fitted_inputs(X), Watch(self.policy_)
+        stored = self.policy_.extras.get("estimator", {})
+        if watch.reads_columns:
+            watch.see_rows(inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True)))
+        watch.see_gains(self.policy_.verdicts(cases).gain)
+        return watch.warnings()
+
+    def evaluate(self, X: Any, y: Any, expert: Any, groups: Any = None) -> dict[str, Any]:
+        """A record's test figures, for held-out cases. Cases of one group are not independent."""
         cases = self._fitted_inputs(X)
         task = self.policy_.task
         answers = inputs.as_answers(self._by_name(expert), task.classes, len(cases))
@@ -226,9 +246,10 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             len(cases) and answers.shape[1] == len(task.experts),
             f"evaluate needs cases, with a column of answers for: {', '.join(task.experts)}.",
         )
-        held_out = Cases(
-            numbered_ids(len(cases)), cases, inputs.as_labels(y, task.classes, len(cases))
-        )
+        require(groups is None or len(groups) == len(cases), "groups needs a value for each case.")
+        labels = inputs.as_labels(y, task.classes, len(cases))
+        numbers = None if groups is None else pd.factorize(pd.Series(groups))[0]
+        held_out = Cases(numbered_ids(len(cases)), cases, labels, numbers)
         evaluation = Evaluation.of(self.policy_, held_out, answers)
         return {**evaluation.scores(), **evaluation.details()}
 
@@ -334,7 +355,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         state = None
         if estimator is not None:
             model, cases = own_estimator.fitted_with_features(
-                estimator, X, names, labels, train, seed
+                estimator, X, names, labels, train, seed, train_only=self.max_error is not None
             )
             state, recipe = model.state(), replace(recipe, model=Given())
         elif not isinstance(cases, np.ndarray):
@@ -342,6 +363,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             for name, reason in preprocessor.left_out.items():
                 if reason == IDENTIFIER:
                     warnings.warn(f"The column {name!r} is left out: it is {reason}.", stacklevel=3)
+            preprocessor = preprocessor.with_profile(cases, train, validation)
             cases, state = preprocessor.transform(cases), preprocessor.state()
         whole = Cases(numbered_ids(len(labels)), cases, labels)
         splits = whole.take(train), whole.take(validation), whole.take(slice(0))

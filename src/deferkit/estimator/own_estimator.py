@@ -46,9 +46,18 @@ def count_of(X: Any) -> int:
 
 
 def fitted_with_features(
-    estimator: Any, X: Any, names: np.ndarray, labels: np.ndarray, train: np.ndarray, seed: int
+    estimator: Any,
+    X: Any,
+    names: np.ndarray,
+    labels: np.ndarray,
+    train: np.ndarray,
+    seed: int,
+    train_only: bool = False,
 ) -> tuple[OwnModel, np.ndarray]:
-    """`names` are the classes as the caller wrote them. The features end in held-out logits."""
+    """`names` are the classes as the caller wrote them. The features end in held-out logits.
+
+    With `train_only`, the estimator never sees the other rows.
+    """
     X = X.tocsr() if sparse.issparse(X) else X
     classes = [str(name) for name in names.tolist()]
     form, types = _layout(X)
@@ -57,6 +66,7 @@ def fitted_with_features(
     readable = [name for name in sheet.names if _is_readable(sheet, name)]
     with suppress(UserError):
         table = TablePreprocessor.fit(sheet, readable, train, max_words=_FEATURES_OF_WIDE_INPUT)
+        table = table.with_profile(sheet, train, np.setdiff1d(np.arange(len(labels)), train))
     if _is_fitted(estimator):
         model = OwnModel(estimator, classes, _places(estimator, classes), form, types, table)
         logits = model.logits(X, len(labels))
@@ -78,16 +88,18 @@ def fitted_with_features(
         return _seeded(clone(estimator), seed).fit(_safe_indexing(X, rows), targets)
 
     logits = np.empty((len(labels), len(classes)), dtype=np.float32)
-    for fold in folds_of(labels, None, seed):
-        logits[fold] = held_out_logits(
-            fit,
-            lambda fitted, rows: chances_of(fitted, _safe_indexing(X, rows)),
-            labels,
+    seen = train if train_only else np.arange(len(labels))
+    for fold in folds_of(labels[seen], None, seed):
+        logits[seen[fold]] = held_out_logits(
+            lambda rows: fit(seen[rows]),
+            lambda fitted, rows: chances_of(fitted, _safe_indexing(X, seen[rows])),
+            labels[seen],
             fold,
             len(classes),
         )
-    final = fit(np.arange(len(labels)))
-    model = OwnModel(final, classes, list(range(len(classes))), form, types, table)
+    model = OwnModel(fit(seen), classes, list(range(len(classes))), form, types, table)
+    if len(rest := np.setdiff1d(np.arange(len(labels)), seen)):
+        logits[rest] = model.logits(_safe_indexing(X, rest), len(rest))
     return model, model.joined(sheet, logits)
 
 

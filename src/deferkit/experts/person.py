@@ -1,6 +1,7 @@
 """A real person, asked through files."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,8 @@ class Person(Expert):
 
     Args:
         test_answers: How many random test cases to ask about, beyond the budget, to score the team.
+        test_on: Whether those are drawn from the `deferred` cases, which is all that the team's
+            figure needs, or from `all`, which also scores the threshold and the expert alone.
 
     Example:
         >>> from deferkit.data import Interval
@@ -25,6 +28,7 @@ class Person(Expert):
     """
 
     test_answers: int = 0
+    test_on: Literal["deferred", "all"] = "deferred"
 
     def __post_init__(self) -> None:
         require(self.test_answers >= 0, "expert.test_answers must be 0 or more.")

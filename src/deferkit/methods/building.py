@@ -15,6 +15,7 @@ from deferkit.deferral.combining import obstacle
 from deferkit.deferral.ledger import Ledger
 from deferkit.deferral.query_loop import QueryLoop, Round
 from deferkit.methods.answer_source import AnswerSource
+from deferkit.methods.bounding import HeldBack, bound_errors, check_enough_cases
 from deferkit.methods.cross_fitted import cross_fitted
 from deferkit.methods.querying import ask_the_expert
 from deferkit.methods.recipe import Recipe
@@ -64,6 +65,18 @@ def build_policy(
         >>> len(built.ledger), built.policy.verdicts(dataset.test.inputs).gain.shape
         (30, (100, 1))
     """
+    if recipe.settings.max_error is None:
+        return _built(dataset, answers, recipe, fitter)
+    check_enough_cases(dataset, recipe.settings)
+    rest = HeldBack.of(dataset, answers, recipe.settings.seed)
+    built = _built(rest.dataset, rest.answers, recipe, fitter)
+    for each in filter(None, (built.policy, built.policy.baseline, built.combining)):
+        bound_errors(each, built.validation, dataset, recipe.settings)
+    ledger = rest.in_the_whole_pool(built.ledger, dataset)
+    return built._replace(ledger=ledger, validation=dataset.validation)
+
+
+def _built(dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: Fitter | None) -> Built:
     dataset, recipe, fitted = cross_fitted(dataset, recipe)
     plain = setup = prepare(dataset, answers, recipe, fitter)
     rounds: list[Round] = []

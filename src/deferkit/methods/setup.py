@@ -183,6 +183,7 @@ class TrainingSetup:
         gain = np.where(gain > rule.tie, gain, gain.clip(max=0))
         policy.rule = replace(rule, lone_threshold=rule.cap_threshold(gain))
         cost = policy.extras["selection_cost"] = costs.mean(policy.rule.route(gain))
+        policy.note_demand(gain)
         return Candidate(policy, cost)
 
     def _pool(self) -> Cases:

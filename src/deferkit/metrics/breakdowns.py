@@ -1,13 +1,23 @@
-"""Where a team's accuracy comes from: by coverage, by class, by expert and by confidence."""
+"""Where a team's figure comes from: by coverage, class, slice, expert and confidence."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from deferkit.core.answers import ABSTAINED, NO_ANSWER
+from deferkit.core.answers import ABSTAINED, NO_ANSWER, WRONG
 from deferkit.core.cases import KEPT
-from deferkit.core.records import Calibration, CalibrationBin, ClassRow, CoveragePoint, ExpertRow
+from deferkit.core.records import (
+    Calibration,
+    CalibrationBin,
+    ClassRow,
+    CoveragePoint,
+    ExpertRow,
+    SliceRow,
+)
+from deferkit.core.task import Costs
 from deferkit.metrics.decisions import FEWEST_ANSWERS, Decisions, known_mean
+from deferkit.metrics.intervals import cost_measure, interval_or_bounds, largest_first
 
 _COVERAGE_STEPS = 40
 _CALIBRATION_BINS = 10
@@ -15,12 +25,9 @@ _CALIBRATION_BINS = 10
 
 def coverage_curve(decisions: Decisions, gain: np.ndarray) -> list[CoveragePoint]:
     """Team accuracy as more and more cases are deferred, largest gain first."""
-    count, expert = len(gain), gain.argmax(axis=1)
-    place = np.argsort(np.argsort(-gain.max(axis=1), kind="stable"))
-    points = []
+    count, points = len(gain), []
     for deferred in np.unique(np.linspace(0, count, _COVERAGE_STEPS + 1).round())[::-1]:
-        assigned = np.where(place < deferred, expert, KEPT)
-        accuracy = replace(decisions, assigned=assigned).system_accuracy()
+        accuracy = replace(decisions, assigned=largest_first(gain, deferred)).system_accuracy()
         points.append(CoveragePoint(coverage=1 - deferred / count, system_accuracy=accuracy))
     return points
 
@@ -29,6 +36,9 @@ def by_class(decisions: Decisions, classes: tuple[str, ...]) -> list[ClassRow]:
     deferred = (decisions.assigned != KEPT).astype(float)
     model = decisions.right(decisions.predictions)
     expert = decisions.right(decisions.answers[:, decisions.reference])
+    (recall, precision), alone = (
+        _recall_and_precision(each, len(classes)) for each in (decisions, decisions.model_alone())
+    )
     rows = []
     for position, label in enumerate(classes):
         members = decisions.labels == position
@@ -39,8 +49,58 @@ def by_class(decisions: Decisions, classes: tuple[str, ...]) -> list[ClassRow]:
                 deferred_share=known_mean(deferred[members]),
                 classifier_accuracy=known_mean(model[members]),
                 expert_accuracy=known_mean(expert[members]),
+                recall=recall[position],
+                precision=precision[position],
+                classifier_precision=alone[1][position],
             )
         )
+    return rows
+
+
+def _recall_and_precision(decisions: Decisions, classes: int) -> list[list[float | None]]:
+    """Of the team's decisions. A class's answered deferrals stand for the rest of them."""
+    found, labels, said = decisions.accuracy(), decisions.labels, decisions.team_answers
+    if found is None or found.value is None:
+        return [[None] * classes] * 2
+    weights, deferred = (1 + found.stands_for) * (said != NO_ANSWER), decisions.assigned != KEPT
+    sent, answered = (np.bincount(labels, deferred * w, classes) for w in (1, weights))
+    weights = weights * np.where(deferred, (sent / answered.clip(1))[labels], 1)
+    caught = np.bincount(labels, weights * (said == labels), classes)
+    caught[(sent > 0) & (answered == 0)] = np.nan
+    cases = np.bincount(labels, minlength=classes)
+    named = np.bincount(said[said >= 0], weights[said >= 0], classes) * (WRONG not in said)
+    return [
+        [float(n / d) if d and n >= 0 else None for n, d in zip(caught, totals, strict=True)]
+        for totals in (cases, named)
+    ]
+
+
+def by_slice(
+    decisions: Decisions,
+    alone: Decisions,
+    slices: Mapping[str, tuple[list[str], np.ndarray]],
+    costs: Costs,
+    classes: int,
+) -> list[SliceRow]:
+    """`slices` has each column's values, and the position among them of each case's."""
+    rows = []
+    for column, (values, places) in slices.items():
+        for place in np.unique(places):
+            own = decisions.take(places == place)
+            model = alone.take(places == place).scores(costs, classes)
+            by_cost = own.goes_by_cost(costs)
+            rows.append(
+                SliceRow(
+                    column=column,
+                    value=values[place],
+                    **own.scores(costs, classes),
+                    deferred_share=float((own.assigned != KEPT).mean()),
+                    model_alone=model["system_cost" if by_cost else "system_accuracy"],
+                    interval=interval_or_bounds(
+                        own, cost_measure(costs, classes) if by_cost else Decisions.accuracy
+                    ),
+                )
+            )
     return rows
 
 

@@ -1,17 +1,17 @@
 """A split's decisions, and the figures that follow from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from deferkit.core.answers import ABSTAINED
+from deferkit.core.answers import ABSTAINED, WRONG
 from deferkit.core.cases import KEPT, NO_ANSWER
 from deferkit.core.records import Scores
 from deferkit.core.task import Costs
-
-# An accuracy estimated from a part of the cases is withheld below this many answers.
-FEWEST_ANSWERS = 10
+from deferkit.metrics.estimates import FEWEST_ANSWERS as FEWEST_ANSWERS
+from deferkit.metrics.estimates import Estimate, Selection, estimated
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,9 @@ class Decisions:
     stakes: np.ndarray | None = None  # (N,): what multiplies the cost of each decision
     # (N, E): the decision that each answer leads to, where that is not the answer itself.
     decided: np.ndarray | None = None
+    groups: np.ndarray | None = None  # (N,): equal for cases that are not independent
+    # (N, E) or (N, 1) kinds and chances of a right answer, unless answers are a random sample.
+    selection: Selection | None = None
 
     @cached_property
     def consulted(self) -> np.ndarray:
@@ -48,23 +51,79 @@ class Decisions:
         """1 or 0 for each case, and NaN where there is no answer."""
         return np.where(answers == NO_ANSWER, np.nan, answers == self.labels)
 
+    def model_alone(self) -> Self:
+        return replace(self, assigned=np.full(len(self.labels), KEPT))
+
+    def expert_alone(self) -> Self:
+        """With no model to fall back on, an abstention is a mistake."""
+        everyone = np.full(len(self.labels), self.reference)
+        wrong = np.full(len(self.labels), WRONG)
+        return replace(self, assigned=everyone, predictions=wrong, decided=None)
+
+    def take(self, rows: np.ndarray) -> Self:
+        def taken(value: np.ndarray | None) -> Any:
+            return None if value is None else value[rows]
+
+        arrays = ("labels", "predictions", "assigned", "answers", "stakes", "decided", "groups")
+        selection = self.selection and Selection(*map(taken, self.selection))
+        return replace(self, selection=selection, **{n: taken(getattr(self, n)) for n in arrays})
+
+    def accuracy(self) -> Estimate | None:
+        return self._estimated(self.right(self.team_answers), 1.0, 0.0, (0.0, 1.0))
+
+    def cost(self, costs: Costs, classes: int) -> Estimate | None:
+        stakes = 1.0 if self.stakes is None else self.stakes
+        fees = np.append(np.broadcast_to(costs.fees, self.answers.shape[1]), 0)[self.assigned]
+        table = costs.table(classes)
+        by_label = (*costs.of_right_and_wrong(classes), table.min(axis=1), table.max(axis=1))
+        right, wrong, least, most = (cost[self.labels] * stakes + fees for cost in by_label)
+        paid = costs.of_answers(classes, self.labels, self.team_answers) * stakes + fees
+        return self._estimated(paid, right, wrong, (least, most))
+
     def system_accuracy(self) -> float | None:
-        return stratified_mean(self.right(self.team_answers), self.assigned)
+        return value_of(self.accuracy())
 
     def scores(self, costs: Costs, classes: int) -> Scores:
-        fees = np.broadcast_to(costs.fees, self.answers.shape[1])
-        paid = costs.of_answers(classes, self.labels, self.team_answers)
-        paid = paid if self.stakes is None else paid * self.stakes
-        paid = paid + np.where(self.assigned == KEPT, 0, fees[self.assigned])
-        return Scores(
+        expert = self.expert_alone()
+        scores = Scores(
             cases=len(self.labels),
             answered_cases=int((self.consulted_answers != NO_ANSWER).sum()),
             system_accuracy=self.system_accuracy(),
-            system_cost=stratified_mean(paid, self.assigned),
+            system_cost=value_of(self.cost(costs, classes)),
             coverage=float((self.assigned == KEPT).mean()),
             classifier_accuracy=float((self.predictions == self.labels).mean()),
-            expert_accuracy=known_mean(self.right(self.answers[:, self.reference])),
+            expert_accuracy=expert.system_accuracy(),
         )
+        if self.goes_by_cost(costs):
+            scores["expert_cost"] = value_of(expert.cost(costs, classes))
+        return scores
+
+    def goes_by_cost(self, costs: Costs) -> bool:
+        """Whether the user set a measure other than accuracy."""
+        return not costs.is_plain or self.stakes is not None
+
+    def _estimated(
+        self, values: np.ndarray, if_right: Any, if_wrong: Any, limits: tuple[Any, Any]
+    ) -> Estimate | None:
+        selection = self.selection
+        if selection is not None:
+            own = np.arange(len(values)), self.consulted
+            kinds, chances = (
+                None if table is None else np.broadcast_to(table, self.answers.shape)[own]
+                for table in selection
+            )
+            assert kinds is not None
+            expected = None if chances is None else if_wrong + chances * (if_right - if_wrong)
+            selection = Selection(kinds, expected)
+        found = estimated(values, self.assigned, limits, selection)
+        if found is None or self.decided is None:
+            return found
+        # A combined decision is not the answer that another team would have taken.
+        return replace(found, sources=found.sources + self.answers.shape[1] + 1)
+
+
+def value_of(estimate: Estimate | None) -> float | None:
+    return None if estimate is None else estimate.value
 
 
 def known_mean(values: np.ndarray) -> float | None:
@@ -80,13 +139,4 @@ def stratified_mean(values: np.ndarray, assigned: np.ndarray) -> float | None:
 
     Dropping the unanswered cases instead would overweight the model, whose results are all known.
     """
-    deferred = assigned != KEPT
-    if deferred.any() and known_mean(values[deferred]) is None:
-        return None
-    if not (unknown := deferred & np.isnan(values)).any():
-        return float(values.mean())
-    known, team = deferred & ~unknown, assigned.max() + 1
-    totals, counts = (np.bincount(assigned[known], w, team) for w in (values[known], None))
-    # An expert with no answered case at all is credited with the others' mean.
-    means = np.where(counts > 0, totals / np.maximum(counts, 1), values[known].mean())
-    return float(np.where(unknown, means[assigned], values).mean())
+    return value_of(estimated(values, assigned))

@@ -1,59 +1,98 @@
 """Is the team really better? Confidence intervals from held-out cases."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 from scipy import stats
 
-from deferkit.core.answers import ABSTAINED
 from deferkit.core.cases import KEPT, NO_ANSWER
-from deferkit.core.records import Interval, Intervals
-from deferkit.metrics.decisions import FEWEST_ANSWERS, Decisions, stratified_mean
+from deferkit.core.records import Interval, Intervals, LoadRow
+from deferkit.core.task import Costs
+from deferkit.metrics.decisions import FEWEST_ANSWERS, Decisions
+from deferkit.metrics.estimates import LEVEL as LEVEL
+from deferkit.metrics.estimates import Estimate, Selection
 
-LEVEL = 0.95
-_Z = float(stats.norm.ppf((1 + LEVEL) / 2))
+LOADS = (0.0, 0.05, 0.1, 0.2, 0.5, 1.0)
 _PLAINLY_NOT_RANDOM = 1e-3
 
+Measure = Callable[[Decisions], Estimate | None]
 
-def intervals(decisions: Decisions, baseline: Decisions | None = None) -> Intervals:
-    """Team accuracy, and its paired differences from the alternatives.
+
+def intervals(
+    decisions: Decisions,
+    baseline: Decisions | None = None,
+    costs: Costs | None = None,
+    classes: int = 0,
+) -> Intervals:
+    """The team's figure, and its differences from those of the alternatives on the same cases.
 
     `baseline` is an ordinary classifier with a threshold. Without it, the model alone is the
-    team's own classifier.
+    team's own classifier. Savings are added if the decisions go by `costs`.
     """
-    assigned = decisions.assigned
-    team = decisions.right(decisions.team_answers)
-    model = decisions.right(decisions.predictions)
-    alone = decisions.right((baseline or decisions).predictions)
-    expert = decisions.right(decisions.answers[:, decisions.reference])
-    # Where both sides of a pair are the same answer they differ by 0, whether or not it is known.
-    others = np.where(assigned == KEPT, 0, team) - expert
-    # The expert alone has no model to fall back on.
-    abstained = decisions.consulted_answers == ABSTAINED
-    if decisions.decided is None:
-        others[(assigned == decisions.reference) & ~abstained] = 0
+    alone, expert = (baseline or decisions).model_alone(), decisions.expert_alone()
     found = Intervals(
         level=LEVEL,
-        system_accuracy=_interval(np.zeros_like(team), team, (0, 1), assigned, lowest=0),
-        gain_over_classifier=_interval(-alone, team, (0, 1), assigned, lowest=-1),
-        gain_over_expert=_interval(
-            model * (assigned == KEPT), others, (-1, 0), assigned, lowest=-1
-        ),
+        system_accuracy=interval_of(decisions),
+        gain_over_classifier=gain_over(decisions, alone),
+        gain_over_expert=gain_over(decisions, expert),
     )
     if baseline is not None:
         found["gain_over_threshold"] = gain_over(decisions, baseline)
+    if costs is not None and decisions.goes_by_cost(costs):
+        cost = cost_measure(costs, classes)
+        found["system_cost"] = interval_of(decisions, cost)
+        found["saving_over_classifier"] = gain_over(alone, decisions, cost)
+        found["saving_over_expert"] = gain_over(expert, decisions, cost)
+        if baseline is not None:
+            found["saving_over_threshold"] = gain_over(baseline, decisions, cost)
     return found
 
 
-def gain_over(first: Decisions, second: Decisions) -> Interval | None:
-    """Between two teams. The cases are stratified by the pair of handlers that they go to."""
-    difference = first.right(first.team_answers) - second.right(second.team_answers)
-    same_expert = (first.assigned == second.assigned) & (first.assigned != KEPT)
-    same_expert &= np.isnan(difference) & (first.decided is None and second.decided is None)
-    # What each model contributes is known. An expert adds 0 or 1 to the first team, and takes 0
-    # or 1 from the second, so the rest is moved to centre on one half.
-    known = [np.where(d.assigned == KEPT, d.right(d.predictions), 0.5) for d in (first, second)]
-    exact = known[0] - known[1] - 0.5
-    pairs = (first.assigned - KEPT) * (first.answers.shape[1] + 1) + second.assigned - KEPT
-    return _interval(exact, np.where(same_expert, 0, difference) - exact, (0, 1), pairs, lowest=-1)
+def cost_measure(costs: Costs, classes: int) -> Measure:
+    return lambda decisions: decisions.cost(costs, classes)
+
+
+def interval_of(decisions: Decisions, measure: Measure = Decisions.accuracy) -> Interval | None:
+    found = measure(decisions)
+    return found and found.interval(decisions.groups)
+
+
+def interval_or_bounds(decisions: Decisions, measure: Measure) -> Interval | None:
+    """For a part of the cases, which may hold too few answers for an estimate."""
+    random = Selection(np.zeros((len(decisions.labels), 1), dtype=int))
+    return interval_of(replace(decisions, selection=decisions.selection or random), measure)
+
+
+def gain_over(
+    first: Decisions, second: Decisions, measure: Measure = Decisions.accuracy
+) -> Interval | None:
+    """The first's figure less the second's."""
+    mine, theirs = measure(first), measure(second)
+    return mine and theirs and (mine - theirs).interval(first.groups)
+
+
+def load_table(
+    team: tuple[Decisions, np.ndarray],
+    threshold: tuple[Decisions, np.ndarray] | None,
+    measure: Measure = Decisions.accuracy,
+) -> list[LoadRow]:
+    """Each policy, given with its gains, as it would do with a set share of the cases reviewed."""
+
+    def at(load: float, decisions: Decisions, gain: np.ndarray) -> Interval | None:
+        assigned = largest_first(gain, int(load * len(gain) + 1e-9))
+        return interval_or_bounds(replace(decisions, assigned=assigned), measure)
+
+    return [
+        LoadRow(load=load, team=at(load, *team), threshold=threshold and at(load, *threshold))
+        for load in LOADS
+    ]
+
+
+def largest_first(gain: np.ndarray, count: int) -> np.ndarray:
+    """The routes if just so many cases are deferred, whatever the sign of their gain."""
+    place = np.argsort(np.argsort(-gain.max(axis=1), kind="stable"))
+    return np.where(place < count, gain.argmax(axis=1), KEPT)
 
 
 def answers_look_selected(decisions: Decisions) -> bool:
@@ -75,41 +114,3 @@ def _independence(trait: np.ndarray, answered: np.ndarray) -> float:
     if len(counts) < 2 or not counts.sum(axis=0).all():
         return 1.0
     return float(stats.chi2_contingency(counts).pvalue)
-
-
-def _interval(
-    exact: np.ndarray,
-    partial: np.ndarray,
-    usual_range: tuple[int, int],
-    assigned: np.ndarray,
-    lowest: int,
-) -> Interval | None:
-    """For the mean of `exact + partial`, which runs from `lowest` to 1. NaN marks an unknown.
-
-    The variance is that of a mean of all N cases, plus that of filling in each handler's unknown
-    values from its known ones. Each part is widened, as in Agresti and Coull's interval, by two
-    imagined cases at each extreme, which keeps the coverage in small or lopsided samples.
-    """
-    # Handlers are renumbered so that the model's kept cases can have unknown values too.
-    strata = np.where(np.isin(assigned, assigned[np.isnan(partial)]), assigned - KEPT, KEPT)
-    filled_mean = stratified_mean(partial, strata)
-    count = len(partial)
-    if filled_mean is None or count < FEWEST_ANSWERS:
-        return None
-    extremes = np.array([lowest, lowest, 1, 1])
-    total, squares, filling_variance = extremes.sum(), np.square(extremes).sum(), 0.0
-    for stratum in np.unique(strata):
-        base, values = exact[strata == stratum], partial[strata == stratum]
-        unknown = np.isnan(values)
-        widened = np.concatenate([values[~unknown], np.repeat(usual_range, 2)])
-        filled = base + np.where(unknown, widened.mean(), values)
-        total += filled.sum()
-        squares += np.square(filled).sum() + unknown.sum() * widened.var()
-        share = unknown.sum() * len(values) / count**2
-        filling_variance += share * widened.var() / max((~unknown).sum(), 1)
-    centre = total / (count + len(extremes))
-    spread = squares / (count + len(extremes)) - centre**2
-    reach = _Z * np.sqrt(spread / count + filling_variance)
-    estimate = float(exact.mean() + filled_mean)
-    low, high = min(centre - reach, estimate), max(centre + reach, estimate)
-    return Interval(estimate=estimate, low=float(max(lowest, low)), high=float(min(1, high)))

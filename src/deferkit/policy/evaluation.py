@@ -6,27 +6,35 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from deferkit.core.answers import answer_names
-from deferkit.core.cases import KEPT, NO_ANSWER, Cases
-from deferkit.core.records import Alternative, Baselines, BaselineScores, QueryRound, Scores
-from deferkit.deferral.expert_head import Summary
-from deferkit.deferral.query_loop import Round
-from deferkit.deferral.rule import Rule, Verdicts
+from deferkit.core.cases import KEPT, NO_ANSWER, Cases, Slices
+from deferkit.core.records import Alternative, Baselines, BaselineScores, Scores
+from deferkit.deferral.rule import Verdicts
 from deferkit.metrics import breakdowns
 from deferkit.metrics.decisions import Decisions
-from deferkit.metrics.intervals import answers_look_selected, gain_over, intervals
-from deferkit.networks.inference import in_chunks
+from deferkit.metrics.estimates import Selection
+from deferkit.metrics.intervals import (
+    Measure,
+    answers_look_selected,
+    cost_measure,
+    gain_over,
+    intervals,
+    load_table,
+)
+from deferkit.policy.answer_selection import selection_of
 from deferkit.policy.policy import Policy
-from deferkit.policy.scorers import LabelAwareScorer
 from deferkit.sheets.writing import write_csv
 
 # A larger team's decisions file has no columns for each member.
 MOST_EXPERTS_LISTED = 50
 _SELECTED = (
-    "The test cases that have an expert's answer are plainly not a random sample, so the team's "
-    "and the expert's figures may be biased. Have the expert answer randomly chosen cases."
+    "The cases that have an expert's answer are not a random sample. The figures allow for that as "
+    "far as the data shows how they were chosen. To be sure, have a random sample reviewed."
+)
+_UNREVIEWED = (
+    "{share:.0%} of the deferred cases are of a kind that nobody reviewed, so {effect}. Have a "
+    "random sample of the deferred cases reviewed."
 )
 
 
@@ -40,6 +48,19 @@ class Evaluation:
 
     @classmethod
     def of(cls, policy: Policy, cases: Cases, answers: np.ndarray, baseline: bool = True) -> Self:
+        plain = cls._routed(policy, cases, answers, None)
+        selection = selection_of(policy, cases, plain.verdicts, plain.decisions)
+        other = policy.baseline if baseline else None
+        return replace(
+            plain,
+            decisions=replace(plain.decisions, selection=selection),
+            baseline=other and cls._routed(other, cases, answers, selection),
+        )
+
+    @classmethod
+    def _routed(
+        cls, policy: Policy, cases: Cases, answers: np.ndarray, selection: Selection | None
+    ) -> Self:
         verdicts = policy.verdicts(cases.inputs)
         assigned = policy.rule.route(verdicts.gain)
         reference = policy.task.experts.index(
@@ -48,39 +69,79 @@ class Evaluation:
         stakes = policy.task.stakes_of(cases.inputs)
         decided = policy.combiner and policy.decided(cases.inputs, answers)
         decisions = Decisions(
-            cases.labels, verdicts.prediction, assigned, answers, reference, stakes, decided
+            cases.labels,
+            verdicts.prediction,
+            assigned,
+            answers,
+            reference,
+            stakes,
+            decided,
+            cases.groups,
+            selection,
         )
-        other = cls.of(policy.baseline, cases, answers) if baseline and policy.baseline else None
-        return cls(policy, cases, verdicts, decisions, other)
+        return cls(policy, cases, verdicts, decisions)
 
     def scores(self) -> Scores:
         return self.decisions.scores(self.policy.rule.costs, len(self.policy.task.classes))
 
-    def details(self) -> dict[str, Any]:
+    def details(self, slices: Slices | None = None) -> dict[str, Any]:
         """The keys of a record that describe the test cases beyond their scores."""
-        decisions, task = self.decisions, self.policy.task
+        decisions, task, other = self.decisions, self.policy.task, self.baseline
+        pricing = self.policy.rule.costs, len(task.classes)
+        ranked = (other.decisions, other.verdicts.gain) if other else None
+        alone = (other or self).decisions.model_alone()
         return {
-            "warnings": [_SELECTED] if answers_look_selected(decisions) else [],
+            "warnings": self._warnings(),
+            "measure": "cost" if decisions.goes_by_cost(pricing[0]) else "accuracy",
+            "loads": load_table((decisions, self.verdicts.gain), ranked, self._measure()),
+            "slices": breakdowns.by_slice(decisions, alone, slices or {}, *pricing),
+            "error_bound": self._error_bound(),
             "baselines": self.baseline and self.baseline._as_baselines(),
-            "intervals": intervals(decisions, self.baseline.decisions if self.baseline else None),
+            "intervals": intervals(decisions, other.decisions if other else None, *pricing),
             "coverage_curve": breakdowns.coverage_curve(decisions, self.verdicts.gain),
             "by_class": breakdowns.by_class(decisions, task.classes),
             "by_expert": breakdowns.by_expert(decisions, task.experts),
             "calibration": breakdowns.calibration(decisions, self.verdicts.expert_confidence),
         }
 
-    def beside(self, other: "Evaluation") -> Alternative:
+    def beside(self, policy: Policy) -> Alternative:
         """What another policy would give on the same cases."""
-        scores, gain = other.scores(), gain_over(other.decisions, self.decisions)
-        return Alternative(**_figures(scores), gain=gain)
+        own = self.decisions
+        other = self._routed(policy, self.cases, own.answers, own.selection)
+        pair = [own, other.decisions][:: 1 if own.goes_by_cost(policy.rule.costs) else -1]
+        gain = gain_over(pair[0], pair[1], self._measure())
+        return Alternative(**_figures(other.scores()), gain=gain)
 
     def write_decisions(self, path: Path) -> None:
         columns = dict(self._columns())
         write_csv(path, list(columns), zip(*(c.tolist() for c in columns.values()), strict=True))
 
+    def _measure(self) -> Measure:
+        costs, classes = self.policy.rule.costs, len(self.policy.task.classes)
+        by_cost = self.decisions.goes_by_cost(costs)
+        return cost_measure(costs, classes) if by_cost else Decisions.accuracy
+
+    def _warnings(self) -> list[str]:
+        decisions, team = self.decisions, self.decisions.accuracy()
+        deferred = decisions.assigned != KEPT
+        if team is not None and team.slack.any():
+            effect = "the intervals allow for any answers there"
+            effect = "the team's figure has only bounds" if team.value is None else effect
+            return [_UNREVIEWED.format(share=(team.slack[deferred] > 0).mean(), effect=effect)]
+        if decisions.selection is None:
+            return [_SELECTED] * answers_look_selected(decisions)
+        # Asking about deferred cases alone, at random, needs no warning.
+        kinds, answered = decisions.selection.kinds, decisions.answers != NO_ANSWER
+        is_uneven = deferred.any() and np.ptp(kinds[deferred], axis=0).any()
+        return [_SELECTED] * bool(is_uneven or answered[~deferred].any())
+
+    def _error_bound(self) -> dict[str, Any] | None:
+        bound, kept = self.policy.extras.get("error_bound"), self.decisions.assigned == KEPT
+        wrong = (self.decisions.predictions != self.decisions.labels)[kept]
+        return bound and bound | {"kept_error": float(wrong.mean()) if kept.any() else None}
+
     def _as_baselines(self) -> Baselines:
-        all_kept = replace(self.decisions, assigned=np.full(len(self.cases), KEPT))
-        alone = replace(self, decisions=all_kept)
+        alone = replace(self, decisions=self.decisions.model_alone())
         return Baselines(model_alone=_figures(alone.scores()), threshold=_figures(self.scores()))
 
     def _columns(self) -> Iterator[tuple[str, np.ndarray]]:
@@ -121,39 +182,3 @@ def named(names: Sequence[str], positions: np.ndarray) -> np.ndarray:
 
 def rounded(confidences: np.ndarray) -> np.ndarray:
     return confidences.astype(float).round(6)
-
-
-def learning_curve(
-    policy: Policy, rule: Rule, rounds: list[Round], cases: Cases, answers: np.ndarray
-) -> list[QueryRound]:
-    """Each round of queries and, for a label-aware policy, its test figures had it stopped there.
-
-    Any other method, or a combining one, would have to be trained again for each round.
-    """
-    scorer, summary = policy.scorer, None
-    if rounds and isinstance(scorer, LabelAwareScorer) and policy.combiner is None:
-        columns = in_chunks(
-            lambda x: scorer.lens(scorer.classifier, policy.completed(x)), policy, cases.inputs
-        )
-        summary = Summary(*(torch.from_numpy(column).double() for column in columns))
-    stakes = policy.task.stakes and torch.from_numpy(policy.task.stakes_of(cases.inputs))
-    given = policy.task.answers_of(cases.inputs)
-    given = None if given is None else torch.from_numpy(given)
-    rule, curve = replace(rule, weighs_stakes=policy.rule.weighs_stakes, tie=policy.rule.tie), []
-    for number, used, disagreement, head in rounds:
-        accuracy = coverage = None
-        if summary is not None:
-            verdicts = rule.verdicts(head(summary), stakes, given=given)
-            assigned = rule.route(verdicts.gain.numpy())
-            decisions = Decisions(cases.labels, verdicts.prediction.numpy(), assigned, answers)
-            accuracy, coverage = decisions.system_accuracy(), float((assigned == KEPT).mean())
-        curve.append(
-            QueryRound(
-                round=number,
-                answers_used=used,
-                disagreement=disagreement,
-                system_accuracy=accuracy,
-                coverage=coverage,
-            )
-        )
-    return curve

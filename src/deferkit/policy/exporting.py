@@ -19,12 +19,17 @@ EXPORT_FORMAT = 1
 DESCRIPTION_FILE = "deferkit.json"
 
 
-class _Router(nn.Module):
+class Router(nn.Module):
     """Its constants are buffers, so that the exported program moves with `.to(device)`."""
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.policy = policy
+        require(
+            policy.rule.capacity is None or len(policy.task.experts) == 1,
+            "This run shares cases among experts by their capacities, which takes a solver that an "
+            "exported program cannot hold. Use deferkit predict, or train with capacity=null.",
+        )
+        self.policy = copy.deepcopy(policy).cpu()
 
     def forward(self, inputs: Tensor) -> dict[str, Tensor]:
         with _ConstantsAsBuffers(self):
@@ -73,33 +78,35 @@ def _forget_the_device(program: torch.export.ExportedProgram) -> None:
 
 def export(policy: Policy, path: Path, features: list[dict[str, Any]] | None) -> None:
     """`features` say what each input of a table's policy is. They are stored with the program."""
-    task = policy.task
-    require(
-        policy.rule.capacity is None or len(task.experts) == 1,
-        "This run shares cases among experts by their capacities, which takes a solver that an "
-        "exported program cannot hold. Use deferkit predict, or train with capacity=null.",
-    )
-    router = _Router(copy.deepcopy(policy).cpu()).eval().requires_grad_(False)
-    example = torch.zeros(3, *task.input_shape)
+    program = traced(Router(policy), (torch.zeros(3, *policy.task.input_shape),))
+    files = {DESCRIPTION_FILE: json.dumps(description(policy, features))}
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        torch.export.save(program, file, extra_files=files)
+
+
+def traced(module: nn.Module, examples: tuple[Tensor, ...]) -> torch.export.ExportedProgram:
+    """For any number of cases."""
+    shapes = torch.export.ShapesCollection()
+    for example in examples:
+        shapes[example] = {0: torch.export.Dim.DYNAMIC}
     try:
-        router(example)
-        program = torch.export.export(
-            router,
-            (example,),
-            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
-        )
+        module.eval().requires_grad_(False)(*examples)
+        program = torch.export.export(module, examples, dynamic_shapes=shapes)
     except RuntimeError as error:
         raise UserError(
             f"torch.export cannot trace this policy's networks ({reason_of(error)}). In a module "
             "of your own, write x.shape[0] for len(x), and do not branch on a tensor's values."
         ) from error
     _forget_the_device(program)
-    description = {
+    return program
+
+
+def description(policy: Policy, features: list[dict[str, Any]] | None) -> dict[str, Any]:
+    task = policy.task
+    return {
         "format": EXPORT_FORMAT,
         "input_shape": task.input_shape,
         "classes": task.classes,
         "experts": task.experts,
         "features": features,
     }
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
-        torch.export.save(program, file, extra_files={DESCRIPTION_FILE: json.dumps(description)})

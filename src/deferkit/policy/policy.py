@@ -102,6 +102,10 @@ class Policy(nn.Module):
             decided[part] = np.where(given >= 0, found, given)
         return decided
 
+    def note_demand(self, gain: np.ndarray) -> None:
+        """Remember how many held-out cases were worth deferring, to compare new ones with."""
+        self.extras["demand"] = [int((gain.max(axis=1) > 0).sum()), len(gain)]
+
     def save(self, path: Path) -> None:
         baseline = self.baseline and self.baseline._content()
         save_tensors(path, {"format": POLICY_FORMAT, **self._content(), "baseline": baseline})

@@ -15,6 +15,7 @@ from deferkit.core.records import POLICY_FILE, RESULT_FILE, newest_run, read_rec
 from deferkit.deferral.rule import Verdicts
 from deferkit.policy.evaluation import named, rounded
 from deferkit.policy.policy import Policy
+from deferkit.policy.watching import Watch
 from deferkit.preprocessing.restoring import features_of, restore
 from deferkit.preprocessing.tables.answer_columns import read_answers
 from deferkit.preprocessing.tables.features import Feature
@@ -48,7 +49,9 @@ def table_features(policy: Policy) -> tuple[Feature, ...]:
     return features_of(policy.extras.get("preprocessing"))
 
 
-def read_cases(policy: Policy, path: Path, answers: Sequence[str] = ()) -> Iterator[Chunk]:
+def read_cases(
+    policy: Policy, path: Path, answers: Sequence[str] = (), watch: Watch | None = None
+) -> Iterator[Chunk]:
     """A table's rows as inputs, a chunk at a time. A `.npy` file holds the inputs themselves.
 
     `answers` are columns of answers: one for whoever got the case, or one for each expert.
@@ -74,8 +77,10 @@ def read_cases(policy: Policy, path: Path, answers: Sequence[str] = ()) -> Itera
         inputs = (
             preprocessor.transform(sheet)
             if preprocessor
-            else _raw(sheet, [id_column, *named], shape)
+            else raw_inputs(sheet, [id_column, *named], shape)
         )
+        if watch is not None:
+            watch.see_rows(sheet)
         words = policy.extras.get("abstentions", ABSTENTIONS)
         said = [read_answers(sheet, name, policy.task.classes, words) for name in named]
         yield (ids, inputs, np.column_stack(said)) if said else (ids, inputs)
@@ -92,6 +97,7 @@ def routed(
     chunks: Iterable[Chunk],
     max_defer: float | None = None,
     capacity: Mapping[str, int] | None = None,
+    watch: Watch | None = None,
 ) -> Iterator[dict[str, np.ndarray]]:
     """The columns of `COLUMNS`, chunk by chunk. The two limits replace the policy's own.
 
@@ -102,7 +108,12 @@ def routed(
     require(max_defer is None or 0 <= max_defer <= 1, "--max-defer is a share, from 0 to 1.")
     for name in capacity or {}:
         require(name in experts, f"There is no expert {name!r}. They are: {listed(experts)}.")
-    judged = (_judged(policy, *chunk) for chunk in chunks if len(chunk[0]))
+    require(
+        rule.least_confidence is None or (max_defer is None and not capacity),
+        "This router keeps a bound on its errors, which a cap could break. Leave out the cap, or "
+        "fit a router with --max-defer in place of --max-error.",
+    )
+    judged = (_judged(policy, watch, *chunk) for chunk in chunks if len(chunk[0]))
     if not capacity and (max_defer, rule.max_defer, rule.capacity) == (None, None, None):
         for part in judged:
             yield _columns(policy, part, rule.route(part.verdicts.gain))
@@ -124,17 +135,24 @@ def routed(
 
 
 def _judged(
-    policy: Policy, ids: np.ndarray, inputs: np.ndarray, answers: np.ndarray | None = None
+    policy: Policy,
+    watch: Watch | None,
+    ids: np.ndarray,
+    inputs: np.ndarray,
+    answers: np.ndarray | None = None,
 ) -> _Judged:
+    verdicts = policy.verdicts(inputs)
+    if watch is not None:
+        watch.see_gains(verdicts.gain)
     if answers is None:
-        return _Judged(ids, policy.verdicts(inputs), None)
+        return _Judged(ids, verdicts, None)
     experts = policy.task.experts
     require(
         answers.shape[1] in (1, len(experts)),
         f"Give one column of answers, or one for each of these in order: {listed(experts)}.",
     )
     answers = np.broadcast_to(answers, (len(ids), len(experts)))
-    return _Judged(ids, policy.verdicts(inputs), policy.decided(inputs, answers))
+    return _Judged(ids, verdicts, policy.decided(inputs, answers))
 
 
 def _columns(policy: Policy, judged: _Judged, assigned: np.ndarray) -> dict[str, np.ndarray]:
@@ -177,7 +195,7 @@ def _array_of_cases(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def _raw(sheet: Sheet, others: list[str | None], shape: tuple[int, ...]) -> np.ndarray:
+def raw_inputs(sheet: Sheet, others: list[str | None], shape: tuple[int, ...]) -> np.ndarray:
     """For built-in data, which has no column names: one column for each input value, in order."""
     names = [name for name in sheet.names if name not in others]
     require(

@@ -47,3 +47,10 @@ def features_of(state: dict[str, Any] | None) -> tuple[Feature, ...]:
     """What each input means, if the cases come from a table."""
     is_table = state is not None and state.get("kind") in ("table", "estimator")
     return getattr(restore(state), "features", ()) if state and is_table else ()
+
+
+def table_of(state: dict[str, Any] | None) -> TablePreprocessor | None:
+    """What reads a table's columns, alone or beside a user's estimator."""
+    found = restore(state) if state and state.get("kind") in ("table", "estimator") else None
+    found = found.table if isinstance(found, OwnModel) else found
+    return found if isinstance(found, TablePreprocessor) else None

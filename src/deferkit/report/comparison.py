@@ -18,11 +18,12 @@ from deferkit.report.scores import (
 )
 from deferkit.report.summary import Summary, summarise
 from deferkit.report.table import Cell, Table, text_cell
+from deferkit.report.verdicts import Measure, verdict_on
 from deferkit.report.wording import (
     CANNOT_TELL,
     NO_VALUE,
     count_text,
-    percent,
+    number_text,
     percent_text,
     printable,
 )
@@ -32,6 +33,11 @@ _OWN_CLASSIFIER = (
     "measure of the model alone: for that, train with baselines=true."
 )
 _THRESHOLD = ", and Threshold is that classifier deferring when it is unsure."
+_COSTS = {
+    "system_cost": "Team's cost",
+    "model_alone_cost": "Model's cost",
+    "threshold_cost": "Threshold's cost",
+}
 _NO_BASELINE = Cell("no baseline", kind="unsure")
 
 
@@ -50,11 +56,15 @@ def comparison_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     table.notes.extend(f"[{number}] {printable(warning)}" for warning, number in numbers.items())
     some_unanswered = any(map(_has_unanswered, runs))
     some_stopped = any(map(stopped_early, runs))
+    costs = _COSTS if any(group.measure.is_cost for group in groups) else {}
     for group, own, is_lead in zip(groups, warnings, leaders(groups), strict=True):
         cells = {"Seeds": Cell(str(len(group.runs)))}
         for name, title in titles.items():
             cells[title] = share_cell(group.score(name), len(group.runs))
-        cells["Team"] = replace(cells["Team"], is_lead=is_lead)
+        for name, title in costs.items():
+            cells[title] = Cell(number_text(group.score(name)))
+        judged = "Team's cost" if group.measure.is_cost else "Team"
+        cells[judged] = replace(cells[judged], is_lead=is_lead)
         cells["Answers used"] = Cell(count_text(group.answers_used()))
         if some_stopped:
             cells["Epochs trained"] = text_cell(epochs_text(group.runs))
@@ -112,23 +122,29 @@ def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
         "intervals",
         "Is the team better?",
         f"{levels} intervals from the test cases of single runs, in points. "
-        "They allow for the choice of test cases, not for another seed.",
+        + "A run with costs is judged by the cost that it saves on a case. "
+        * any(Measure.of(run.record).is_cost for run in runs)
+        + "They allow for the choice of test cases, not for another seed.",
     )
     titles = score_titles(runs)
     for run in runs:
-        intervals = run.record["intervals"]
-        team, gain = _complete(intervals["system_accuracy"]), intervals["gain_over_classifier"]
+        record, measure = run.record, Measure.of(run.record)
+        team = _complete(record["intervals"].get(f"system_{measure.name}"))  # type: ignore[arg-type]
+        own, threshold, expert = (
+            _verdict(measure.gain(record, over), measure)
+            for over in ("classifier", "threshold", "expert")
+        )
         cells = {
-            "Team": Cell(percent(team["estimate"]), _range(team)) if team else Cell(NO_VALUE),
-            "Against the model alone": _verdict(gain) if has_model_alone(run) else _NO_BASELINE,
+            "Team": Cell(*_texts(team, measure)) if team else Cell(NO_VALUE),
+            "Against the model alone": own if has_model_alone(run) else _NO_BASELINE,
         }
         if "threshold" in titles:
-            verdict = _verdict(intervals["gain_over_threshold"])
-            cells["Against the threshold"] = verdict if run.record["baselines"] else _NO_BASELINE
+            cells["Against the threshold"] = threshold if record["baselines"] else _NO_BASELINE
         if "classifier_accuracy" in titles:
-            own = text_cell(NO_VALUE) if has_model_alone(run) else _verdict(gain)
-            cells["Against its own classifier"] = own
-        cells["Against the expert alone"] = _verdict(intervals["gain_over_expert"])
+            cells["Against its own classifier"] = (
+                text_cell(NO_VALUE) if has_model_alone(run) else own
+            )
+        cells["Against the expert alone"] = expert
         table.add(run.settings, keys, cells, interval_data(run))
     return table
 
@@ -145,20 +161,22 @@ def interval_data(run: Run) -> dict[str, Any]:
 
 
 def _complete(interval: Interval | None) -> Interval | None:
-    return interval if interval and None not in interval.values() else None
+    return interval if interval and None not in (interval["low"], interval["high"]) else None
 
 
-def _range(interval: Interval, sign: str = "") -> str:
-    return f"{percent(interval['low'], sign)} to {percent(interval['high'], sign)}"
+def _texts(interval: Interval, measure: Measure, sign: str = "") -> tuple[str, str]:
+    estimate = interval["estimate"]
+    text = "only bounds" if estimate is None else measure.text(estimate, sign)
+    return text.replace("%", ""), measure.span(interval, sign).replace("%", "")
 
 
-def _verdict(interval: Interval | None) -> Cell:
+def _verdict(interval: Interval | None, measure: Measure) -> Cell:
     gain = _complete(interval)
     if gain is None:
         return Cell(CANNOT_TELL, kind="unsure")
-    detail = f"{percent(gain['estimate'], '+')}, from {_range(gain, '+')}"
-    if gain["low"] > 0:
-        return Cell("better", detail, "good")
-    if gain["high"] < 0:
-        return Cell("worse", detail, "bad")
-    return Cell("no clear difference", detail, "unsure")
+    detail = ", from ".join(_texts(gain, measure, "+"))
+    if word := verdict_on(gain):
+        return Cell(word, detail, "good" if word == "better" else "bad")
+    return Cell(
+        CANNOT_TELL if gain["estimate"] is None else "no clear difference", detail, "unsure"
+    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from deferkit.report import comparison, details, differences, run_charts, sweep_charts
+from deferkit.report import comparison, details, differences, operating, run_charts, sweep_charts
 from deferkit.report.chart import Chart
 from deferkit.report.epochs import stopped_early
 from deferkit.report.finding import find_runs
@@ -39,6 +39,9 @@ def gather_report(folders: Sequence[Path], baseline: str | None = None) -> Repor
     tables = [
         comparison.comparison_table(groups, keys),
         comparison.verdict_table(groups, keys),
+        operating.load_table(groups, keys),
+        operating.class_table(groups, keys),
+        operating.slice_table(groups, keys),
         differences.baseline_table(groups, baseline),
         differences.paired_table(pairs),
         details.expert_table(groups, keys),

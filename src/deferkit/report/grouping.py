@@ -10,6 +10,7 @@ from deferkit.report.finding import Run
 from deferkit.report.scores import score_of
 from deferkit.report.settings import Settings, identity, ignored_keys, sort_key, telling_keys
 from deferkit.report.summary import Summary, summarise
+from deferkit.report.verdicts import Measure
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Group:
     @cached_property
     def ignored(self) -> set[str]:
         return ignored_keys(self.runs[0].record)
+
+    @property
+    def measure(self) -> Measure:
+        return Measure.of(self.runs[0].record)
 
     def score(self, name: str) -> Summary:
         return summarise(score_of(run, name) for run in self.runs)

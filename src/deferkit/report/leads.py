@@ -27,7 +27,7 @@ _ROUNDING = 1e-12
 
 def leaders(groups: Sequence[Group]) -> list[bool]:
     """For each group, whether its team is clearly ahead of every other on the same problem."""
-    teams = [group.score("system_accuracy") for group in groups]
+    teams = [*map(_merit, groups)]
     contests = defaultdict(list)
     for position, group in enumerate(groups):
         problem = {
@@ -40,6 +40,13 @@ def leaders(groups: Sequence[Group]) -> list[bool]:
         if rivals and all(is_ahead(teams[best], teams[rival]) for rival in rivals):
             ahead.add(best)
     return [position in ahead for position in range(len(groups))]
+
+
+def _merit(group: Group) -> Summary:
+    if not group.measure.is_cost:
+        return group.score("system_accuracy")
+    cost = group.score("system_cost")
+    return Summary(None if cost.mean is None else -cost.mean, cost.spread, cost.seeds)
 
 
 def is_ahead(first: Summary, second: Summary) -> bool:

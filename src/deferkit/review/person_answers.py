@@ -8,7 +8,7 @@ from PIL import Image
 
 from deferkit import parallel
 from deferkit.core.answers import Answers
-from deferkit.core.cases import NO_ANSWER, Dataset
+from deferkit.core.cases import KEPT, NO_ANSWER, Dataset
 from deferkit.core.errors import require
 from deferkit.core.hashing import array_digest, digest
 from deferkit.core.records import FILLED_QUERY_FILES, QUERIES_FILE
@@ -18,6 +18,7 @@ from deferkit.deferral.ledger import Oracle, answer_count
 from deferkit.experts import Person
 from deferkit.methods.answer_source import AnswerSource
 from deferkit.methods.recipe import Recipe
+from deferkit.policy.policy import Policy
 from deferkit.review.answer_file import AnswerReader
 from deferkit.review.answer_store import AnswerStore, store_path
 from deferkit.review.page import shown_as_is, write_page
@@ -78,7 +79,14 @@ class PersonAnswers:
                 if entry.answer is not None and canonical(entry.answer) in places:
                     self._given[row] = places[canonical(entry.answer)]
                     self._rounds[row] = entry.round
-        self._test_questions = self._missing_test_answers()
+        wanted, cases = person.test_answers, len(dataset.test)
+        require(
+            wanted <= cases, f"expert.test_answers is {wanted}, but there are {cases} test cases."
+        )
+        everywhere = self._missing_test_answers(np.ones(cases, dtype=bool))
+        self._test_questions = everywhere if person.test_on == "all" else everywhere[:0]
+        # A whole sample of all the cases, which version 0.1.0 asked for, serves as it is.
+        self._asks_about_deferred = person.test_on == "deferred" and bool(len(everywhere))
 
     def for_training(self) -> AnswerSource:
         """The budget counts the person's answers. Those that the table came with are free."""
@@ -97,7 +105,13 @@ class PersonAnswers:
         oracle = _AskingOracle(askable[:, None])
         return AnswerSource(held, self._names, oracle, missing, are_prompt=False)
 
-    def for_testing(self) -> np.ndarray:
+    def for_testing(self, policy: Policy) -> np.ndarray:
+        if self._asks_about_deferred:
+            inputs = self.dataset.test.inputs
+            routes = parallel.from_first_rank(
+                lambda: policy.rule.route(policy.verdicts(inputs).gain)
+            )
+            self._test_questions = self._missing_test_answers(routes != KEPT)
         if len(self._test_questions):
             raise AnswersNeeded(np.zeros(0, dtype=int))
         return self._drawn_test_answers()
@@ -156,14 +170,13 @@ class PersonAnswers:
                     store.add(found, self._marks(list(found)))
         return store
 
-    def _missing_test_answers(self) -> np.ndarray:
-        wanted, cases = self._test_answers_wanted, len(self.dataset.test)
-        require(
-            wanted <= cases, f"expert.test_answers is {wanted}, but there are {cases} test cases."
-        )
-        missing = max(0, wanted - int((self._drawn_test_answers() != NO_ANSWER).sum()))
-        rows = self._pool + np.flatnonzero(self._open[self._pool :])
-        return rows[np.argsort(case_uniforms(self._keys[rows], self._seed, "labelled"))][:missing]
+    def _missing_test_answers(self, among: np.ndarray) -> np.ndarray:
+        """The sample is the first of these test cases by lot, whatever was asked for other runs."""
+        is_answered = self._drawn_test_answers()[:, 0] != NO_ANSWER
+        rows = self._pool + np.flatnonzero(among & (is_answered | self._open[self._pool :]))
+        rows = rows[np.argsort(case_uniforms(self._keys[rows], self._seed, "labelled"))]
+        rows = rows[: self._test_answers_wanted]
+        return rows[self._open[rows]]
 
     def _shown(self, ids: list[str]) -> list[dict[str, Any]]:
         if self.dataset.show is not None and ids:

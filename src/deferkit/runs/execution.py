@@ -26,9 +26,11 @@ from deferkit.data.source import DataSource
 from deferkit.data.splitting import restricted
 from deferkit.experts import Expert, Person
 from deferkit.methods import AnswerSource, Recipe, build_policy
+from deferkit.methods.bounding import check_enough_cases
 from deferkit.methods.building import Built, prepare, threads_for
 from deferkit.parallel import from_first_rank, on_first_rank, rank
-from deferkit.policy.evaluation import Evaluation, learning_curve
+from deferkit.policy.evaluation import Evaluation
+from deferkit.policy.learning_curve import learning_curve
 from deferkit.review.person_answers import AnswersNeeded, PersonAnswers
 from deferkit.runs.identity import Run, code_of
 from deferkit.runs.provenance import code_record
@@ -61,13 +63,19 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
     if isinstance(expert, Person):
         person = PersonAnswers(expert, source, dataset, recipe, run.folder)
     answers = person.for_training() if person else AnswerSource.of(expert, dataset, recipe)
+    if recipe.settings.max_error is not None:
+        check_enough_cases(dataset, recipe.settings)
     prepare(dataset, answers, recipe)
 
     def attempt(tracker: Tracker | None) -> Record:
         code, fitter = on_first_rank(lambda: code_record(run)), _fitter(run, recipe, tracker)
         try:
             built = build_policy(dataset, answers, recipe, fitter)
-            on_test = person.for_testing() if person else expert.answers(dataset, "test", seed)
+            on_test = (
+                person.for_testing(built.policy)
+                if person
+                else expert.answers(dataset, "test", seed)
+            )
             outcome = from_first_rank(lambda: _judge(run, recipe, dataset, built, on_test))
             status, bought = "finished", built.ledger.bought
             if person:
@@ -138,9 +146,9 @@ def _judge(
     unchosen = bought.where(bought.rounds == 0).take(np.arange(len(dataset.train), bought.shape[0]))
     validation = Evaluation.of(policy, built.validation, unchosen.compact(), False).scores()
     test = Evaluation.of(policy, dataset.test, answers)
-    results = store_results(run.folder, validation, test)
+    results = store_results(run.folder, validation, test, dataset.slices)
     if built.combining is not None:
-        results["combining"] = test.beside(Evaluation.of(built.combining, dataset.test, answers))
+        results["combining"] = test.beside(built.combining)
     results["selection_cost"] = policy.extras.get("selection_cost")
     results["warnings"] = [*dataset.warnings, *results["warnings"]]
     results["rounds"] = learning_curve(policy, recipe.rule, built.rounds, dataset.test, answers)

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
+from deferkit.core.cases import Slices
 from deferkit.core.errors import TrainingError, UserError
 from deferkit.core.files import write_text
 from deferkit.core.records import (
@@ -46,10 +47,14 @@ def new_record(config: dict[str, Any], status: Status, **rest: Any) -> Record:
 
 
 def store_results(
-    folder: Path, validation: "Evaluation | Scores", test: "Evaluation"
+    folder: Path,
+    validation: "Evaluation | Scores",
+    test: "Evaluation",
+    slices: Slices | None = None,
 ) -> dict[str, Any]:
     """Write the policy and its decisions, and return what a finished record says of them."""
     policy = test.policy
+    policy.note_demand(test.verdicts.gain)
     policy.save(folder / POLICY_FILE)
     test.write_decisions(folder / DECISIONS_FILE)
     (folder / BASELINE_DECISIONS_FILE).unlink(missing_ok=True)
@@ -60,7 +65,7 @@ def store_results(
         "test": test.scores(),
         "parameters": policy.scorer.parameter_counts(),
         "choices": policy.choices,
-        **test.details(),
+        **test.details(slices),
     }
 
 

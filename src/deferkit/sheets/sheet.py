@@ -129,6 +129,9 @@ class Sheet:
         """The second half of `distinct`, which is far quicker on its own."""
         return self._cells(column).combine_chunks().dictionary_encode().indices.to_numpy()
 
+    def blanks(self, column: str) -> np.ndarray:
+        return pc.equal(self._cells(column), "").to_numpy()
+
     def holds_numbers(self, column: str) -> bool:
         """Whether the column is stored as numbers, as Parquet files and data frames can."""
         kind = self.table.schema.field(self.require(column)).type

@@ -36,11 +36,18 @@ class Entries:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_entries(sheet: Sheet, roles: Roles, seed: int) -> Entries:
+def read_entries(sheet: Sheet, roles: Roles, seed: int, given: tuple[str, ...] = ()) -> Entries:
+    """`given` are the classes of a trained policy. Without them, the labels say what they are."""
     ids = targets.read_case_ids(sheet, roles.ids, may_repeat=roles.reviewer is not None)
     classes, warnings = targets.known_classes(sheet, roles)
     cases, first = numbered(ids)
     said = places_among(classes, sheet, roles.label)
+    if given:
+        classes, is_labelled, said = given, said >= 0, places_among(given, sheet, roles.label)
+        problem = (
+            f"is none of the router's classes ({listed(given)}). Correct it, or leave it blank"
+        )
+        targets.require_filled(sheet, roles.label, is_labelled & (said < 0), problem)
     if roles.is_vote:
         labels, reason = _majorities(said, cases, len(classes)), "with no majority of two or more"
         warnings.append(_VOTE)
@@ -48,8 +55,10 @@ def read_entries(sheet: Sheet, roles: Roles, seed: int) -> Entries:
         labels, reason = _outcomes(sheet, roles.label, said, cases), "whose outcome is not known"
     kept = labels >= 0
     labels = labels[kept]
-    targets.require_two_classes(sheet, roles, classes, labels)
-    warnings += targets.doubts_about_classes(sheet.take(first[kept]), roles.label, classes, labels)
+    if not (given and len(labels)):
+        targets.require_two_classes(sheet, roles, classes, labels)
+        named = sheet.take(first[kept])
+        warnings += targets.doubts_about_classes(named, roles.label, classes, labels)
     notes = [f"set aside: {(~kept).sum():,} case(s) {reason}"] * (not kept.all())
     if not kept.all():
         sheet = sheet.take(np.flatnonzero(kept[cases]))

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from deferkit.core.answers import AnswersBySplit
-from deferkit.core.cases import Cases, Dataset
+from deferkit.core.cases import Cases, Dataset, Slices
 from deferkit.core.errors import require
 from deferkit.core.hashing import digest, file_digest
 from deferkit.data.source import DataSource
@@ -21,6 +21,7 @@ from deferkit.data.tables.repeats import one_row_each, repeated_rows
 from deferkit.data.tables.roles import Columns as Columns
 from deferkit.data.tables.roles import Roles
 from deferkit.data.tables.roles import as_names as as_names
+from deferkit.data.tables.slices import sliced
 from deferkit.data.tables.splits import SPLITS, divide, divide_by_time, groups_of, read_times
 from deferkit.preprocessing.base import Preprocessor
 from deferkit.preprocessing.encoders.files import encoder_fingerprint
@@ -52,6 +53,14 @@ class Rows:
     @cached_property
     def order(self) -> np.ndarray:
         return np.concatenate(self.splits)
+
+
+class CaseRows(NamedTuple):
+    sheet: Sheet
+    groups: np.ndarray | None  # of cases that share a split
+    names: np.ndarray | None  # what a stable split goes by
+    of_answers: tuple[str, ...]
+    warnings: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +95,7 @@ class LabelledTable(DataSource):
         split: A column that says `train`, `validation` or `test`.
         group: A column whose rows with the same value stay in one split.
         time: A column of dates or numbers. The latest cases are held out.
+        slices: Columns to break the test figures down by. They keep any other job.
         splitting: `stable` draws each case's split from its id, so that it stays as the table
             grows. `stratified` spreads each class evenly.
         encoder: A pretrained model that embeds the text or the images.
@@ -105,6 +115,7 @@ class LabelledTable(DataSource):
     split: str | None = None
     group: str | None = None
     time: str | None = None
+    slices: Columns = None
     splitting: Literal["auto", "stable", "stratified"] = "stratified"
     encoder: str | None = None
     validation_share: float = 0.2
@@ -149,7 +160,7 @@ class LabelledTable(DataSource):
 
     def expected(self) -> list[str]:
         """The columns that the settings name."""
-        return [column for columns in self.roles().values() for column in columns]
+        return [c for columns in (*self.roles().values(), as_names(self.slices)) for c in columns]
 
     @property
     def file(self) -> Path:
@@ -173,9 +184,10 @@ class LabelledTable(DataSource):
             return self.content()
         return digest([folded(name) for name in (self.file.stem, *ids, str(self.label))])
 
-    def load(self, seed: int) -> Dataset:
-        self._glance()
-        sheet = self.read()
+    def entries(
+        self, sheet: Sheet, seed: int, classes: tuple[str, ...] = ()
+    ) -> tuple[Entries, Roles]:
+        """The labelled cases and their answers. Without `classes`, those are found in the file."""
         # A row that was cut short must not pass for one whose outcome is not known.
         sheet.require_whole([str(self.label)])
         roles = Roles(
@@ -188,7 +200,11 @@ class LabelledTable(DataSource):
             None if self.abstain is None else as_names(self.abstain),
             None if self.pending is None else as_names(self.pending),
         )
-        entries = read_entries(sheet, roles, seed)
+        return read_entries(sheet, roles, seed, classes), roles
+
+    def load(self, seed: int) -> Dataset:
+        self._glance()
+        entries, roles = self.entries(self.read(), seed)
         rows, groups, warnings = self._rows(entries, roles, seed)
         inputs = self.inputs(rows)
         values = np.split(inputs.values, np.cumsum([len(split) for split in rows.splits[:-1]]))
@@ -216,18 +232,19 @@ class LabelledTable(DataSource):
             warnings=(*entries.warnings, *warnings, *_untrained(rows), *inputs.warnings),
             stakes=inputs.stakes,
             answer_only=inputs.answer_only,
+            slices=self.slices_of(rows.sheet, rows.splits[-1]),
         )
 
-    def _rows(
-        self, entries: Entries, roles: Roles, seed: int
-    ) -> tuple[Rows, np.ndarray | None, list[str]]:
-        """Also the groups of cases that share a split, if there are any, and warnings."""
-        log, labels, shares = (
-            entries.sheet,
-            entries.labels,
-            (self.validation_share, self.test_share),
-        )
+    def slices_of(self, sheet: Sheet, rows: np.ndarray) -> Slices:
+        """How the cases at these positions are broken down."""
+        names = [*map(sheet.require, as_names(self.slices))]
+        return {name: sliced(sheet.select([name]).take(rows), name) for name in names}
+
+    def cases(self, entries: Entries, roles: Roles, ignored: Sequence[str] = ()) -> CaseRows:
+        """A row for each case, from a log that may have several."""
+        log, labels = entries.sheet, entries.labels
         jobs = {log.require(c): role for role, columns in self.roles().items() for c in columns}
+        jobs = dict.fromkeys(filter(None, map(log.find, ignored)), "ignore") | jobs
         no_input = ("label", "expert", "correct", "reviewer", "time", "ignore")
         columns = [name for name in log.names if jobs.get(name) not in no_input]
         strict = [name for name in columns if jobs.get(name) in ("split", "group", "weight")]
@@ -250,15 +267,21 @@ class LabelledTable(DataSource):
                 is_heeded = (is_stable or bool(self.time)) and not self.split
                 warnings.append(_repeats_warning(sheet, twins, is_heeded))
                 groups, names = (twins, names[twins]) if is_heeded else (None, names)
+        return CaseRows(sheet, groups, names if is_stable else None, of_answers, warnings)
+
+    def _rows(
+        self, entries: Entries, roles: Roles, seed: int
+    ) -> tuple[Rows, np.ndarray | None, list[str]]:
+        sheet, groups, names, of_answers, warnings = self.cases(entries, roles)
+        labels, shares = entries.labels, (self.validation_share, self.test_share)
         if self.time:
             times = np.full(len(sheet), np.nan)
-            np.fmin.at(times, entries.cases, read_times(log, self.time))
+            np.fmin.at(times, entries.cases, read_times(entries.sheet, self.time))
             targets.require_filled(sheet, self.time, np.isnan(times), "needs a time. Fill it in")
             units = np.arange(len(sheet)) if groups is None else groups
             splits = divide_by_time(sheet, self.time, times, units, shares)
         else:
-            stable = names if is_stable else None
-            splits = divide(sheet, labels, shares, seed, self.split, self.group, names=stable)
+            splits = divide(sheet, labels, shares, seed, self.split, self.group, names=names)
         id_column = roles.ids[0] if len(roles.ids) == 1 else None
         return Rows(sheet, id_column, entries.classes, labels, splits, of_answers), groups, warnings
 
@@ -274,7 +297,9 @@ class LabelledTable(DataSource):
     def _id_columns(self, sheet: Sheet) -> tuple[str, ...]:
         if self.id:
             return tuple(map(sheet.require, as_names(self.id)))
-        return as_names(None if "id" in map(folded, self.expected()) else sheet.find("id"))
+        return as_names(
+            None if any("id" in map(folded, c) for c in self.roles().values()) else sheet.find("id")
+        )
 
     def _notes(self, rows: Rows, roles: Roles, more: list[str]) -> tuple[str, ...]:
         sheet = rows.sheet

@@ -103,6 +103,7 @@ class Table(LabelledTable):
             stakes=stakes,
         )
         values = preprocessor.transform(sheet, rows.order)
+        preprocessor = preprocessor.with_profile(sheet, *rows.splits[:2])
         train, labels = values[: len(rows.train)], rows.labels[rows.train]
         leaks = leaking_columns(preprocessor, train, labels)
         shown = set(preprocessor.columns) - set(leaks) - set(given.columns() if given else ())

@@ -12,7 +12,7 @@ from deferkit.sheets.labels import canonical, in_order, is_numeral
 from deferkit.sheets.sheet import Sheet
 
 # Far beyond any real case, and small enough that a network's float32 sums stay finite.
-_LARGEST_FEATURE = 1e12
+LARGEST_FEATURE = 1e12
 _LARGEST_NUMBER = 1e100
 _FEW_CATEGORIES = 20
 
@@ -63,7 +63,7 @@ class NumberCoding(Coding):
         values = _values(sheet, self.column, self.is_date)
         blank = np.isnan(values)
         standard = (np.where(blank, self.fill, values) - self.centre) / self.scale
-        out[:, 0] = standard.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
+        out[:, 0] = standard.clip(-LARGEST_FEATURE, LARGEST_FEATURE)
         if self.flags_missing:
             out[:, 1] = blank
 

@@ -12,8 +12,8 @@ from deferkit.sheets.labels import ABSTENTIONS
 from deferkit.sheets.sheet import Sheet, listed
 
 # However unsure the model is, its answer stays the likeliest class by this much.
-_LEAD = 1e-3
-_SMALLEST = 1e-6
+LEAD = 1e-3
+SMALLEST = 1e-6
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class PredictionCoding(Coding):
         scores = self._scores(sheet)
         logits = self.intercept + self.slope * np.nan_to_num(scores - self.centre)
         right = np.where(answers < 0, 0, (1 + np.tanh(logits / 2)) / 2)
-        right = right.clip((1 + _LEAD) / count, 1 - _SMALLEST)
+        right = right.clip((1 + LEAD) / count, 1 - SMALLEST)
         out[:] = np.log((1 - right) / (count - 1))[:, None]
         out[np.arange(len(out)), np.where(answers < 0, self.commonest, answers)] = np.log(right)
 
@@ -96,8 +96,8 @@ class PredictionCoding(Coding):
         values = sheet.numbers(self.score)
         if not self.is_share:
             return values
-        if (odd := np.abs(values - 0.5) > 0.5 + _SMALLEST).any():
+        if (odd := np.abs(values - 0.5) > 0.5 + SMALLEST).any():
             problem = "is outside 0 to 1, where every training score was. Give it on that scale"
             raise sheet.fault(int(odd.argmax()), self.score, problem)
-        shares = values.clip(_SMALLEST, 1 - _SMALLEST)
+        shares = values.clip(SMALLEST, 1 - SMALLEST)
         return np.log(shares / (1 - shares))

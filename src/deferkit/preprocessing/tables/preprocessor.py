@@ -1,7 +1,7 @@
 """From a table's columns to a matrix of features, with rules fitted on the training rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from deferkit.preprocessing.tables.features import Feature
 from deferkit.preprocessing.tables.kinds import ColumnKind, judge
 from deferkit.preprocessing.tables.predictions import PredictionCoding
 from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
+from deferkit.preprocessing.tables.profile import Profile, profile_of
 from deferkit.preprocessing.tables.text_codings import EmbeddingCoding, WordCoding
 from deferkit.sheets.labels import folded
 from deferkit.sheets.sheet import Sheet, listed
@@ -47,6 +48,7 @@ class TablePreprocessor(Preprocessor):
     codings: tuple[Coding, ...]
     id_column: str | None = None
     left_out: Mapping[str, str] = field(default_factory=dict, compare=False)
+    profile: Profile | None = field(default=None, compare=False)
 
     @classmethod
     def fit(
@@ -111,7 +113,11 @@ class TablePreprocessor(Preprocessor):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         codings = tuple(_CODINGS[entry["kind"]](**entry["fields"]) for entry in state["codings"])
-        return cls(codings, state["id_column"])
+        return cls(codings, state["id_column"], profile=state.get("profile"))
+
+    def with_profile(self, sheet: Sheet, train: np.ndarray, validation: np.ndarray) -> Self:
+        """The same, knowing what these rows look like."""
+        return replace(self, profile=profile_of(self.codings, sheet, train, validation))
 
     def state(self) -> dict[str, Any]:
         kinds = {coding: kind for kind, coding in _CODINGS.items()}
@@ -119,6 +125,7 @@ class TablePreprocessor(Preprocessor):
             "format": PREPROCESSING_FORMAT,
             "kind": "table",
             "id_column": self.id_column,
+            "profile": self.profile,
             "codings": [
                 {"kind": kinds[type(coding)], "fields": asdict(coding)}  # type: ignore[call-overload]
                 for coding in self.codings

@@ -14,7 +14,7 @@ from deferkit.sheets.labels import canonical, folded
 from deferkit.sheets.sheet import Sheet, listed
 
 # Keeps the logarithm of a rounded-off probability finite.
-_SMALLEST = 1e-6
+SMALLEST = 1e-6
 # Room for probabilities that were rounded to two decimals.
 _SLACK_FOR_EACH_CLASS = 0.0051
 _MOST_SLACK = 0.1
@@ -66,12 +66,12 @@ class ProbabilityCoding(Coding):
                 f"{sheet.where(position)}: the probabilities add up to {total[position]:.4g}. "
                 "Give probabilities that add up to 1, not scores or logits."
             )
-        out[:] = np.log(np.maximum(table / total[:, None], _SMALLEST))
+        out[:] = np.log(np.maximum(table / total[:, None], SMALLEST))
 
 
 def _shares(sheet: Sheet, column: str) -> np.ndarray:
     values = sheet.numbers(column)
-    if (wrong := ~(np.abs(values - 0.5) <= 0.5 + _SMALLEST)).any():
+    if (wrong := ~(np.abs(values - 0.5) <= 0.5 + SMALLEST)).any():
         problem = "is not a probability. Give every case a number from 0 to 1"
         raise sheet.fault(int(wrong.argmax()), column, problem)
     return values

@@ -1,0 +1,47 @@
+"""`deferkit evaluate RUN CASES [--json]`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from deferkit.cli.fit import column_names, in_terms_of_flags
+from deferkit.cli.run_arguments import parsed, parser_for
+
+_COLUMNS = {
+    "label": "the true outcome",
+    "expert": "a reviewer's answers, or a column for each of the run's reviewers",
+    "correct": "in place of --expert: whether the reviewer was right",
+    "reviewer": "who answered, if the table has a row for each answer",
+    "id": "what identifies a case",
+    "group": "cases that are not independent, such as one patient's",
+    "slices": "columns to break the figures down by",
+}
+_SINGLE = ("label", "reviewer", "group")
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = parser_for("evaluate", "Score a saved router on new labelled cases.")
+    parser.add_argument("cases", type=Path, metavar="CASES", help="a table or a review log")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    columns = parser.add_argument_group("columns, where they are not named as in training")
+    for name, text in _COLUMNS.items():
+        is_single = name in _SINGLE
+        action, metavar = ("store", "COL") if is_single else ("append", "COLS")
+        columns.add_argument(f"--{name}", action=action, metavar=metavar, help=text)
+    options = parsed(parser, arguments)
+
+    from deferkit.cli.advice import advice
+    from deferkit.core.files import plain
+    from deferkit.policy.routing import policy_at
+    from deferkit.runs.new_cases import evaluate
+
+    policy = policy_at(options.run, trusted=options.trust)
+    given = {
+        name: texts if name in _SINGLE else column_names(texts, options.cases)
+        for name in _COLUMNS
+        if (texts := getattr(options, name))
+    }
+    with in_terms_of_flags():
+        found = evaluate(policy, options.run, options.cases, given)
+    print(json.dumps(plain(found), indent=1) if options.json else advice(found, "new"))
+    return 0

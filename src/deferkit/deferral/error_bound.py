@@ -1,0 +1,86 @@
+"""A bound on the error among kept cases, by Learn then Test (Angelopoulos et al., 2021)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+_STEPS = 100
+# A smaller share kept would be no use, so no more cases are asked for on its account.
+_LEAST_USEFUL_SHARE = 0.1
+_GROWTHS = 1.25 ** np.arange(1, 32)
+
+
+class Keepable(NamedTuple):
+    """Held-out cases: the model's confidence, or -1 if it is deferred anyway, and its mistakes."""
+
+    confidence: np.ndarray
+    wrong: np.ndarray
+    groups: np.ndarray | None = None
+
+    def tally(self, bars: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The errors and the cases kept at each least confidence, as if they were independent."""
+        order = np.argsort(-self.confidence, kind="stable")
+        kept = np.searchsorted(-self.confidence[order], -bars, side="right")
+        errors = np.append(0, np.cumsum(self.wrong[order]))[kept]
+        return errors / self._clustering(), kept / self._clustering()
+
+    def _clustering(self) -> float:
+        """How many cases are worth one independent case, since a group's errors come together."""
+        if self.groups is None:
+            return 1.0
+        places, deviations = (
+            np.unique(self.groups, return_inverse=True)[1],
+            self.wrong - self.wrong.mean(),
+        )
+        size = np.square(np.bincount(places)).mean() / np.bincount(places).mean()
+        together = np.square(np.bincount(places, deviations)).sum()
+        return max(1.0, (together + size) / (np.square(deviations).sum() + 1))
+
+
+class Bound(NamedTuple):
+    """The least confidence to keep or, if none passed, how many times the cases might do it."""
+
+    least_confidence: float | None
+    growth: float | None = None
+
+
+def fewest_cases(max_error: float, confidence: float) -> int:
+    """With fewer, not even a model that makes no mistake passes."""
+    return math.ceil(math.log(1 - confidence) / math.log(1 - max_error))
+
+
+def bounded(
+    planning: Keepable, calibration: Keepable, max_error: float, confidence: float
+) -> Bound:
+    """`planning` fixes the sequence of bars, and only its tests read the calibration's labels."""
+    sure = planning.confidence[planning.confidence >= 0]
+    if not len(sure):
+        return Bound(None)
+    bars = np.unique([0.0, *np.quantile(sure, np.arange(1, _STEPS) / _STEPS, method="lower")])[::-1]
+    errors, kept = planning.tally(bars)
+    # The model's own expectation steadies the rate that few errors give.
+    foreseen = planning._replace(wrong=1 - planning.confidence, groups=None).tally(bars)
+    rate = (errors / kept + foreseen[0] / foreseen[1]) / 2
+    size = kept * len(calibration.wrong) / len(planning.wrong)
+    # The first test is the one most likely to pass, since a failure ends the sequence.
+    margin = np.sqrt(size) * (np.arcsin(max_error**0.5) - np.arcsin(np.sqrt(rate)))
+    start = int(np.where(size < fewest_cases(max_error, confidence), -np.inf, margin).argmax())
+    found, held = calibration.tally(bars)
+    passed = np.cumprod(_upper(found, held, confidence)[start:] <= max_error).sum()
+    if passed:
+        return Bound(float(bars[start + passed - 1]))
+    rate = (errors + found) / (kept + held)
+    is_useful = kept >= _LEAST_USEFUL_SHARE * kept[-1]
+    for growth in _GROWTHS:
+        # At this higher confidence the test would pass about four times in five.
+        upper = _upper(rate * size * growth, size * growth, 1 - (1 - confidence) / 8)
+        if (is_useful & (upper <= max_error)).any():
+            return Bound(None, float(growth))
+    return Bound(None)
+
+
+def _upper(errors: np.ndarray, cases: np.ndarray, confidence: float) -> np.ndarray:
+    """Clopper and Pearson's exact upper limit."""
+    return np.where(cases > errors, betaincinv(errors + 1, cases - errors, confidence), 1.0)

@@ -1,0 +1,98 @@
+"""`max_error`: the validation cases are held back from everything else, to test the bound on."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from deferkit.classifiers.cross_fitting import folds_of
+from deferkit.core.answers import Answers
+from deferkit.core.cases import Cases, Dataset
+from deferkit.core.errors import require
+from deferkit.core.records import ErrorBound
+from deferkit.core.settings import Settings
+from deferkit.deferral.error_bound import Keepable, bounded, fewest_cases
+from deferkit.deferral.ledger import Ledger, Oracle
+from deferkit.methods.answer_source import AnswerSource
+from deferkit.policy.policy import Policy
+
+_FOLDS = 5
+
+
+def check_enough_cases(dataset: Dataset, settings: Settings) -> None:
+    assert settings.max_error is not None
+    needed = fewest_cases(settings.max_error, settings.max_error_confidence)
+    growth = needed / max(1, len(dataset.validation))
+    require(
+        growth <= 1,
+        f"max_error={settings.max_error} takes at least {needed:,} validation cases, even if the "
+        f"model makes no mistake, and there are {len(dataset.validation):,}. Add "
+        f"{_more_cases(dataset, growth):,} more labelled cases or over, or allow more errors.",
+    )
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    """A problem made of the training cases alone, a part of which stands in for validation."""
+
+    dataset: Dataset
+    answers: AnswerSource
+    rows: np.ndarray  # where each case of its pool is in the whole pool
+
+    @classmethod
+    def of(cls, whole: Dataset, source: AnswerSource, seed: int) -> Self:
+        train = whole.train
+        fold = folds_of(train.labels, train.groups, seed, _FOLDS)[-1]
+        parts = np.flatnonzero(~fold), np.flatnonzero(fold)
+        rows = np.concatenate(parts)
+        dataset = replace(whole, train=train.take(parts[0]), validation=train.take(parts[1]))
+        answers = replace(source, held=source.held.take(rows))
+        if source.oracle is not None:
+            oracle = _Renumbered(source.oracle, rows, source.held.shape)
+            most = len(oracle.open_questions(answers.held)[0])
+            answers = replace(answers, oracle=oracle, to_buy=min(source.to_buy, most))
+        return cls(dataset, answers, rows)
+
+    def in_the_whole_pool(self, ledger: Ledger, whole: Dataset) -> Ledger:
+        found = Ledger(np.concatenate([whole.train.ids, whole.validation.ids]), ledger.experts)
+        bought = ledger.bought
+        found.record(self.rows[bought.rows], bought.experts, bought.values, bought.rounds)
+        return found
+
+
+class _Renumbered(Oracle):
+    def __init__(self, whole: Oracle, rows: np.ndarray, shape: tuple[int, int]) -> None:
+        self._whole, self._rows = whole, rows
+        open_ = Answers.of(shape, *whole.open_questions(Answers.of(shape)), values=0)
+        super().__init__(open_.take(rows))
+
+    def ask(self, rows: np.ndarray, experts: np.ndarray) -> np.ndarray:
+        return self._whole.ask(self._rows[rows], experts)
+
+
+def bound_errors(policy: Policy, planning: Cases, whole: Dataset, settings: Settings) -> None:
+    """Make the policy also defer the cases that are too unsure for the bound, or all of them."""
+    assert settings.max_error is not None
+    calibration, limits = whole.validation, (settings.max_error, settings.max_error_confidence)
+    least, growth = bounded(_keepable(policy, planning), _keepable(policy, calibration), *limits)
+    policy.rule = replace(policy.rule, least_confidence=2.0 if least is None else least)
+    policy.note_demand(policy.verdicts(calibration.inputs).gain)
+    policy.extras["error_bound"] = ErrorBound(
+        max_error=limits[0],
+        confidence=limits[1],
+        supported=least is not None,
+        calibration_cases=len(calibration),
+        more_cases=None if growth is None else _more_cases(whole, growth),
+    )
+
+
+def _keepable(policy: Policy, cases: Cases) -> Keepable:
+    verdicts = policy.verdicts(cases.inputs)
+    confidence = np.where(verdicts.gain.max(axis=1) > 0, -1, verdicts.model_confidence)
+    return Keepable(confidence.astype(float), verdicts.prediction != cases.labels, cases.groups)
+
+
+def _more_cases(dataset: Dataset, growth: float) -> int:
+    cases = len(dataset.train) + len(dataset.validation) + len(dataset.test)
+    return math.ceil(cases * (growth - 1))

@@ -1,0 +1,170 @@
+"""What each column looked like in training, so that new rows which are unlike it are noticed.
+
+A profile holds plain values. For each column it counts some *events*, such as being blank or lying
+above the median, and new rows are compared with it by an exact test of those counts.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from deferkit.preprocessing.tables.codings import CategoryCoding, Coding, NumberCoding, places_among
+from deferkit.preprocessing.tables.predictions import PredictionCoding
+from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
+from deferkit.preprocessing.tables.text_codings import WordCoding, words
+from deferkit.sheets.sheet import Sheet, listed
+
+Profile = dict[str, Any]
+
+_ROWS_PROFILED = 4000
+_TEXTS_READ = 500
+_FALSE_ALARM = 0.01
+# However many rows there are, a share must move this far to matter. The first is for odd cells.
+_LEAST_CHANGE_OF_ODD, _LEAST_CHANGE = 0.03, 0.15
+_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+_COMMONEST = 12
+
+
+def profile_of(
+    codings: Sequence[Coding], sheet: Sheet, train: np.ndarray, unseen: np.ndarray
+) -> Profile:
+    """Words and categories were picked on `train`, so only `unseen` rows show how many are new."""
+    held_out, both = (
+        sheet.take(rows[:: 1 + len(rows) // _ROWS_PROFILED])
+        for rows in (unseen, np.append(train, unseen))
+    )
+    columns = {}
+    for coding in codings:
+        for name, (kind, marks) in _marks(coding, both).items():
+            rows = both if kind in ("number", "date") else held_out
+            columns[name] = {"kind": kind, "marks": marks}
+            events = _events(rows, name, columns[name], coding)
+            columns[name]["counts"] = [[int(e.sum()), len(e)] for _, _, e in events]
+    return {"columns": columns, "has_blank_rows": bool(_all_blank(both, list(columns)).any())}
+
+
+class Tally:
+    """The same counts for new rows, taken a chunk at a time."""
+
+    def __init__(self, codings: Sequence[Coding], profile: Profile | None) -> None:
+        """A policy from before there were profiles is still checked for blank rows and codes."""
+        self._codings = {name: coding for coding in codings for name in coding.columns()}
+        self._profile = profile or {"columns": {}, "has_blank_rows": False}
+        self._counts: dict[tuple[str, str, float], np.ndarray] = {}
+        self._blank_rows: list[str] = []
+        self._clipped: dict[str, str] = {}
+
+    def add(self, sheet: Sheet) -> None:
+        for name, column in self._profile["columns"].items():
+            events = _events(sheet, name, column, self._codings[name])
+            for (words_, least, event), before in zip(events, column["counts"], strict=True):
+                counts = self._counts.setdefault((name, words_, least), np.array([0, 0, *before]))
+                counts[:2] += event.sum(), len(event)
+        if not self._profile["has_blank_rows"]:
+            self._blank_rows += map(str, sheet.row_numbers[_all_blank(sheet, list(self._codings))])
+        for name, coding in self._codings.items():
+            if isinstance(coding, CategoryCoding):
+                codes = {code.lstrip("0") or "0": code for code in coding.values if code[:1] == "0"}
+                for text in codes.keys() & set(sheet.distinct(name)[0]) - set(coding.values):
+                    self._clipped.setdefault(name, f"{text!r} where training had {codes[text]!r}")
+
+    def warnings(self) -> list[str]:
+        found = {
+            name: f"The column {name!r} has {example}. A spreadsheet may have dropped the leading "
+            "zeros, and such codes count as unknown. Save the column as text."
+            for name, example in self._clipped.items()
+        }
+        # A column is told of once, by the event that changed most.
+        for (name, event, least), counts in sorted(
+            self._counts.items(), key=lambda item: -_change(item[1])
+        ):
+            if name not in found and differ(counts, least, _FALSE_ALARM / len(self._counts)):
+                found[name] = (
+                    f"The column {name!r} is unlike the training data: {counts[0] / counts[1]:.0%} "
+                    f"of its cells {event}, against {counts[2] / counts[3]:.0%} before. Check its "
+                    "unit and spelling, or fit again on recent cases."
+                )
+        blank = (
+            f"{len(self._blank_rows):,} row(s) have every input blank, so their routes mean "
+            f"nothing: row {listed(self._blank_rows, 5)}. Fill in {listed(list(self._codings), 8)}."
+        )
+        return [blank] * bool(self._blank_rows) + list(found.values())
+
+
+def differ(counts: Sequence[int] | np.ndarray, least: float, level: float) -> bool:
+    """Whether two shares, each a count and its total, differ by `least` and by more than chance."""
+    if _change(counts) < least:
+        return False
+    from scipy.stats import hypergeom
+
+    now, cases, before, earlier = counts
+    drawn = hypergeom(cases + earlier, now + before, cases)
+    return bool(2 * min(drawn.cdf(now), drawn.sf(now - 1)) < level)
+
+
+def _change(counts: Sequence[int] | np.ndarray) -> float:
+    return abs(counts[0] / counts[1] - counts[2] / counts[3]) if counts[1] and counts[3] else 0.0
+
+
+def _marks(coding: Coding, sheet: Sheet) -> dict[str, tuple[str, list[Any]]]:
+    """For each of a coding's columns, its kind and the values that its events go by."""
+
+    def of_numbers(name: str) -> tuple[str, list[Any]]:
+        values = sheet.numbers(name)
+        known = np.append(values[~np.isnan(values)], [0.0] * bool(np.isnan(values).all()))
+        cuts = np.unique(np.quantile(known, _QUANTILES, method="lower")).tolist()
+        return "number", [float(known.min()), float(known.max()), *cuts]
+
+    def of_categories(name: str, values: list[str]) -> tuple[str, list[Any]]:
+        counts = np.bincount(places_among(values, sheet, name) + 1, minlength=len(values) + 1)[1:]
+        return "category", np.argsort(-counts, kind="stable")[:_COMMONEST].tolist()
+
+    match coding:
+        case NumberCoding(is_date=False):
+            return {coding.column: of_numbers(coding.column)}
+        case NumberCoding():
+            # New cases have later dates as a matter of course.
+            return {coding.column: ("date", [])}
+        case CategoryCoding():
+            return {coding.column: of_categories(coding.column, coding.values)}
+        case ProbabilityCoding():
+            return {name: of_numbers(name) for name in coding.sources[:_COMMONEST] if name}
+        case PredictionCoding():
+            answers = {coding.column: of_categories(coding.column, coding.classes)}
+            return answers | ({coding.score: of_numbers(coding.score)} if coding.score else {})
+    return {coding.column: ("text", [])}
+
+
+def _events(
+    sheet: Sheet, name: str, column: Profile, coding: Coding
+) -> Iterator[tuple[str, float, np.ndarray]]:
+    """Each event's wording, the least change that matters, and where it holds."""
+    kind, marks, blank = column["kind"], column["marks"], sheet.blanks(name)
+    if kind == "number":
+        values = sheet.numbers(name)
+        blank, known = np.isnan(values), values[~np.isnan(values)]
+        least, most, *cuts = marks
+        far = np.abs(known - (least + most) / 2) > most - least
+        yield f"lie far outside {least:.6g} to {most:.6g}", _LEAST_CHANGE_OF_ODD, far
+        yield from ((f"are above {cut:.12g}", _LEAST_CHANGE, known > cut) for cut in cuts)
+        yield f"are below {cuts[0]:.12g}", _LEAST_CHANGE, known < cuts[0]
+    elif kind == "category":
+        names = getattr(coding, "values", None) or getattr(coding, "classes", [])
+        places = places_among(names, sheet, name)[~blank]
+        yield "hold values that the router does not know", _LEAST_CHANGE_OF_ODD, places < 0
+        yield from ((f"are {names[mark]!r}", _LEAST_CHANGE, places == mark) for mark in marks)
+    elif isinstance(coding, WordCoding):
+        vocabulary, rows = set(coding.words), np.flatnonzero(~blank)
+        texts = sheet.select([name]).take(rows[:: 1 + len(rows) // _TEXTS_READ]).text(name)
+        shares = [np.mean([w in vocabulary for w in words(text)] or 0) for text in texts]
+        yield "are mostly of unknown words", _LEAST_CHANGE, np.array(shares) < 0.4
+    yield "are blank", _LEAST_CHANGE, blank
+
+
+def _all_blank(sheet: Sheet, names: Sequence[str]) -> np.ndarray:
+    blank = np.full(len(sheet), bool(names))
+    for name in names:
+        if blank.any():
+            blank &= sheet.blanks(name)
+    return blank

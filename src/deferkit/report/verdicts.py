@@ -1,0 +1,89 @@
+"""A record's comparisons in the measure that the user set, and the words for them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from deferkit.core.records import ClassRow, ErrorBound, Interval
+from deferkit.report.wording import CANNOT_TELL
+
+# A class is rare if it has less than this part of an even share.
+_RARE = 0.5
+
+
+class Measure(NamedTuple):
+    """Accuracy or cost. A gain is positive where the team is better, in either."""
+
+    is_cost: bool
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> "Measure":
+        return cls(record.get("measure") == "cost")
+
+    @property
+    def name(self) -> str:
+        return "cost" if self.is_cost else "accuracy"
+
+    def gain(self, record: Mapping[str, Any], over: str) -> Interval | None:
+        """`over` is `classifier`, `threshold` or `expert`."""
+        return record["intervals"].get(f"{'saving' if self.is_cost else 'gain'}_over_{over}")
+
+    def figure(self, record: Mapping[str, Any], of: str) -> float | None:
+        """Of `system`, `model_alone`, `threshold` or `expert`."""
+        if of in ("system", "expert"):
+            return record["test"].get(f"{of}_{self.name}")
+        return (record.get("baselines") or {}).get(of, {}).get(f"system_{self.name}")
+
+    def text(self, value: float | None, sign: str = "") -> str:
+        if value is None:
+            return "-"
+        if self.is_cost:
+            return f"{value:{sign}z,.{3 if abs(value) < 10 else 1}f}"
+        return f"{100 * value:{sign}z.1f}" + "%" * (not sign)
+
+    def span(self, interval: Interval | None, sign: str = "") -> str:
+        if interval is None:
+            return CANNOT_TELL
+        return f"{self.text(interval['low'], sign)} to {self.text(interval['high'], sign)}"
+
+    def with_span(self, interval: Interval | None) -> str:
+        if interval is None or interval["estimate"] is None:
+            return self.span(interval)
+        return f"{self.text(interval['estimate'])} ({self.span(interval)})"
+
+    def comparison(self, gain: Interval | None) -> str:
+        if gain is None:
+            return CANNOT_TELL
+        unit, word = "saved a case" if self.is_cost else "points", verdict_on(gain)
+        if gain["estimate"] is None:
+            return f"{self.span(gain, '+')} {unit}, {word or 'too little was reviewed to tell'}"
+        estimate = self.text(gain["estimate"], "+")
+        return f"{estimate} {unit} ({self.span(gain, '+')}), {word or 'too close to tell'}"
+
+
+def verdict_on(gain: Interval | None) -> str:
+    """`better`, `worse`, or nothing."""
+    if gain is None:
+        return ""
+    return "better" if gain["low"] > 0 else "worse" if gain["high"] < 0 else ""
+
+
+def rare_classes(record: Mapping[str, Any]) -> list[ClassRow]:
+    """Those whose fate accuracy hides, rarest first."""
+    rows = [row for row in record.get("by_class", []) if row["cases"]]
+    even = sum(row["cases"] for row in rows) / max(2, len(rows))
+    return sorted((r for r in rows if r["cases"] < _RARE * even), key=lambda row: row["cases"])
+
+
+def bound_text(bound: ErrorBound) -> str:
+    aim = f"the model errs on at most {100 * bound['max_error']:g}% of the cases that it keeps"
+    if bound["supported"]:
+        kept = bound.get("kept_error")
+        seen = "" if kept is None else f" (here {kept:.1%})"
+        return f"With {100 * bound['confidence']:g}% confidence, {aim}{seen}."
+    more = bound["more_cases"]
+    fix = (
+        f"About {int(float(f'{more:.2g}')):,} more labelled cases would probably show it"
+        if more
+        else "More cases are unlikely to help: allow more errors, or use a better model"
+    )
+    return f"The data cannot show that {aim}, so every case is deferred. {fix}."
