@@ -11,7 +11,7 @@ class FittedBuffers(nn.Module):
     # A state may lack any other buffer, as the first release's files do.
     required: ClassVar[tuple[str, ...]] = ()
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         for name, buffer in list(self.named_buffers(recurse=False)):
             if prefix + name in state:
                 setattr(self, name, buffer.new_zeros(state[prefix + name].shape))

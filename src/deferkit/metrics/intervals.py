@@ -55,7 +55,7 @@ def cost_measure(costs: Costs, classes: int) -> Measure:
 
 def interval_of(decisions: Decisions, measure: Measure = Decisions.accuracy) -> Interval | None:
     found = measure(decisions)
-    return found and found.interval(decisions.groups)
+    return found.interval(decisions.groups) if found else None
 
 
 def interval_or_bounds(decisions: Decisions, measure: Measure) -> Interval | None:
@@ -69,7 +69,7 @@ def gain_over(
 ) -> Interval | None:
     """The first's figure less the second's."""
     mine, theirs = measure(first), measure(second)
-    return mine and theirs and (mine - theirs).interval(first.groups)
+    return (mine - theirs).interval(first.groups) if mine and theirs else None
 
 
 def load_table(

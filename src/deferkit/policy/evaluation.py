@@ -54,7 +54,7 @@ class Evaluation:
         return replace(
             plain,
             decisions=replace(plain.decisions, selection=selection),
-            baseline=other and cls._routed(other, cases, answers, selection),
+            baseline=cls._routed(other, cases, answers, selection) if other else None,
         )
 
     @classmethod
@@ -67,7 +67,7 @@ class Evaluation:
             policy.choices.get("best_expert", policy.task.experts[0])
         )
         stakes = policy.task.stakes_of(cases.inputs)
-        decided = policy.combiner and policy.decided(cases.inputs, answers)
+        decided = policy.decided(cases.inputs, answers) if policy.combiner else None
         decisions = Decisions(
             cases.labels,
             verdicts.prediction,

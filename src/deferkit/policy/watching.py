@@ -17,7 +17,7 @@ class Watch:
 
     def __init__(self, policy: Policy) -> None:
         table = table_of(policy.extras.get("preprocessing"))
-        self._tally = table and Tally(table.codings, table.profile)
+        self._tally = Tally(table.codings, table.profile) if table else None
         self._expected, self._demand = policy.extras.get("demand"), np.zeros(2, dtype=int)
 
     @property

@@ -30,10 +30,8 @@ def load_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     )
     for group in groups:
         for side in ("team", "threshold"):
-            cells, data = (
-                {"Picked by": text_cell("the router" if side == "team" else "a threshold")},
-                {},
-            )
+            cells = {"Picked by": text_cell("the router" if side == "team" else "a threshold")}
+            data: dict[str, Any] = {}
             for load, rows in group.rows_by("loads", "load").items():
                 cell, figures = _figure(group, [row[side] for row in rows], f"at_{load:.0%}")
                 cells[f"{load:.0%}"], data = cell, data | figures
