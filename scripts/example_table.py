@@ -1,4 +1,4 @@
-"""Writes loans.csv and new_loans.csv: made-up cases, for trying the guide to your own data.
+"""Writes loans.csv, new_loans.csv and later_loans.csv: made-up cases, for trying the guides.
 
 The reviewer is simulated: nearly always right in the north, and often wrong elsewhere.
 """
@@ -34,4 +34,6 @@ if __name__ == "__main__":
     loans(2000, answered=0.3).to_csv("loans.csv", index=False)
     new = loans(200, seed=1).drop(columns=["outcome", "reviewer"])
     new.assign(case="new-" + new["case"]).to_csv("new_loans.csv", index=False)
-    print("Wrote loans.csv and new_loans.csv")
+    later = loans(1000, seed=2, answered=0.3)
+    later.assign(case="later-" + later["case"]).to_csv("later_loans.csv", index=False)
+    print("Wrote loans.csv, new_loans.csv and later_loans.csv")

@@ -50,9 +50,11 @@ def _recommendation(record: Record, measure: Measure, load: float) -> str:
     if verdict_on(threshold) == "worse":
         return "Do not deploy it: a plain confidence threshold does better (method=selective)."
     if model is None or (model["estimate"] is None and not verdict_on(model)):
+        asks = record["config"].get("expert", {}).get("name") == "person"
+        fix = "Fit again with expert.test_answers=40" if asks else "Have some reviewed first"
         return (
             f"Do not deploy yet: it would send {share} of the cases for review, and too few like "
-            "those have been reviewed to judge it. Have some reviewed, and run this again."
+            f"those have been reviewed at random to judge it. {fix}."
         )
     if not verdict_on(model):
         return (

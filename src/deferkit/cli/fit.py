@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from deferkit.cli.review import add_page_flags, go_on
 from deferkit.core.errors import UserError, require
 
 # The flags that set the key of the same name under `data`: section, metavar and help.
@@ -35,6 +36,7 @@ _SECTIONS = {
     "cases": "the cases",
     "model": "your own model (without these, one is fitted)",
     "routing": "routing",
+    "asking": "with few answers, or none",
 }
 _SETTINGS = ("max_defer", "max_error", "combine", "seed")
 _KEY = re.compile(rf"\bdata\.(label|{'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
@@ -79,7 +81,12 @@ def _fit(options: argparse.Namespace) -> int:
         "picks 50 cases to ask about.",
     )
     refuse_a_lost_setting(job)
-    record = train_one(Run.of(job.config), summary=advice)
+    if job.config["expert"].get("name") == "person":
+        record = go_on(Run.of(job.config), options)
+    else:
+        idle = [f for f in ("question", "guidance", "port", "answers") if getattr(options, f)]
+        require(not idle, f"--{''.join(idle[:1])} is for asking a person. Add --ask N.")
+        record = train_one(Run.of(job.config), summary=advice)
     if record["status"] == "finished":
         folder = shlex.quote(str(options.output))
         print(
@@ -108,6 +115,8 @@ def _values(options: argparse.Namespace) -> dict[str, Any]:
     values |= {f"data.{name}": getattr(options, name) for name in _COLUMNS}
     values |= {name: getattr(options, name) for name in _SETTINGS}
     values |= {"output_dir": str(options.output), "label_budget": options.ask}
+    if options.ask is not None:
+        values |= {"expert.question": options.question, "expert.guidance": options.guidance}
     for name, (_, metavar, _) in _COLUMNS.items():
         if metavar != "COL" and (texts := getattr(options, name)):
             values[f"data.{name}"] = column_names(
@@ -154,9 +163,10 @@ def _parser() -> argparse.ArgumentParser:
     for name, (section, metavar, text) in _COLUMNS.items():
         action = "store" if metavar == "COL" else "append"
         sections[section].add_argument(f"--{name}", action=action, metavar=metavar, help=text)
-    sections["answers"].add_argument(
-        "--ask", type=int, metavar="N", help="pick N cases for a person to answer, and wait"
+    sections["asking"].add_argument(
+        "--ask", type=int, metavar="N", help="pick N cases for a person to answer on a page"
     )
+    add_page_flags(sections["asking"])
     sections["routing"].add_argument(
         "--max-defer", type=float, metavar="SHARE", help="defer at most this share, such as 0.2"
     )

@@ -24,7 +24,7 @@ def parser_for(command: str, description: str) -> argparse.ArgumentParser:
         "run",
         type=Path,
         metavar="RUN",
-        help="a finished run's folder, or an output folder for its newest",
+        help="a run's folder, or an output folder for its newest",
     )
     parser.add_argument(
         "--import",
@@ -46,15 +46,19 @@ def parser_for(command: str, description: str) -> argparse.ArgumentParser:
 
 def parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
-    for module in options.modules:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise UserError(f"Cannot import {module}: {error}. Put it on PYTHONPATH.") from error
+    import_modules(options.modules)
     if (run := newest_run(options.run)) != options.run:
         print(f"Using the run {run}", file=sys.stderr)
         options.run = run
     return options
+
+
+def import_modules(modules: Sequence[str]) -> None:
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise UserError(f"Cannot import {module}: {error}. Put it on PYTHONPATH.") from error
 
 
 def check_output(output: Path, run: Path, *inputs: Path) -> None:

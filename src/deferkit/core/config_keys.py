@@ -15,6 +15,8 @@ WITHOUT_EFFECT = (
     "data.download",
     "data.num_workers",
     "expert.root",
+    "expert.question",
+    "expert.guidance",
     "trainer.name",
     "trainer.progress",
     "trainer.threads",

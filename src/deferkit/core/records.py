@@ -23,6 +23,8 @@ ANSWERS_FILE = "answers.csv"
 QUERIES_FILE = "queries.csv"
 FILLED_QUERY_FILES = (QUERIES_FILE, "queries.xlsx")
 POLICY_FILE = "policy.pt"
+# Marks a run that used an answer which has since been withdrawn or changed.
+OUTDATED_FILE = "outdated"
 
 
 class Scores(TypedDict):
@@ -215,6 +217,16 @@ class Record(TypedDict):
     calibration: NotRequired[Calibration | None]
     rounds: NotRequired[list[QueryRound]]
     distillation: NotRequired[dict[str, Any]]  # only in a student's record
+
+
+def query_files(folder: Path) -> list[Path]:
+    """Also copies such as `queries (1).csv`, but not a spreadsheet's lock file."""
+    found = (path for path in folder.glob("*[qQ]ueries*") if path.name[0] not in ".~")
+    return sorted(
+        path
+        for path in found
+        if path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+    )
 
 
 def write_record(folder: Path, record: Record) -> None:

@@ -1,4 +1,4 @@
-"""A real person, asked through files."""
+"""A real person, asked on a page or through files."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -20,6 +20,8 @@ class Person(Expert):
         test_answers: How many random test cases to ask about, beyond the budget, to score the team.
         test_on: Whether those are drawn from the `deferred` cases, which is all that the team's
             figure needs, or from `all`, which also scores the threshold and the expert alone.
+        question: What the person is asked about each case.
+        guidance: The team's own rules for answering, shown with it.
 
     Example:
         >>> from deferkit.data import Interval
@@ -29,6 +31,8 @@ class Person(Expert):
 
     test_answers: int = 0
     test_on: Literal["deferred", "all"] = "deferred"
+    question: str | None = None
+    guidance: str | None = None
 
     def __post_init__(self) -> None:
         require(self.test_answers >= 0, "expert.test_answers must be 0 or more.")

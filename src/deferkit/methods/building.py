@@ -13,6 +13,7 @@ from deferkit.core.errors import require
 from deferkit.data.datamodule import NO_TRAINING_ANSWERS, DeferralDataModule
 from deferkit.deferral.combining import obstacle
 from deferkit.deferral.ledger import Ledger
+from deferkit.deferral.pool_view import PoolView
 from deferkit.deferral.query_loop import QueryLoop, Round
 from deferkit.methods.answer_source import AnswerSource
 from deferkit.methods.bounding import HeldBack, bound_errors, check_enough_cases
@@ -105,6 +106,26 @@ def _built(dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: Fitt
             each.front = copy.deepcopy(fitted.front).to(device_of(each))
     policy.extras["preprocessing"] = dataset.preprocessing
     return Built(policy, setup.data.ledger, rounds, dataset.validation, combining)
+
+
+class Asker:
+    """Asks the questions that `build_policy` would, and keeps the classifier between rounds."""
+
+    def __init__(self, dataset: Dataset, recipe: Recipe, fitter: Fitter) -> None:
+        self._dataset, self._recipe, self._fitter = dataset, recipe, fitter
+        self._ready: tuple[Dataset, Recipe, PoolView] | None = None
+
+    def loop(self, answers: AnswerSource) -> tuple[QueryLoop | None, PoolView]:
+        """The first call trains the classifier, or takes it from the fitter's cache."""
+        dataset = self._dataset
+        if self._recipe.settings.max_error is not None:
+            rest = HeldBack.of(dataset, answers, self._recipe.settings.seed)
+            dataset, answers = rest.dataset, rest.answers
+        if self._ready is None:
+            given, recipe, _ = cross_fitted(dataset, self._recipe)
+            self._ready = given, recipe, prepare(given, answers, recipe, self._fitter).pool_view
+        given, recipe, view = self._ready
+        return _query_loop(prepare(given, answers, recipe, self._fitter), answers, recipe), view
 
 
 def prepare(

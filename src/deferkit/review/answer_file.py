@@ -1,52 +1,83 @@
-"""Reading a `queries.csv` that a person has filled in."""
+"""Reading a file of questions that a person has filled in."""
 
 import difflib
-from collections.abc import Collection, Mapping
-from functools import cached_property
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from deferkit.core.errors import UserError, require
+from deferkit.sheets.header import is_unnamed
 from deferkit.sheets.labels import canonical
 from deferkit.sheets.reading import read_sheet
-from deferkit.sheets.sheet import listed
+from deferkit.sheets.sheet import Sheet, listed
 
 PASS = "?"
+REFERENCE = "reference"
 _PROBLEMS_LISTED = 10
+# A spreadsheet keeps this many digits of a number.
+_DIGITS = 15
 
 
 class AnswerReader:
-    def __init__(self, ids: Collection[str], classes: tuple[str, ...]) -> None:
-        self._ids, self._classes = ids, classes
-        self._answers = {PASS: None} | {canonical(name): name for name in classes}
+    """`ids` are those that were asked, and `references` give the id of each question's code.
 
-    def read(self, path: Path, earlier: Mapping[str, str]) -> dict[str, str | None]:
+    `renamed` maps old names of classes to today's.
+    """
+
+    def __init__(
+        self,
+        ids: Collection[str],
+        classes: tuple[str, ...],
+        references: Mapping[str, str] | None = None,
+        renamed: Mapping[str, str | None] | None = None,
+    ) -> None:
+        self._ids, self._classes, self._references = ids, classes, references or {}
+        self._answers = {
+            PASS: None,
+            **{canonical(old): new for old, new in (renamed or {}).items()},
+        }
+        self._answers |= {canonical(name): name for name in classes}
+        self._by_spelling = [(way, _grouped(ids, way)) for way in (_loosely, _without_accents)]
+        self._by_digits = _grouped((case for case in ids if case.isdigit()), _rounded)
+
+    def read(
+        self,
+        path: Path,
+        earlier: Mapping[str, str],
+        skipped: Mapping[str, str | None] | None = None,
+    ) -> dict[str, str | None]:
         """The class given for each id, or None for a pass. Blank answers are left out.
 
-        Any problem refuses the whole file, so that nothing is taken on a guess.
+        Any problem refuses the whole file, so that nothing is taken on a guess. `skipped` are the
+        answers that were read from it before, and may have been changed since.
         """
         sheet = read_sheet(path, expected=("id", "answer"))
+        rows, problems = [*_rows(sheet)], []
+        # One long id with a last digit of its own shows that none was rounded.
+        may_be_rounded = all(_rounded(given) == given for given, _, _ in rows)
         found: dict[str, str | None] = {}
-        problems = []
-        for position, cells in enumerate(zip(sheet.text("id"), sheet.text("answer"), strict=True)):
-            if not cells[1]:
+        for position, (given, text, reference) in enumerate(rows):
+            if not text:
                 continue
             try:
-                case, answer = self._case(cells[0]), self._answer(cells[1])
+                case, answer = self._case(given, reference, may_be_rounded), self.answer(text)
+                if (case, answer) in (skipped or {}).items():
+                    continue
                 before = found.get(case) or earlier.get(case)
                 require(
                     before is None or canonical(before) == canonical(answer or PASS),
                     f"case {case} already has the answer {before!r}, and an answer is never "
-                    "replaced. Put that back, or clear the cell.",
+                    "replaced by a file. Clear the cell, or use deferkit review --change.",
                 )
                 found[case] = answer
             except UserError as problem:
                 problems.append(f"{sheet.where(position)}: {problem}")
-        if not found and not problems:
+        if not any(text for _, text, _ in rows):
             problems += [
                 f"The column 'answer' is empty, and {name!r} holds answers. Move them there."
-                for name in sheet.names
-                if name != sheet.find("id")
-                and any(canonical(text) in self._answers for text in sheet.distinct(name)[0])
+                for name in _further_columns(sheet)
+                if any(canonical(text) in self._answers for text in sheet.distinct(name)[0])
             ]
         if len(problems) > _PROBLEMS_LISTED:
             problems[_PROBLEMS_LISTED:] = [f"…and {len(problems) - _PROBLEMS_LISTED} more."]
@@ -56,35 +87,94 @@ class AnswerReader:
         )
         return found
 
-    def _case(self, text: str) -> str:
-        matches = [text] if text in self._ids else self._respelt.get(_loosely(text), [])
+    def answer(self, text: str) -> str | None:
+        key = canonical(text)
+        if key in self._answers:
+            return self._answers[key]
+        alike = [name for name in self._classes if _without_accents(name) == _without_accents(key)]
+        if len(alike) == 1 and len(re.findall("[a-z]", key)) >= 3:
+            return alike[0]
+        close = difflib.get_close_matches(key, self._answers, n=1)
+        hint = f"Did you mean {self._answers[close[0]] or PASS!r}? " if close else ""
+        raise UserError(
+            f"{text!r} is not a class. {hint}Write one of: {listed(self._classes)}; or {PASS} to "
+            "pass."
+        )
+
+    def _case(self, text: str, reference: str, may_be_rounded: bool) -> str:
+        if reference:
+            case = self._references.get(reference.lower())
+            require(case, f"the reference {reference!r} is of no question here. Restore the row.")
+            require(
+                text == case or text not in self._ids or _rounded(text) == _rounded(str(case)),
+                f"the id {text!r} and its reference are of different cases. Were only some of "
+                "the columns sorted? Restore the row.",
+            )
+            return str(case)
+        matches = [text] if text in self._ids else []
+        for way, spellings in self._by_spelling:
+            matches = matches or spellings.get(way(text), [])
+        twins = [case for case in self._by_digits.get(_rounded(text), []) if case != text]
+        require(
+            not (may_be_rounded and twins and len(text) > _DIGITS)
+            and not (not matches and "E+" in text),
+            f"a spreadsheet may have rounded the id {text!r}. Put it back as text, or answer in "
+            "the workbook as deferkit wrote it.",
+        )
         require(
             len(matches) == 1,
             f"the id {text!r} could be any of {listed(matches)}. Restore it as it was written."
             if matches
-            else f"no case has the id {text!r}. Restore the id, or delete the row.",
+            else f"no case with the id {text!r} was asked. Restore the id, or delete the row.",
         )
         return matches[0]
 
-    def _answer(self, text: str) -> str | None:
-        key = canonical(text)
-        if key not in self._answers:
-            close = difflib.get_close_matches(key, self._answers, n=1)
-            hint = f"Did you mean {self._answers[close[0]] or PASS!r}? " if close else ""
-            raise UserError(
-                f"{text!r} is not a class. {hint}Write one of: {listed(self._classes)}; or {PASS} "
-                "to pass."
-            )
-        return self._answers[key]
 
-    @cached_property
-    def _respelt(self) -> dict[str, list[str]]:
-        spellings: dict[str, list[str]] = {}
-        for case in self._ids:
-            spellings.setdefault(_loosely(case), []).append(case)
-        return spellings
+def _rows(sheet: Sheet) -> Iterator[tuple[str, str, str]]:
+    """Each row's id, answer and reference.
+
+    Where a semicolon is the separator, a spreadsheet puts each whole line of a CSV file in its
+    first column, and the answer is typed after that or in the next.
+    """
+    if lines := sheet.find("id,answer"):
+        beside = [sheet.text(name) for name in sheet.names if name != lines]
+        for line, *cells in zip(sheet.text(lines), *beside, strict=True):
+            given, _, typed = line.rpartition(",")
+            yield given.strip('"'), " ".join(filter(None, [typed.strip(), *cells])), ""
+        return
+    joined = next((name for name in sheet.names if re.fullmatch("(?i)answer;+", name)), None)
+    answers = [text.strip("; ") if joined else text for text in sheet.text(joined or "answer")]
+    references = sheet.text(REFERENCE) if sheet.find(REFERENCE) else [""] * len(sheet)
+    yield from zip(sheet.text("id"), answers, references, strict=True)
+
+
+def _further_columns(sheet: Sheet) -> list[str]:
+    """Those that the person added. In the workbook, the inputs end at the reference."""
+    last = sheet.find(REFERENCE)
+    names = sheet.names[sheet.names.index(last) + 1 :] if last else sheet.names
+    return [
+        name
+        for name in sheet.names
+        if (name in names or is_unnamed(name)) and name != sheet.find("id")
+    ]
+
+
+def _grouped(ids: Iterable[str], way: Callable[[str], str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for case in ids:
+        groups[way(case)].append(case)
+    return groups
 
 
 def _loosely(case: str) -> str:
     """A spreadsheet takes the id 007 for a number, and saves it as 7 or 7.0."""
     return canonical(case.lstrip("0") or "0" if case.isdigit() else case)
+
+
+def _without_accents(text: str) -> str:
+    """What is left of a text that was opened in one encoding and saved in another."""
+    return re.sub(r"[^\x00-\x7f]+", "\ufffd", text).casefold()
+
+
+def _rounded(case: str) -> str:
+    return case[:_DIGITS].ljust(len(case), "0") if case.isdigit() else case

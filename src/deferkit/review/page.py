@@ -1,4 +1,4 @@
-"""The page that shows a person the cases they are asked about, without the true labels."""
+"""The static page that goes with the spreadsheet of questions. It holds no true label."""
 
 import base64
 import io
@@ -31,7 +31,8 @@ code { background: #eef; border-radius: 4px; padding: .1rem .4rem; }
 img { width: 12rem; max-width: 100%; image-rendering: pixelated; }
 </style>
 <h1>{{ cases|length }} cases for you</h1>
-<p>Open <code>queries.csv</code>, which is beside this page, and write your answer next to each id.
+{% for text in briefing %}<p style="white-space: pre-wrap">{{ text }}</p>{% endfor %}
+<p>Open <code>queries.xlsx</code>, which is beside this page, and write your answer next to each id.
 Answer as you would in your daily work.</p>
 <p>The possible answers: {% for name in classes %}<code>{{ name }}</code> {% endfor %}</p>
 <p>Leave a cell empty if you run out of time. Write <code>?</code> to pass on a case for good.</p>
@@ -52,11 +53,20 @@ Answer as you would in your daily work.</p>
 
 
 def write_page(
-    path: Path, ids: Sequence[str], shown: Sequence[dict[str, Any]], classes: Sequence[str]
+    path: Path,
+    ids: Sequence[str],
+    shown: Sequence[dict[str, Any]],
+    classes: Sequence[str],
+    briefing: Sequence[str] = (),
 ) -> None:
-    fields = [[_field(name, value) for name, value in case.items()] for case in shown]
+    fields = [[field_of(name, value) for name, value in case.items()] for case in shown]
     template = jinja2.Environment(autoescape=True).from_string(_TEMPLATE)
-    write_text(path, template.render(cases=list(zip(ids, fields, strict=True)), classes=classes))
+    write_text(
+        path,
+        template.render(
+            cases=list(zip(ids, fields, strict=True)), classes=classes, briefing=briefing
+        ),
+    )
 
 
 def shown_as_is(inputs: np.ndarray) -> dict[str, Any]:
@@ -66,7 +76,8 @@ def shown_as_is(inputs: np.ndarray) -> dict[str, Any]:
     return {f"x{index}": f"{value:g}" for index, value in enumerate(inputs.ravel())}
 
 
-def _field(name: str, value: Any) -> tuple[str, str, str]:
+def field_of(name: str, value: Any) -> tuple[str, str, str]:
+    """The name, and either a text or a PNG in base 64."""
     if not isinstance(value, Image.Image):
         return name, str(value), ""
     buffer = io.BytesIO()

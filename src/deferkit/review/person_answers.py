@@ -1,17 +1,15 @@
 """Where a run's answers come from when the expert is a person: it asks, and waits."""
 
+import shlex
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from deferkit import parallel
 from deferkit.core.answers import Answers
 from deferkit.core.cases import KEPT, NO_ANSWER, Dataset
 from deferkit.core.errors import require
-from deferkit.core.hashing import array_digest, digest
-from deferkit.core.records import FILLED_QUERY_FILES, QUERIES_FILE
+from deferkit.core.records import QUERIES_FILE
 from deferkit.core.streams import case_uniforms, stream
 from deferkit.data.source import DataSource
 from deferkit.deferral.ledger import Oracle, answer_count
@@ -19,15 +17,9 @@ from deferkit.experts import Person
 from deferkit.methods.answer_source import AnswerSource
 from deferkit.methods.recipe import Recipe
 from deferkit.policy.policy import Policy
-from deferkit.review.answer_file import AnswerReader
-from deferkit.review.answer_store import AnswerStore, store_path
-from deferkit.review.page import shown_as_is, write_page
-from deferkit.sheets.labels import canonical
-from deferkit.sheets.writing import write_csv
-
-_PAGE_FILE = "queries.html"
-_RETURNED_FOLDER = "returned"
-_SPLITS = ("train", "validation", "test")
+from deferkit.review.inbox import Inbox, unplaced_note
+from deferkit.review.question_files import PAGE_FILE, WORKBOOK_FILE
+from deferkit.review.shown_cases import SPLITS, ShownCases
 
 
 class AnswersNeeded(Exception):
@@ -47,46 +39,51 @@ class _AskingOracle(Oracle):
 
 
 class PersonAnswers:
-    """Rows here run over all three splits in order. The pool comes first, so its rows agree."""
+    """Rows here are those of `ShownCases`."""
 
     def __init__(
         self, person: Person, source: DataSource, dataset: Dataset, recipe: Recipe, folder: Path
     ) -> None:
         self.recipe, self.dataset, self._names = recipe, dataset, person.names(dataset)
-        self._seed, self._folder = recipe.settings.seed, folder
-        self._test_answers_wanted = person.test_answers
-        self._store_path = store_path(folder.parent, source.case_identity(self._seed))
-        self._splitting = getattr(source, "splitting", "stratified")
-        splits = [dataset.split(split) for split in _SPLITS]
-        self._ids = np.concatenate([cases.ids for cases in splits])
-        self._labels = np.concatenate([cases.labels for cases in splits])
-        self._keys = np.concatenate([cases.keys for cases in splits])
-        self._rows = {case: row for row, case in enumerate(self._ids)}
-        self._pool = len(self._ids) - len(dataset.test)
-        recorded = [person.answers(dataset, split, self._seed)[:, 0] for split in _SPLITS]
-        self._recorded = np.concatenate(recorded)
-
-        _require_blind_ids(dataset)
-        store = parallel.from_first_rank(self._collect)
-        # The table's own answer stands where there is one, so nobody is asked twice.
-        self._open = self._recorded == NO_ANSWER
-        self._given = np.full(len(self._ids), NO_ANSWER)
-        self._rounds = np.zeros(len(self._ids), dtype=int)
-        places = {canonical(label): place for place, label in enumerate(dataset.classes)}
-        for case, entry in store.entries.items():
-            if (row := self._rows.get(case)) is not None and self._open[row]:
-                self._open[row] = False
-                if entry.answer is not None and canonical(entry.answer) in places:
-                    self._given[row] = places[canonical(entry.answer)]
-                    self._rounds[row] = entry.round
+        self._person, self._seed, self._folder = person, recipe.settings.seed, folder
         wanted, cases = person.test_answers, len(dataset.test)
         require(
             wanted <= cases, f"expert.test_answers is {wanted}, but there are {cases} test cases."
         )
-        everywhere = self._missing_test_answers(np.ones(cases, dtype=bool))
-        self._test_questions = everywhere if person.test_on == "all" else everywhere[:0]
+        self._cases = ShownCases(dataset)
+        self._ids, self._pool = self._cases.ids, len(self._cases.ids) - cases
+        recorded = [person.answers(dataset, split, self._seed)[:, 0] for split in SPLITS]
+        self._recorded = np.concatenate(recorded)
+        label = getattr(source, "label", None)
+        question = f"What is the {label} of this case?" if label else "What is this?"
+        self.briefing = [person.question or question, *filter(None, [person.guidance])]
+        self.inbox = Inbox(source, self._cases, self._seed, folder)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in whatever has been answered by now."""
+        store = parallel.from_first_rank(self.inbox.collect)
+        # The table's own answer stands where there is one, so nobody is asked twice.
+        self._open = self._recorded == NO_ANSWER
+        self._given = np.full(len(self._ids), NO_ANSWER)
+        self._rounds = np.zeros(len(self._ids), dtype=int)
+        for case, entry in store.entries.items():
+            if (row := self._cases.rows.get(case)) is not None and self._open[row]:
+                self._open[row] = False
+                if (answer := self.inbox.class_of(store, entry.answer)) is not None:
+                    self._given[row] = self.dataset.classes.index(answer)
+                    self._rounds[row] = entry.round
+        everywhere = self._missing_test_answers(np.ones(len(self.dataset.test), dtype=bool))
+        self._test_questions = everywhere if self._person.test_on == "all" else everywhere[:0]
         # A whole sample of all the cases, which version 0.1.0 asked for, serves as it is.
-        self._asks_about_deferred = person.test_on == "deferred" and bool(len(everywhere))
+        self._asks_about_deferred = self._person.test_on == "deferred" and bool(len(everywhere))
+        self.note = unplaced_note(store)
+
+    def questions_left(self) -> int:
+        """At most, with those of the round that is out."""
+        later = self._person.test_answers * self._asks_about_deferred
+        to_buy = self.for_training().to_buy
+        return to_buy and to_buy + later + len(self._test_questions)
 
     def for_training(self) -> AnswerSource:
         """The budget counts the person's answers. Those that the table came with are free."""
@@ -126,98 +123,24 @@ class PersonAnswers:
         rows = stream(self._seed, "order").permutation([*needed.rows, *self._test_questions])
         ids = self._ids[rows].tolist()
         drawn = ids if self.recipe.strategy is None else self._ids[self._test_questions].tolist()
-        self.close()
-        with AnswerStore.opened(self._store_path) as store:
-            store.drawn = sorted({*store.drawn} - {*ids} | {*drawn})
-            store.splitting = store.splitting if store.runs else self._splitting
-            store.runs = sorted({*store.runs, self._folder.name})
-        write_page(self._folder / _PAGE_FILE, ids, self._shown(ids), self.dataset.classes)
-        write_csv(self._folder / QUERIES_FILE, ("id", "answer"), ((case, "") for case in ids))
-        held = int((self._given != NO_ANSWER).sum())
+        self.inbox.send(ids, drawn, self.briefing)
+        held, folder = int((self._given != NO_ANSWER).sum()), self._folder
         return (
-            f"Waiting for {len(ids)} answer(s); {held} given so far.\n"
-            f"  1. Look at the cases in {self._folder / _PAGE_FILE}\n"
-            f"  2. Fill in the answer column of {self._folder / QUERIES_FILE}, in full or in part\n"
-            "  3. Run the same command again"
+            f"Waiting for {len(ids)} answer(s); {held} given so far. To answer in a browser:\n"
+            f"  deferkit review {shlex.quote(str(folder))}\n"
+            "Or in a spreadsheet:\n"
+            f"  1. Fill in the answer column of {folder / WORKBOOK_FILE}, in full or in part\n"
+            f"     (or of {folder / QUERIES_FILE}, whose cases are in {PAGE_FILE})\n"
+            "  2. Run the same command again"
         )
 
     def close(self) -> None:
-        """Put the person's files away. They may have been saved again while the run trained."""
-        self._collect()
-        returned = self._folder / _RETURNED_FOLDER
-        for path in _filled_files(self._folder):
-            returned.mkdir(exist_ok=True)
-            taken = [int(old.stem) for old in returned.iterdir() if old.stem.isdecimal()]
-            path.replace(returned / f"{max(taken, default=0) + 1}{path.suffix}")
-        (self._folder / _PAGE_FILE).unlink(missing_ok=True)
-
-    def _collect(self) -> AnswerStore:
-        """Take the answers from every run that has asked about this data, whatever its config."""
-        reader = AnswerReader(self._rows, self.dataset.classes)
-        with AnswerStore.opened(self._store_path) as store:
-            require(
-                store.is_about(self._marks([case for case in store.entries if case in self._rows])),
-                f"{self._store_path} holds answers about a table with this name and these ids, but "
-                "the cases themselves differ. If this is another table, rename it or choose "
-                "another output_dir.",
-            )
-            for name in dict.fromkeys([*store.runs, self._folder.name]):
-                for path in _filled_files(self._folder.parent / Path(name).name):
-                    earlier = {
-                        c: e.answer for c, e in store.entries.items() if e.answer is not None
-                    }
-                    found = reader.read(path, earlier)
-                    store.add(found, self._marks(list(found)))
-        return store
+        self.inbox.close()
 
     def _missing_test_answers(self, among: np.ndarray) -> np.ndarray:
         """The sample is the first of these test cases by lot, whatever was asked for other runs."""
         is_answered = self._drawn_test_answers()[:, 0] != NO_ANSWER
         rows = self._pool + np.flatnonzero(among & (is_answered | self._open[self._pool :]))
-        rows = rows[np.argsort(case_uniforms(self._keys[rows], self._seed, "labelled"))]
-        rows = rows[: self._test_answers_wanted]
+        rows = rows[np.argsort(case_uniforms(self._cases.keys[rows], self._seed, "labelled"))]
+        rows = rows[: self._person.test_answers]
         return rows[self._open[rows]]
-
-    def _shown(self, ids: list[str]) -> list[dict[str, Any]]:
-        if self.dataset.show is not None and ids:
-            return self.dataset.show(ids)
-        return [shown_as_is(self._inputs(self._rows[case])) for case in ids]
-
-    def _marks(self, ids: list[str]) -> dict[str, dict[str, str]]:
-        marks = {}
-        for case, fields in zip(ids, self._shown(ids), strict=True):
-            label = self.dataset.classes[self._labels[self._rows[case]]]
-            marks[case] = {canonical(k): _mark(v) for k, v in {**fields, "": label}.items()}
-        return marks
-
-    def _inputs(self, row: int) -> np.ndarray:
-        for cases in map(self.dataset.split, _SPLITS):
-            if row < len(cases):
-                break
-            row -= len(cases)
-        return cases.inputs[row]
-
-
-def _mark(value: Any) -> str:
-    is_image = isinstance(value, Image.Image)
-    return (array_digest(np.asarray(value)) if is_image else digest(canonical(str(value))))[:8]
-
-
-def _require_blind_ids(dataset: Dataset) -> None:
-    """An id such as cat/54.png would show the person the label."""
-    cases, names = dataset.train, [canonical(name) for name in dataset.classes]
-    step = max(1, len(cases) // 200)
-    telling = [
-        max((name for name in names if name in canonical(case)), key=len, default="")
-        == names[label]
-        for case, label in zip(cases.ids[::step], cases.labels[::step], strict=True)
-    ]
-    require(
-        np.mean(telling) < 0.99 or len(set(cases.labels[::step])) == 1,
-        f"Ids such as {cases.ids[0]!r} hold the true label, and the person would see them. Give "
-        "data.id a column of neutral ids.",
-    )
-
-
-def _filled_files(folder: Path) -> list[Path]:
-    return [folder / name for name in FILLED_QUERY_FILES if (folder / name).is_file()]

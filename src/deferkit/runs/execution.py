@@ -16,6 +16,7 @@ from deferkit.core.files import write_json
 from deferkit.core.records import (
     ANSWERS_FILE,
     CONFIG_FILE,
+    OUTDATED_FILE,
     RECORD_FORMAT,
     RESULT_FILE,
     Record,
@@ -48,10 +49,9 @@ _WITH_PATHS = ("data", "expert", "logger", "callbacks", "trainer", "output_dir")
 def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> Record:
     """Raises `UserError` before anything is written. `threads` is this process's share."""
     started, config, seed = time.monotonic(), run.config, run.config["seed"]
-    recipe = Recipe.of(config)
+    recipe, logger = Recipe.of(config), logger_of(config["logger"])
     source = build(config["data"], DataSource, "data")
     expert = build(config["expert"], Expert, "expert")
-    logger = logger_of(config["logger"])
     require(
         code_of(config) == run.code,
         "Your code changed as the run started, or one of its modules can be found only once "
@@ -62,13 +62,15 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
     person = None
     if isinstance(expert, Person):
         person = PersonAnswers(expert, source, dataset, recipe, run.folder)
+        if person.note:
+            tell(person.note)
     answers = person.for_training() if person else AnswerSource.of(expert, dataset, recipe)
     if recipe.settings.max_error is not None:
         check_enough_cases(dataset, recipe.settings)
     prepare(dataset, answers, recipe)
 
     def attempt(tracker: Tracker | None) -> Record:
-        code, fitter = on_first_rank(lambda: code_record(run)), _fitter(run, recipe, tracker)
+        code, fitter = on_first_rank(lambda: code_record(run)), fitter_for(run, recipe, tracker)
         try:
             built = build_policy(dataset, answers, recipe, fitter)
             on_test = (
@@ -108,7 +110,7 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
 def _begin(
     run: Run, recipe: Recipe, dataset: Dataset, logger: Logger, sweep: str | None
 ) -> Tracker:
-    for stale in (run.folder / RESULT_FILE, *rank_failures(run.folder)):
+    for stale in (run.folder / RESULT_FILE, run.folder / OUTDATED_FILE, *rank_failures(run.folder)):
         stale.unlink(missing_ok=True)
     begun = {"format": RECORD_FORMAT, "config": run.config, "forced": run.forced}
     write_json(run.folder / CONFIG_FILE, begun)
@@ -119,7 +121,7 @@ def _begin(
     return logger.open(run, sweep)
 
 
-def _fitter(run: Run, recipe: Recipe, tracker: Tracker | None) -> CachingFitter:
+def fitter_for(run: Run, recipe: Recipe, tracker: Tracker | None) -> CachingFitter:
     private = run.folder / STAGES_FOLDER
     shared = run.folder.parent / STAGES_FOLDER if recipe.settings.stage_cache else private
     listener = tracker.epoch if tracker else None

@@ -14,7 +14,14 @@ from deferkit.core.components import build
 from deferkit.core.config_keys import GROUPS, OPTIMIZER_KEYS, WITHOUT_EFFECT
 from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest
-from deferkit.core.records import CONFIG_FILE, FILLED_QUERY_FILES, POLICY_FILE, Record, read_record
+from deferkit.core.records import (
+    CONFIG_FILE,
+    OUTDATED_FILE,
+    POLICY_FILE,
+    Record,
+    query_files,
+    read_record,
+)
 from deferkit.core.settings import Settings
 from deferkit.data.source import DataSource
 from deferkit.experts import Expert
@@ -77,7 +84,7 @@ class Run:
             started = self.folder / CONFIG_FILE
             finished = started.is_file() and self.forced in started.read_text(encoding="utf-8")
         # A person may save their file once more after the run has put it away.
-        unread = any((self.folder / name).exists() for name in FILLED_QUERY_FILES)
+        unread = query_files(self.folder) or (self.folder / OUTDATED_FILE).exists()
         return finished and not unread and (self.folder / POLICY_FILE).is_file()
 
 
@@ -93,8 +100,15 @@ def data_fingerprint(source: DataSource, expert: Expert) -> str:
 
 def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
     config = copy.deepcopy(given)
+    ignored = [
+        k
+        for group in GROUPS
+        if isinstance(config.get(group), dict)
+        for k in config[group].get("ignores", [])
+    ]
     for group in GROUPS:
-        require(isinstance(config.get(group), dict), f"{group} must be one of its group's choices.")
+        is_there = isinstance(config.get(group), dict) or group in ignored
+        require(is_there, f"{group} must be one of its group's choices.")
     # One setting has one place, under whichever name it was given.
     for key, own in OPTIMIZER_KEYS.items():
         if isinstance(config.get("optimizer"), dict) and key in config["optimizer"]:
@@ -113,9 +127,7 @@ def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
             config[group][key] = str(Path(str(config[group][key])).expanduser().absolute())
     if config["data"].get("probabilities") or config["data"].get("prediction"):
         config["model"] = {"name": "given", "_target_": "deferkit.networks.Given"}
-    for key in [key for group in GROUPS for key in config[group].get("ignores", [])]:
-        config[key] = None
-    return config
+    return config | dict.fromkeys(ignored)
 
 
 def _splitting(config: dict[str, Any]) -> str:
@@ -125,6 +137,11 @@ def _splitting(config: dict[str, Any]) -> str:
         source = build(config["data"], DataSource, "data")
         if (store := store_path(folder, source.case_identity(config["seed"]))).is_file():
             return AnswerStore.read(store).splitting
+        # The table may be one of these under another name.
+        if any(
+            AnswerStore.read(p).splitting == "stratified" for p in store.parent.glob("[!.]*.json")
+        ):
+            return "stratified"
     for path in folder.glob(f"*/{CONFIG_FILE}"):
         with suppress(OSError, ValueError, KeyError, TypeError):
             data = json.loads(path.read_text(encoding="utf-8"))["config"]["data"]

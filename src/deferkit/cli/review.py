@@ -1,0 +1,129 @@
+"""`deferkit review RUN`: a page where a person answers, and the commands that mend answers."""
+
+import argparse
+import sys
+import threading
+import time
+import webbrowser
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deferkit.cli.run_arguments import import_modules, parser_for
+from deferkit.core.errors import TrainingError, UserError
+
+if TYPE_CHECKING:
+    from deferkit.core.records import Record
+    from deferkit.runs.identity import Run
+
+# After the last answer, every open tab gets this long to fetch the verdict.
+_LINGER_SECONDS = 10
+
+
+def run(arguments: Sequence[str]) -> int:
+    parser = parser_for("review", "Answer a waiting run's questions on a page in your browser.")
+    add_page_flags(parser.add_argument_group("the page"))
+    mending = parser.add_argument_group("in place of the page; each may be repeated")
+    for flag, kind, metavar, text in (
+        ("--withdraw", str, "ID", "stop using this case's answer"),
+        ("--change", _pair, "ID=ANSWER", "replace this case's answer"),
+        ("--rename", _pair, "OLD=NEW", "say what a class of the stored answers is called now"),
+    ):
+        mending.add_argument(
+            flag, type=kind, action="append", default=[], metavar=metavar, help=text
+        )
+    options = parser.parse_args(arguments)
+    import_modules(options.modules)
+
+    from deferkit.runs.resuming import persons_run
+    from deferkit.runs.reviewing import inbox_of
+
+    briefing = {"question": options.question, "guidance": options.guidance}
+    only = persons_run(options.run, options.modules, **briefing)
+    print(f"Using the run {only.folder}", file=sys.stderr)
+    if options.withdraw or options.change or options.rename:
+        inbox, options.no_page = inbox_of(only), True
+        for old, new in options.rename:
+            inbox.rename(old, new)
+        inbox.collect()
+        for case in options.withdraw:
+            inbox.withdraw(case)
+        for case, answer in options.change:
+            inbox.change(case, answer)
+    go_on(only, options)
+    return 0
+
+
+def add_page_flags(group: argparse._ArgumentGroup) -> None:
+    group.add_argument("--question", metavar="TEXT", help="what to ask about each case")
+    group.add_argument("--guidance", metavar="TEXT", help="your rules for answering")
+    group.add_argument("--port", type=int, default=0, metavar="N", help="default: any free one")
+    group.add_argument("--no-browser", action="store_true", help="only print the page's address")
+    group.add_argument("--no-page", action="store_true", help="only write a spreadsheet to fill in")
+    group.add_argument(
+        "--answers",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="take a filled spreadsheet, under any name, and write the next",
+    )
+
+
+def go_on(only: "Run", options: argparse.Namespace) -> "Record":
+    """Take the run as far as it goes: with the page, to its end."""
+    from deferkit.cli.advice import advice
+    from deferkit.cli.train import train_one
+    from deferkit.runs.launching import complete
+    from deferkit.runs.reviewing import inbox_of
+
+    if options.answers:
+        inbox = inbox_of(only)
+        for path in options.answers:
+            print(f"Took {inbox.hand_in(path)} new answer(s) from {path}.", file=sys.stderr)
+    if options.no_page or options.answers or only.is_finished():
+        return train_one(only, summary=advice)
+    record = complete(only)
+    if record["status"] == "waiting":
+        return _on_the_page(only, options)
+    return _told(record, only)
+
+
+def _on_the_page(only: "Run", options: argparse.Namespace) -> "Record":
+    from deferkit.cli.advice import advice
+    from deferkit.review.server import serving
+    from deferkit.runs.reviewing import Review
+
+    review = Review(only)
+    with serving(review.sitting, options.port) as address:
+        print(f"Answer at {address}\nEach answer is saved at once. Ctrl-C stops.", flush=True)
+        if not options.no_browser:
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        try:
+            record = _told(review.conduct(), only)
+            review.sitting.end("finished", advice(record), str(only.folder))
+        except (UserError, TrainingError, OSError) as error:
+            review.sitting.end("failed", f"{error}\nYour answers are saved.")
+            time.sleep(1)
+            raise
+        with suppress(KeyboardInterrupt):
+            while time.monotonic() < review.sitting.last_request + _LINGER_SECONDS:
+                time.sleep(0.2)
+    return record
+
+
+def _told(record: "Record", only: "Run") -> "Record":
+    from deferkit.cli.advice import advice
+
+    if record["status"] == "failed":
+        raise TrainingError(record["message"])
+    print(f"{advice(record)}\n\nRun folder: {only.folder}", flush=True)
+    return record
+
+
+def _pair(text: str) -> tuple[str, str]:
+    first, _, second = text.rpartition("=")
+    if not first or not second:
+        raise argparse.ArgumentTypeError(f"write two names with = between them, not {text!r}")
+    return first, second

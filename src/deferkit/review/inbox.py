@@ -1,0 +1,233 @@
+"""Where a person's answers come in: from files, from the page, and as corrections."""
+
+import difflib
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from deferkit.core.errors import UserError, require
+from deferkit.core.files import write_text
+from deferkit.core.records import (
+    ANSWERS_FILE,
+    DECISIONS_FILE,
+    FILLED_QUERY_FILES,
+    OUTDATED_FILE,
+    query_files,
+    read_record,
+)
+from deferkit.data.source import DataSource
+from deferkit.review.answer_file import PASS, AnswerReader
+from deferkit.review.answer_store import UNPLACED, AnswerStore, Entry, Question
+from deferkit.review.question_files import (
+    PAGE_FILE,
+    adopt_old_questions,
+    reference_of,
+    returned_path,
+    write_questions,
+)
+from deferkit.review.shown_cases import ShownCases
+from deferkit.review.store_matching import follow_the_table, store_for
+from deferkit.sheets.labels import canonical
+from deferkit.sheets.reading import read_sheet
+from deferkit.sheets.sheet import listed
+from deferkit.training.progress import tell
+
+_HANDED_IN = "handed in"
+
+
+class Inbox:
+    """Of the run in `folder`. Its store is shared with every run on the same cases."""
+
+    def __init__(self, source: DataSource, cases: ShownCases, seed: int, folder: Path) -> None:
+        self.cases, self.folder, self.classes = cases, folder, cases.dataset.classes
+        self._identity, self._fingerprint = source.case_identity(seed), source.fingerprint()
+        self._label = canonical(label) if (label := getattr(source, "label", None)) else None
+        self._splitting = getattr(source, "splitting", "stratified")
+        self.path = store_for(folder.parent, self._identity, self._label, cases)
+
+    @contextmanager
+    def opened(self) -> Iterator[AnswerStore]:
+        """The store, in terms of this table."""
+        with AnswerStore.opened(self.path) as store:
+            adopt_old_questions(store, self.folder.parent, self._fingerprint)
+            if store.fingerprint != self._fingerprint and (store.entries or store.runs):
+                if note := follow_the_table(store, self.path, self.cases):
+                    tell(note)
+                self._claim(store)
+            yield store
+
+    def collect(self) -> AnswerStore:
+        """Take the answers in the files of every run that has asked, whatever its config."""
+        with self.opened() as store:
+            self._require_known_classes(store)
+            for run in dict.fromkeys([*store.runs, self.folder.name]):
+                for path in query_files(self.folder.parent / Path(run).name):
+                    self._take(store, path, run, f"{run}/{path.name}")
+        return store
+
+    def hand_in(self, path: Path) -> int:
+        """A filled file under any name. Returns how many answers were new."""
+        with self.opened() as store:
+            count = self._take(store, path, self.folder.name, _HANDED_IN)
+            shutil.copyfile(path, returned_path(self.folder, path.suffix))
+        return count
+
+    def send(self, ids: Sequence[str], drawn: Sequence[str], briefing: Sequence[str]) -> None:
+        """Put a round of questions to the person. `drawn` are those that no strategy chose."""
+        self.close()
+        marks, run = self.cases.marks(ids), self.folder.name
+        with self.opened() as store:
+            number = 1 + max((entry.round for entry in store.entries.values()), default=0)
+            for case in ids:
+                question = Question(case, marks[case], 0 if case in drawn else number)
+                store.asked.setdefault(run, {})[case] = question
+                store.taken.get(_HANDED_IN, {}).pop(case, None)
+            store.waiting[run] = list(ids)
+            store.splitting = store.splitting if store.runs else self._splitting
+            store.runs = sorted({*store.runs, run})
+            self._claim(store)
+        write_questions(self.folder, marks, self.cases.fields(ids), self.classes, briefing)
+
+    def close(self) -> None:
+        """Put the person's files away. They may have been saved again while the run trained."""
+        self.collect()
+        page = self.folder / PAGE_FILE
+        sent = page.stat().st_mtime_ns if page.exists() else 0
+        with self.opened() as store:
+            for path in query_files(self.folder):
+                has_answers = store.taken.pop(f"{self.folder.name}/{path.name}", None)
+                if (
+                    has_answers
+                    or path.name not in FILLED_QUERY_FILES
+                    or path.stat().st_mtime_ns > sent
+                ):
+                    path.replace(returned_path(self.folder, path.suffix))
+                else:
+                    path.unlink()
+            store.waiting.pop(self.folder.name, None)
+        page.unlink(missing_ok=True)
+
+    def withdraw(self, case: str) -> None:
+        with self.opened() as store:
+            self._entry(store, case)
+            store.withdraw(case)
+        self.outdate_runs(case)
+
+    def change(self, case: str, text: str) -> None:
+        with self.opened() as store:
+            entry = self._entry(store, case)
+            answer = AnswerReader((), self.classes).answer(text)
+            store.put(Question(case, entry.marks, entry.round), answer)
+        self.outdate_runs(case)
+
+    def rename(self, old: str, new: str) -> None:
+        require(
+            canonical(old) not in map(canonical, self.classes),
+            f"{old!r} is still a class. Write --rename OLD=NEW.",
+        )
+        with self.opened() as store:
+            answer = AnswerReader((), self.classes).answer(new)
+            store.renamed = {k: answer if v == old else v for k, v in store.renamed.items()}
+            store.renamed[canonical(old)] = answer
+
+    def class_of(self, store: AnswerStore, answer: str | None) -> str | None:
+        """A stored answer under today's name."""
+        names = {canonical(name): name for name in self.classes}
+        key = canonical(answer or PASS)
+        return names[key] if key in names and answer else store.renamed.get(key, answer)
+
+    def outdate_runs(self, case: str) -> None:
+        """A finished run that used this case's answer is made again when it is next asked for."""
+        for ledger in self.folder.parent.glob(f"*/{ANSWERS_FILE}"):
+            with suppress(UserError):
+                record, folder = read_record(ledger.parent), ledger.parent
+                if (
+                    record["status"] == "finished"
+                    and record["config"]["expert"].get("name") == "person"
+                ):
+                    test = read_sheet(folder / DECISIONS_FILE)
+                    used = [
+                        *read_sheet(ledger).text("id"),
+                        *test.text("id")[~test.blanks("expert_answer")],
+                    ]
+                    if case in used:
+                        write_text(folder / OUTDATED_FILE, f"The answer to {case} has changed.\n")
+
+    def _claim(self, store: AnswerStore) -> None:
+        store.fingerprint, store.label = self._fingerprint, self._label
+        store.identities = sorted({*store.identities, self._identity})
+
+    def _entry(self, store: AnswerStore, case: str) -> Entry:
+        require(
+            case in store.entries, f"No answer is stored for the id {case!r}. See {ANSWERS_FILE}."
+        )
+        return store.entries[case]
+
+    def _take(self, store: AnswerStore, path: Path, run: str, name: str) -> int:
+        """A file's ids mean what they meant when it went out."""
+        coded = {
+            reference_of(given, question.marks): (given, question)
+            for questions in store.asked.values()
+            for given, question in questions.items()
+        }
+        by_id = _questions_by_id(store, run, is_loose=name == _HANDED_IN)
+        # An id that has stood for two cases is told apart by its reference.
+        keys = {
+            code: given if by_id.get(given, _NONE).case == q.case else code
+            for code, (given, q) in coded.items()
+        }
+        questions = {keys[code]: question for code, (_, question) in coded.items()} | by_id
+        earlier = {
+            key: answer
+            for key, question in questions.items()
+            if question.case in store.entries
+            and (answer := self.class_of(store, store.entries[str(question.case)].answer))
+        }
+        reader = AnswerReader(by_id, self.classes, keys, store.renamed)
+        before = {key: self.class_of(store, a) for key, a in store.taken.get(name, {}).items()}
+        found = reader.read(path, earlier, before)
+        new = [key for key in found if key not in earlier]
+        for key in new:
+            store.put(questions[key], found[key])
+        if found:
+            store.taken[name] = before | found
+        if moved := sum(questions[key].case not in (None, key) for key in new):
+            tell(f"The table's ids have changed. {moved} new answer(s) followed their cases.")
+        return len(new)
+
+    def _require_known_classes(self, store: AnswerStore) -> None:
+        given = [self.class_of(store, entry.answer) for entry in store.entries.values()]
+        if odd := sorted({name for name in given if name and name not in self.classes}):
+            guess = difflib.get_close_matches(odd[0], self.classes, n=1, cutoff=0)[0]
+            raise UserError(
+                f"{sum(map(odd.__contains__, given))} stored answer(s) name a class that is not "
+                f"in the table: {listed(odd)}. They are kept. Say what each is called now, as in: "
+                f"deferkit review {shlex.quote(str(self.folder.parent))} --rename "
+                f"{shlex.quote(f'{odd[0]}={guess}')} (or ={PASS} if it is gone)."
+            )
+
+
+_NONE = Question("", {}, 0)
+
+
+def _questions_by_id(store: AnswerStore, run: str, is_loose: bool) -> dict[str, Question]:
+    """The run's own questions, and those ids of other runs that have only ever meant one case."""
+    meanings: dict[str, dict[str | None, Question]] = {}
+    for questions in store.asked.values():
+        for given, question in questions.items():
+            meanings.setdefault(given, {})[question.case] = question
+    for case, entry in store.entries.items():
+        meanings.setdefault(case, {case: Question(case, entry.marks, entry.round)})
+    plain = {
+        given: next(iter(found.values())) for given, found in meanings.items() if len(found) == 1
+    }
+    own = store.asked.get(run, {})
+    return plain | {given: own[given] for given in own if given in plain or not is_loose}
+
+
+def unplaced_note(store: AnswerStore) -> str:
+    count = sum(entry["reason"] == UNPLACED for entry in store.set_aside)
+    note = f"warning: {count} answer(s) are about cases that are not in the table. They are kept."
+    return note * bool(count)

@@ -1,0 +1,125 @@
+"""The files in which a waiting run's questions go out, and come back."""
+
+import html
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from deferkit.core.files import atomic_path
+from deferkit.core.hashing import digest
+from deferkit.core.records import CONFIG_FILE, FILLED_QUERY_FILES, QUERIES_FILE, query_files
+from deferkit.review.answer_file import PASS, REFERENCE
+from deferkit.review.answer_store import AnswerStore, Question
+from deferkit.review.marks import Marks, marks_of
+from deferkit.review.page import write_page
+from deferkit.sheets.labels import folded
+from deferkit.sheets.reading import read_sheet
+from deferkit.sheets.writing import write_csv
+
+PAGE_FILE = "queries.html"
+WORKBOOK_FILE = FILLED_QUERY_FILES[1]
+RETURNED_FOLDER = "returned"
+_LETTERS = str.maketrans("0123456789abcdef", "bcdfghjkmnpqrstv")
+
+
+def reference_of(case: str, marks: Marks) -> str:
+    """Names a question in letters alone, which no spreadsheet takes for a number or a date."""
+    return digest([case, marks])[:10].translate(_LETTERS)
+
+
+def write_questions(
+    folder: Path,
+    marks: dict[str, Marks],
+    shown: Sequence[dict[str, Any]],
+    classes: Sequence[str],
+    briefing: Sequence[str],
+) -> None:
+    """`briefing` is the question, and any guidance. The CSV file is the plain form for programs."""
+    write_csv(folder / QUERIES_FILE, ("id", "answer"), ((case, "") for case in marks))
+    own = ("id", "answer", REFERENCE)
+    names = [name for name, value in shown[0].items() if isinstance(value, str)] if shown else []
+    header = [
+        "id",
+        "answer",
+        *(f"{n} (input)" if folded(n) in own else n for n in names),
+        REFERENCE,
+    ]
+    rows = [
+        [case, "", *(fields[name] for name in names), reference_of(case, marks[case])]
+        for case, fields in zip(marks, shown, strict=True)
+    ]
+    _write_workbook(folder / WORKBOOK_FILE, [header, *rows], [*classes, PASS], briefing)
+    # Last, so that its time tells whether the other two have been saved since.
+    write_page(folder / PAGE_FILE, [*marks], shown, classes, briefing)
+
+
+def _write_workbook(
+    path: Path, rows: list[list[str]], answers: list[str], briefing: Sequence[str]
+) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.styles import Alignment, Font
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    book = Workbook()
+    cases, guide = book.active, book.create_sheet("Guide")
+    cases.title, cases.freeze_panes = "Cases", "C2"
+    lines = [*briefing, f"The possible answers, with {PASS} if you cannot tell:"]
+    for sheet, table in ((cases, rows), (guide, [[line] for line in (*lines, *answers)])):
+        for row, texts in enumerate(table, 1):
+            for column, text in enumerate(texts, 1):
+                cell = sheet.cell(row, column, ILLEGAL_CHARACTERS_RE.sub(" ", text) or None)
+                # As text, an id keeps its zeros and digits, and nothing is a formula.
+                cell.data_type, cell.number_format = "s", "@"
+                cell.font, cell.alignment = (
+                    Font(bold=row == 1),
+                    Alignment(wrap_text=True, vertical="top"),
+                )
+        for cells in sheet.columns:
+            longest = max(len(cell.value or "") for cell in cells)
+            sheet.column_dimensions[cells[0].column_letter].width = min(80, max(14, longest + 2))
+    choices = DataValidation(
+        type="list", formula1=f"Guide!$A${len(lines) + 1}:$A${len(lines) + len(answers)}"
+    )
+    choices.add(f"B2:B{max(2, len(rows))}")
+    cases.add_data_validation(choices)
+    with atomic_path(path) as scratch:
+        book.save(scratch)
+
+
+def returned_path(folder: Path, suffix: str) -> Path:
+    """Where the next file that came back is kept."""
+    (returned := folder / RETURNED_FOLDER).mkdir(parents=True, exist_ok=True)
+    taken = [int(old.stem) for old in returned.iterdir() if old.stem.isdecimal()]
+    return returned / f"{max(taken, default=0) + 1}{suffix}"
+
+
+def adopt_old_questions(store: AnswerStore, output_dir: Path, fingerprint: str = "") -> None:
+    """Version 0.1.0 kept no note of what it asked, other than its page.
+
+    Without that, its files' ids are trusted only if the table is still the one with `fingerprint`.
+    """
+    number = 1 + max((entry.round for entry in store.entries.values()), default=0)
+    for run in store.runs:
+        folder = output_dir / Path(run).name
+        if run not in store.asked and (shown := _shown_by(folder, fingerprint)):
+            store.asked[run] = {
+                case: Question(case, marks_of(fields, None), 0 if case in store.drawn else number)
+                for case, fields in shown.items()
+            }
+
+
+def _shown_by(folder: Path, fingerprint: str) -> dict[str, dict[str, str]]:
+    if (page := folder / PAGE_FILE).is_file():
+        sections = re.findall(r"(?s)<h2>id (.*?) <small>(.*?)</section>", page.read_text("utf-8"))
+        return {
+            html.unescape(case): {
+                html.unescape(name): html.unescape(cell)
+                for name, cell in re.findall(r"(?s)<th>([^<]*)</th><td>([^<]*)</td>", rows)
+            }
+            for case, rows in sections
+        }
+    config, own = folder / CONFIG_FILE, digest([fingerprint, ""])[:16]
+    files = query_files(folder) if config.is_file() and own in config.read_text("utf-8") else []
+    return {case: {} for path in files for case in read_sheet(path, expected=["id"]).text("id")}

@@ -1,0 +1,66 @@
+"""A data set's cases as a person sees them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from deferkit.core.cases import Dataset
+from deferkit.core.errors import require
+from deferkit.review.marks import Marks, marks_of
+from deferkit.review.page import shown_as_is
+from deferkit.sheets.labels import canonical
+
+SPLITS = ("train", "validation", "test")
+_CASES_AT_ONCE = 256
+_MOST_PASSES = 50
+
+
+class ShownCases:
+    """Rows run over all three splits in order. The pool comes first, so its rows agree."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, splits = dataset, [*map(dataset.split, SPLITS)]
+        self.ids = np.concatenate([cases.ids for cases in splits])
+        self.keys = np.concatenate([cases.keys for cases in splits])
+        self.rows = {case: row for row, case in enumerate(self.ids)}
+        self._labels = np.concatenate([cases.labels for cases in splits])
+        _require_blind_ids(dataset)
+
+    def fields(self, ids: Sequence[str]) -> list[dict[str, Any]]:
+        if self.dataset.show is not None and ids:
+            return self.dataset.show(ids)
+        return [shown_as_is(self._inputs(self.rows[case])) for case in ids]
+
+    def marks(self, ids: Sequence[str]) -> dict[str, Marks]:
+        labels = (self.dataset.classes[self._labels[self.rows[case]]] for case in ids)
+        return dict(zip(ids, map(marks_of, self.fields(ids), labels), strict=True))
+
+    def all_marks(self) -> Iterator[tuple[str, Marks]]:
+        """Only a user's own table can have been renumbered."""
+        size = max(_CASES_AT_ONCE, len(self.ids) // _MOST_PASSES)
+        for start in range(0, len(self.ids) if self.dataset.show else 0, size):
+            yield from self.marks(self.ids[start : start + size].tolist()).items()
+
+    def _inputs(self, row: int) -> np.ndarray:
+        for cases in map(self.dataset.split, SPLITS):
+            if row < len(cases):
+                break
+            row -= len(cases)
+        return cases.inputs[row]
+
+
+def _require_blind_ids(dataset: Dataset) -> None:
+    """An id such as cat/54.png would show the person the label."""
+    cases, names = dataset.train, [canonical(name) for name in dataset.classes]
+    step = max(1, len(cases) // 200)
+    telling = [
+        max((name for name in names if name in canonical(case)), key=len, default="")
+        == names[label]
+        for case, label in zip(cases.ids[::step], cases.labels[::step], strict=True)
+    ]
+    require(
+        np.mean(telling) < 0.99 or len(set(cases.labels[::step])) == 1,
+        f"Ids such as {cases.ids[0]!r} hold the true label, and the person would see them. Give "
+        "data.id a column of neutral ids.",
+    )

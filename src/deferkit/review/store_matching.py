@@ -1,0 +1,82 @@
+"""Finding a table's answer store, and its answers' cases, after the table has changed."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from deferkit.core.errors import require
+from deferkit.review.answer_store import UNPLACED, AnswerStore, Entry, store_path
+from deferkit.review.marks import LABEL, Marks, located
+from deferkit.review.question_files import adopt_old_questions
+from deferkit.review.shown_cases import ShownCases
+
+
+def store_for(output_dir: Path, identity: str, label: str | None, cases: ShownCases) -> Path:
+    """That of this name, or else one whose cases are mostly in this table, with these labels."""
+    own = store_path(output_dir, identity)
+    if own.exists() or cases.dataset.show is None:
+        return own
+    stores = {path: AnswerStore.read(path) for path in sorted(own.parent.glob("[!.]*.json"))}
+    for path, store in stores.items():
+        if identity in store.identities:
+            return path
+    names = next(iter(cases.marks(cases.ids[:1].tolist()).values())).keys() - {LABEL}
+    for path, store in sorted(stores.items(), key=lambda pair: -len(pair[1].entries)):
+        adopt_old_questions(store, output_dir)
+        shown = [*_answered(store), *_asked(store)]
+        if shown and names & shown[0][1].keys() and store.label in (None, label):
+            pairs = [
+                (c, was) for c, (_, was) in zip(_located(shown, cases), shown, strict=True) if c
+            ]
+            now = cases.marks([case for case, _ in pairs])
+            # Without the name of its column, the labels themselves tell what was being asked.
+            agreeing = [was.get(LABEL) in (None, now[case][LABEL]) for case, was in pairs]
+            if 2 * len(pairs) > len(shown) and (store.label or sum(agreeing) >= 0.8 * len(pairs)):
+                return path
+    return own
+
+
+def follow_the_table(store: AnswerStore, path: Path, cases: ShownCases) -> str:
+    """Give each answer and question its case's id of today. Returns what happened, if anything."""
+    lost = [entry for entry in store.set_aside if entry["reason"] == UNPLACED]
+    answered = [*_answered(store), *((entry["id"], entry["marks"]) for entry in lost)]
+    found = iter(_located([*answered, *_asked(store)], cases))
+    places = {old: next(found) for old in store.entries}
+    strangers = sum(new is None and old in cases.rows for old, new in places.items())
+    require(
+        strangers <= max(2, len(list(filter(None, places.values())))),
+        f"{path} holds answers about a table with this name and these ids, but the cases "
+        "themselves differ. If this is another table, rename it or choose another output_dir.",
+    )
+    entries, by = store.entries, store.by
+    store.entries, store.by = {}, {}
+    store.set_aside = [entry for entry in store.set_aside if entry["reason"] != UNPLACED]
+    rest = [
+        (e["id"], Entry(e["answer"], e["marks"], e["round"]), e["by"], next(found)) for e in lost
+    ]
+    for old, entry, name, new in [
+        *((c, e, by.get(c, ""), places[c]) for c, e in entries.items()),
+        *rest,
+    ]:
+        if new is None or new in store.entries:
+            store.keep(old, entry, name, UNPLACED if new is None else "a second answer")
+        else:
+            store.entries[new] = entry
+            store.by |= {new: name} if name else {}
+    for questions in store.asked.values():
+        questions |= {key: replace(each, case=next(found)) for key, each in questions.items()}
+    moved = sum(new not in (None, old) for old, new in places.items())
+    return f"The table's ids have changed. {moved} answer(s) followed their cases." * bool(moved)
+
+
+def _answered(store: AnswerStore) -> list[tuple[str | None, Marks]]:
+    return [(case, entry.marks) for case, entry in store.entries.items()]
+
+
+def _asked(store: AnswerStore) -> list[tuple[str | None, Marks]]:
+    pairs = (pair for questions in store.asked.values() for pair in questions.items())
+    return [(question.case or given, question.marks) for given, question in pairs]
+
+
+def _located(shown: list[tuple[str | None, Marks]], cases: ShownCases) -> list[str | None]:
+    present = {case for case, _ in shown if case is not None and case in cases.rows}
+    return located(shown, cases.marks(sorted(present)), cases.all_marks)
