@@ -9,7 +9,9 @@ data:
   name: image_folder
   _target_: deferkit.data.image_folder.ImageFolder
   path: null
+  encoding: null
   label: null
+  label_case: null
   expert: null
   correct: null
   reviewer: null

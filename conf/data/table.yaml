@@ -9,7 +9,9 @@ data:
   name: table
   _target_: deferkit.data.tables.table.Table
   path: null
+  encoding: null
   label: null
+  label_case: null
   expert: null
   correct: null
   reviewer: null

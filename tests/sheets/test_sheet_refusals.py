@@ -23,7 +23,6 @@ from deferkit.sheets.reading import read_sheet
         (b"a,b,A \n1,2,3\n", "Columns 1 and 3 .* both called"),
         (b"id,x\na,1\nb,2\nTotal,3\n", "row 4 is a row of totals"),
         ("a,b\né,1\n".encode() + "é,2\n".encode("cp1252"), "not UTF-8 throughout"),
-        ("a,b\nМосква,1\n".encode("cp1251"), "line 2 is not Windows-1252"),
         (b"PK\x03\x04broken", "not an xlsx workbook"),
         (b"PAR1broken", "not a Parquet file"),
         (b"\xd0\xcf\x11\xe0", "old or password-protected"),

@@ -26,6 +26,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from deferkit.cli.hydra_hooks import ConfigDir, JobCallbacks, flag_parser
 from deferkit.cli.hydra_messages import clear_messages
+from deferkit.cli.quoting import as_typed
 from deferkit.core.choices import config_folder
 from deferkit.core.errors import require
 
@@ -59,7 +60,9 @@ class HydraCommand:
         parser = flag_parser(name)
         self._flags = parser.parse_intermixed_args(list(arguments))
         self._name = self._flags.config_name or name
-        self._arguments = list(arguments)
+        typed = {text: as_typed(text, self._flags.multirun) for text in self._flags.overrides}
+        self._flags.overrides = [typed[text] for text in self._flags.overrides]
+        self._arguments = [typed.get(text, text) for text in arguments]
         self._program = parser.prog
 
     def answered_by_hydra(self) -> bool:

@@ -13,9 +13,6 @@ from deferkit.finite.comparative.describing import as_record, as_text
 from deferkit.finite.comparative.dimensions import find_dimensions, witness_holds
 
 _SECONDS_BETWEEN_REPORTS = 2
-_IN_ASCII = str.maketrans(
-    {"ε": "eps", "δ": "delta", "²": "^2", "Ω": "Omega", "Õ": "O~", "·": "*", "→": "->"}
-)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -34,7 +31,7 @@ def run(arguments: Sequence[str]) -> int:
     if options.json:
         print(json.dumps(as_record(pair, found), indent=1, allow_nan=False))
     else:
-        print(_printable(as_text(pair, found)))
+        print(as_text(pair, found))
     return 0
 
 
@@ -71,12 +68,3 @@ class _Progress:
                 f"{name} {each}" for name, each in found.items() if not each.exact
             )
             print(f"{now - self._started:.0f} s, still searching: {open_ones}", file=sys.stderr)
-
-
-def _printable(text: str) -> str:
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        text.encode(encoding)
-    except UnicodeEncodeError:
-        return text.translate(_IN_ASCII).encode(encoding, errors="replace").decode(encoding)
-    return text

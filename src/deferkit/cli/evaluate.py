@@ -15,8 +15,9 @@ _COLUMNS = {
     "id": "what identifies a case",
     "group": "cases that are not independent, such as one patient's",
     "slices": "columns to break the figures down by",
+    "encoding": "the text file's encoding, such as cp1250",
 }
-_SINGLE = ("label", "reviewer", "group")
+_SINGLE = ("label", "reviewer", "group", "encoding")
 
 
 def run(arguments: Sequence[str]) -> int:

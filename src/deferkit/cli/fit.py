@@ -26,6 +26,7 @@ _COLUMNS = {
     "time": ("cases", "COL", "judge the router on the latest cases"),
     "weight": ("cases", "COL", "each case's stakes"),
     "ignore": ("cases", "COLS", "columns that new cases will not have"),
+    "encoding": ("cases", "NAME", "of a text file, such as cp1250 (default: detected)"),
     "slices": ("cases", "COLS", "columns to break the figures down by"),
     "probabilities": ("model", "COLS", "its probability of each class"),
     "prediction": ("model", "COL", "or only its answer"),
@@ -38,6 +39,7 @@ _SECTIONS = {
     "routing": "routing",
     "asking": "with few answers, or none",
 }
+_SINGLE = ("COL", "NAME")
 _SETTINGS = ("max_defer", "max_error", "combine", "seed")
 _KEY = re.compile(rf"\bdata\.(label|{'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
 
@@ -118,7 +120,7 @@ def _values(options: argparse.Namespace) -> dict[str, Any]:
     if options.ask is not None:
         values |= {"expert.question": options.question, "expert.guidance": options.guidance}
     for name, (_, metavar, _) in _COLUMNS.items():
-        if metavar != "COL" and (texts := getattr(options, name)):
+        if metavar not in _SINGLE and (texts := getattr(options, name)):
             values[f"data.{name}"] = column_names(
                 texts, options.table if metavar == "COLS" else None
             )
@@ -161,7 +163,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     sections = {name: parser.add_argument_group(title) for name, title in _SECTIONS.items()}
     for name, (section, metavar, text) in _COLUMNS.items():
-        action = "store" if metavar == "COL" else "append"
+        action = "store" if metavar in _SINGLE else "append"
         sections[section].add_argument(f"--{name}", action=action, metavar=metavar, help=text)
     sections["asking"].add_argument(
         "--ask", type=int, metavar="N", help="pick N cases for a person to answer on a page"

@@ -37,6 +37,7 @@ def run(arguments: Sequence[str]) -> int:
         help="add the final decision, from this column of answers; for a team, it may be "
         "repeated with a column for each expert",
     )
+    parser.add_argument("--encoding", metavar="NAME", help="of a text file, such as cp1250")
     options = parsed(parser, arguments)
     check_output(options.output, options.run, options.cases)
     require(
@@ -53,7 +54,7 @@ def run(arguments: Sequence[str]) -> int:
     loads: Counter[str] = Counter()
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        cases = read_cases(policy, options.cases, options.answers, watch)
+        cases = read_cases(policy, options.cases, options.answers, watch, options.encoding)
         for columns in routed(policy, cases, options.max_defer, dict(options.capacity), watch):
             loads.update(columns["expert"])
             yield from zip(*(column.tolist() for column in columns.values()), strict=True)

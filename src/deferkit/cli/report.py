@@ -1,7 +1,6 @@
 """`deferkit report`: tables and figures from finished runs."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -42,7 +41,5 @@ def run(arguments: Sequence[str]) -> int:
     report = gather_report(options.folders, *options.baseline)
     page = options.output or options.folders[0] / "report.html"
     publish(report, page)
-    text = f"{report_text(report)}\nReport: {page}"
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, errors="replace").decode(encoding))
+    print(f"{report_text(report)}\nReport: {page}")
     return 0

@@ -3,26 +3,45 @@
 import json
 import math
 import os
+import platform
 import uuid
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+_OWN = f".partial-{zlib.crc32(platform.node().encode()):08x}-"
 
 
 @contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `target` only if the block ends without an error."""
     target.parent.mkdir(parents=True, exist_ok=True)
+    _remove_leftovers(target.parent)
     # The suffix is kept because some writers choose their format by it.
-    scratch = target.with_name(f".partial-{uuid.uuid4().hex[:12]}{target.suffix}")
+    scratch = target.with_name(f"{_OWN}{os.getpid()}-{uuid.uuid4().hex[:12]}{target.suffix}")
     try:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(target)
+    except OSError as error:
+        if error.errno and error.filename in (None, scratch, str(scratch)):
+            error.filename = str(target)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """The scratch files of this machine's processes that were killed in mid-write."""
+    for path in folder.glob(f"{_OWN}[0-9]*-*") if os.name == "posix" else ():
+        with suppress(OSError, ValueError):
+            try:
+                os.kill(int(path.name.removeprefix(_OWN).partition("-")[0]), 0)
+            except ProcessLookupError:
+                path.unlink()
 
 
 def write_text(target: Path, text: str) -> None:

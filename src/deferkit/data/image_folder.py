@@ -63,6 +63,7 @@ class ImageFolder(LabelledTable):
     def inputs(self, rows: Rows) -> Inputs:
         column = self._column(rows.sheet)
         files = ImageFiles(rows.sheet, column)
+        files.measure_levels(rows.train)
         if self.encoder is None:
             size, embedding = self.image_size or _PIXEL_SIZE, None
             values = _pixels(files, size)[rows.order].transpose(0, 3, 1, 2)
@@ -70,7 +71,7 @@ class ImageFolder(LabelledTable):
             encoder = ImageEncoder(EncoderFiles.find(self.encoder))
             size = self.image_size or encoder.own_size
             pixels = partial(files.pixels, size=size)
-            vectors = encoder.embed_once(_digest(files), len(files), pixels, size)
+            vectors = encoder.embed_once(_decoding(files), len(files), pixels, size)
             embedding = ImageEmbedding(encoder, size, Scaling.of(vectors[rows.train]))
             values = embedding.scaling.apply(vectors[rows.order])
 
@@ -83,7 +84,11 @@ class ImageFolder(LabelledTable):
 
         through = f", embedded by {self.encoder}" if self.encoder else ""
         notes = [f"images: {column}, at {size}×{size}{through}"]
-        preprocessor = ImagePreprocessor(column, rows.id_column, size, embedding)
+        notes += [
+            f"{kind} values from {a:g} to {b:g} run from black to white"
+            for kind, (a, b) in files.levels.items()
+        ]
+        preprocessor = ImagePreprocessor(column, rows.id_column, size, embedding, files.levels)
         return Inputs(values, preprocessor, show, notes)
 
     def _column(self, sheet: Sheet) -> str:
@@ -104,6 +109,10 @@ def _digest(files: ImageFiles) -> str:
         raise UserError(f"Cannot read the image {error.filename}: {error.strerror}.") from error
 
 
+def _decoding(files: ImageFiles) -> str:
+    return digest([_digest(files), files.levels]) if files.levels else _digest(files)
+
+
 def _pixels(files: ImageFiles, size: int) -> np.ndarray:
     require(
         len(files) * size * size * 3 <= _MAX_PIXEL_BYTES,
@@ -111,6 +120,6 @@ def _pixels(files: ImageFiles, size: int) -> np.ndarray:
         "data.image_size, or embed them with data.encoder.",
     )
     return cached_array(
-        f"images-{digest([_digest(files), size])[:24]}",
+        f"images-{digest([_decoding(files), size])[:24]}",
         lambda: files.pixels(slice(None), size).transpose(0, 2, 3, 1),
     )

@@ -4,11 +4,13 @@ from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from deferkit.deferral.curves import Bumps
 from deferkit.deferral.fitted_buffers import FittedBuffers
 from deferkit.losses import Beliefs
+
+# The work grows with the cube of the weights. Beyond this, the embedding speaks for the class.
+_MOST_CLASSES = 200
 
 
 class Summary(NamedTuple):
@@ -22,8 +24,15 @@ def design(summary: Summary, labels: Tensor) -> Tensor:
     """The features of (x, y): a constant, y, how likely the classifier finds y, and x."""
     probabilities, components = summary
     ease = _ease(probabilities.gather(1, labels[:, None]))
-    label = one_hot(labels, probabilities.shape[1]).to(ease.dtype)
+    label = labels[:, None] == torch.arange(
+        label_weights(probabilities.shape[1]), device=labels.device
+    )
+    label = label.to(ease.dtype)
     return torch.cat([torch.ones_like(ease), label, ease, components], dim=1)
+
+
+def label_weights(classes: int) -> int:
+    return classes if classes <= _MOST_CLASSES else 0
 
 
 def _ease(probabilities: Tensor) -> Tensor:
@@ -73,22 +82,23 @@ class ExpertHead(FittedBuffers):
     def moments_by_label(self, summary: Summary) -> tuple[Tensor, Tensor]:
         """`moments` for every label, (N, E, K), without building K copies of the features."""
         probabilities, components = summary
-        classes = probabilities.shape[1]
+        classes = self.mean.shape[1] - 2 - components.shape[1] - len(self.bumps.heights)
         label, slope = slice(1, classes + 1), classes + 1
         ease = _ease(probabilities)[:, None]
         blank = torch.zeros_like(probabilities)
-        shared = torch.cat([blank[:, :1] + 1, blank, blank[:, :1], components], dim=1)
+        shared = torch.cat([blank[:, :1] + 1, blank[:, :classes], blank[:, :1], components], dim=1)
         shared = self.expanded(shared)
-        mean = (shared @ self.mean.T)[..., None] + self.mean[:, label]
-        mean = mean + ease * self.mean[:, slope, None]
+        mean = (shared @ self.mean.T)[..., None] + ease * self.mean[:, slope, None]
         spread = (shared @ self.covariance).transpose(0, 1)
         diagonal = self.covariance.diagonal(dim1=1, dim2=2)
-        variance = (
-            (spread * shared[:, None]).sum(dim=2, keepdim=True)
-            + 2 * (spread[..., label] + ease * spread[..., slope, None])
-            + diagonal[:, label]
-            + ease * (2 * self.covariance[:, label, slope] + ease * diagonal[:, slope, None])
+        variance = (spread * shared[:, None]).sum(dim=2, keepdim=True)
+        variance = variance + ease * (
+            2 * spread[..., slope, None] + ease * diagonal[:, slope, None]
         )
+        if classes:
+            mean = mean + self.mean[:, label]
+            own = spread[..., label] + ease * self.covariance[:, label, slope]
+            variance = variance + 2 * own + diagonal[:, label]
         return mean, variance.clamp(min=0)
 
     def forward(self, summary: Summary) -> Beliefs:

@@ -14,7 +14,7 @@ from deferkit.core.cases import Cases
 from deferkit.core.task import Task
 from deferkit.deferral.columns import Columns
 from deferkit.deferral.correction import Correction, fit_correction
-from deferkit.deferral.expert_head import Summary
+from deferkit.deferral.expert_head import Summary, label_weights
 from deferkit.networks.inference import chunk_by_chunk, require_width, shared_out
 
 COMPONENTS = 16
@@ -78,7 +78,7 @@ class CaseSummariser(nn.Module):
 
     def block_widths(self, classes: int) -> tuple[int, ...]:
         """The widths of the groups of `design`'s columns. Each group has its own prior scale."""
-        return 1, classes, 1, self.sizes[1], self.sizes[3], len(self.columns.places)
+        return 1, label_weights(classes), 1, self.sizes[1], self.sizes[3], len(self.columns.places)
 
 
 def as_classifier(classifier: Classifier | nn.Module) -> Classifier:

@@ -163,20 +163,26 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         return super().set_params(**parameters.unnested(self.get_params(deep=False), params))
 
     def fit(self, X: Any, y: Any, expert: Any = None) -> Self:
+        """Without `expert`, as in many meta-estimators, it is a classifier that never defers."""
+        X, given = inputs.as_pandas(X), self.get_params(deep=False)
+        if expert is None:
+            warnings.warn(
+                "Without the expert's answers, as in fit(X, y, expert), no case is deferred. With "
+                "none yet, suggest_queries tells which cases to ask about.",
+                stacklevel=2,
+            )
+            given |= {"method": "label_aware", "max_defer": 0, "max_error": None, "combine": False}
+        dataset, answers, _, recipe = self._problem(X, y, expert, parameters.recipe_of(given))
         require(
-            expert is not None,
-            "fit needs the expert's answers: fit(X, y, expert). With none yet, suggest_queries "
-            "tells which cases to ask about.",
+            expert is None or len(answers.held),
+            "expert holds no answer. Start with suggest_queries.",
         )
-        recipe = parameters.recipe_of(self.get_params(deep=False))
-        dataset, answers, _, recipe = self._problem(X, y, expert, recipe)
-        require(len(answers.held), "expert holds no answer. Start with suggest_queries.")
         policy = build_policy(
             dataset, answers, recipe, parameters.fitter_of(recipe, self.logger)
         ).policy.cpu()
         state, columns = dataset.preprocessing, None
         if state is not None and state["kind"] == "table":
-            columns = list(inputs.as_sheet(X[:1]).names)
+            columns = list(inputs.as_sheet(X).names)
         elif state is not None and state["form"] in ("frame", "array"):
             columns = list(state["types"])
         policy.extras |= {
@@ -191,6 +197,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         if (bound := policy.extras.get("error_bound")) and not bound["supported"]:
             warnings.warn(bound_text(bound), stacklevel=2)
         return self._describe_fit()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "policy_")
 
     def predict(self, X: Any) -> np.ndarray:
         """The classifier's label for every case, deferred or not."""
@@ -230,7 +239,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
     def shifts(self, X: Any) -> list[str]:
         """The warnings of `deferkit predict`: how these cases are unlike the training cases."""
-        cases, watch = self._fitted_inputs(X), Watch(self.policy_)
+        cases, watch = self._fitted_inputs(X := inputs.as_pandas(X)), Watch(self.policy_)
         stored = self.policy_.extras.get("estimator", {})
         if watch.reads_columns:
             watch.see_rows(inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True)))
@@ -262,7 +271,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         """
         # Only the classifier is trained, so no method needs any answers.
         recipe = parameters.recipe_of(self.get_params(deep=False) | {"method": "label_aware"})
-        dataset, answers, positions, recipe = self._problem(X, y, expert, recipe)
+        dataset, answers, positions, recipe = self._problem(inputs.as_pandas(X), y, expert, recipe)
         dataset, recipe, _ = cross_fitted(dataset, recipe)
         setup = prepare(dataset, answers, recipe)
         data, anyone = setup.data, Oracle(np.zeros(answers.held.shape, dtype=int))
@@ -300,7 +309,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags = replace(tags.input_tags, allow_nan=True, categorical=True, string=True)
+        tags.input_tags = replace(
+            tags.input_tags, allow_nan=True, categorical=True, string=True, sparse=True
+        )
         return tags
 
     def _describe_fit(self) -> Self:
@@ -317,7 +328,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
     def _fitted_inputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         extras, shape = self.policy_.extras, self.policy_.task.input_shape
-        state = extras.get("preprocessing")
+        state, X = extras.get("preprocessing"), inputs.as_pandas(X)
         if state is not None and state["kind"] == "estimator":
             return own_estimator.features_of(OwnModel.from_state(state), X)
         if state is None or inputs.is_images(X):
@@ -328,7 +339,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         return restore(state).transform(sheet)
 
     def _by_name(self, answers: Any) -> Any:
-        experts = list(self.policy_.task.experts)
+        experts, answers = list(self.policy_.task.experts), inputs.as_pandas(answers)
         is_named = inputs.has_names(answers) and set(experts) <= set(answers.columns)
         return answers[experts] if is_named else answers
 

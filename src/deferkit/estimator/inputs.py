@@ -1,15 +1,29 @@
 """From the arrays and data frames that a caller has to deferkit's own."""
 
+import math
 from typing import Any
 
+import narwhals
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils import column_or_1d
 
 from deferkit.core.answers import ABSTAINED, NO_ANSWER
 from deferkit.core.errors import UserError, require
-from deferkit.sheets.labels import ABSTENTIONS, canonical
+from deferkit.sheets.labels import ABSTENTIONS, Names, canonical
 from deferkit.sheets.sheet import Sheet, listed
+
+_MOST_CELLS_MADE_DENSE = 100_000_000
+
+
+def as_pandas(X: Any) -> Any:
+    """Any library's data frame becomes pandas', so that all are read in one way."""
+    frame = X if isinstance(X, pd.DataFrame) else narwhals.from_native(X, pass_through=True)
+    require(not isinstance(frame, narwhals.LazyFrame), "A lazy frame has no rows yet. Collect it.")
+    if isinstance(frame, narwhals.DataFrame):
+        return frame.to_pandas()
+    return np.asarray(X) if hasattr(X, "__array__") and not hasattr(X, "shape") else X
 
 
 def is_images(X: Any) -> bool:
@@ -24,22 +38,31 @@ def as_images(X: Any) -> np.ndarray:
 
 def as_sheet(X: Any, columns: list[str] | None = None, by_name: bool = True) -> Sheet:
     """A data frame keeps its column names if asked. Otherwise X takes `columns`, or x0, x1…"""
-    require(
-        not sparse.issparse(X),
-        "X is sparse, and this model needs it dense. Pass X.toarray(), or use model='logistic' or "
-        "a scikit-learn estimator that takes sparse input.",
-    )
+    if sparse.issparse(X):
+        require(
+            math.prod(X.shape) <= _MOST_CELLS_MADE_DENSE,
+            "X is sparse, and too large for a network, which needs it dense. Use model='logistic' "
+            "or a scikit-learn estimator that takes sparse input.",
+        )
+        X = X.toarray()
+    X = X if isinstance(X, pd.DataFrame | list | tuple) else np.asarray(X)
     if by_name and has_names(X):
         return Sheet.from_frame(X)
     require(
         np.ndim(X) == 2,
-        f"X has {np.ndim(X)} dimension(s). Give a row for each case and a column for each feature.",
+        f"X has {np.ndim(X)} dimension(s). Reshape your data to a row for each case and a "
+        "column for each feature.",
     )
     frame = pd.DataFrame(X).infer_objects()
     width = frame.shape[1]
+    require(width, f"X has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required.")
+    require(
+        all(kind.kind != "c" for kind in frame.dtypes),
+        "Complex data not supported. Pass real numbers.",
+    )
     require(
         columns is None or width == len(columns),
-        f"X has {width} features, but the router was fitted on {len(columns or [])}.",
+        f"X has {width} features, but Deferrer is expecting {len(columns or [])} features as input.",
     )
     return Sheet.from_frame(frame.set_axis(columns or [f"x{n}" for n in range(width)], axis=1))
 
@@ -49,12 +72,14 @@ def has_names(X: Any) -> bool:
 
 
 def classes_of(y: Any) -> np.ndarray:
+    require(y is not None, "Deferrer requires y to be passed, but the target y is None.")
     values = pd.Series(np.asarray(y).ravel()).dropna().infer_objects()
     require(
-        values.dtype.kind != "f" or (values == values.round()).all(),
+        values.dtype.kind != "f" or (values % 1 == 0).all(),
         "Unknown label type: y is continuous. Give a class for each case.",
     )
-    distinct = {canonical(str(value)): value for value in values.unique()[::-1]}
+    # Labels are exact, except that 1 and "1" cannot be told apart in a file.
+    distinct = {str(value): value for value in values.unique()[::-1]}
     require(len(distinct) > 1, "y has only one class. There must be two or more.")
     return np.sort(np.array(list(distinct.values())))
 
@@ -62,13 +87,14 @@ def classes_of(y: Any) -> np.ndarray:
 def as_labels(y: Any, classes: tuple[str, ...], cases: int) -> np.ndarray:
     labels = as_answers(y, classes, cases, "y")
     require(labels.shape[1] == 1, "y must hold one label for each case.")
+    column_or_1d(np.asarray(y), warn=True)
     for row in np.flatnonzero(labels == NO_ANSWER)[:1]:
         raise UserError(f"y has no label in row {row}. Every case needs its true label.")
     return labels[:, 0]
 
 
 def expert_names(expert: Any) -> tuple[str, ...]:
-    if has_names(expert):
+    if has_names(expert := as_pandas(expert)):
         return tuple(map(str, expert.columns))
     count = 1 if expert is None or np.ndim(expert) < 2 else np.shape(expert)[1]
     return ("expert",) if count == 1 else tuple(f"expert-{n + 1}" for n in range(count))
@@ -80,19 +106,23 @@ def as_answers(
     """(N, E) class positions. None, NaN and empty text mean that the expert was not asked."""
     if given is None:
         return np.full((cases, 1), NO_ANSWER)
-    values = np.asarray(given, dtype=object)
+    values = np.asarray(as_pandas(given), dtype=object)
     require(
         values.ndim in (1, 2) and len(values) == cases,
         f"{name} has the shape {values.shape}, and X has {cases} cases. Give a row for each case.",
     )
     codes, distinct = pd.factorize(values.ravel())
-    places = {canonical(label): place for place, label in enumerate(classes)} | {"": NO_ANSWER}
+    names, places = Names(classes), {"": NO_ANSWER}
     if name == "expert":
         places = dict.fromkeys(ABSTENTIONS, ABSTAINED) | places
-    if classes == ("False", "True"):
+    if [*map(canonical, classes)] in (["false", "true"], ["0", "1"]):
         # NumPy turns booleans into numbers to hold them beside NaN.
-        places |= {"0": 0, "1": 1}
-    found = [places.get(canonical(str(value))) for value in distinct]
+        places |= {"0": 0, "1": 1, "false": 0, "true": 1}
+    found = [names.find(str(value)) for value in distinct]
+    found = [
+        places.get(canonical(str(v))) if n is None else n
+        for v, n in zip(distinct, found, strict=True)
+    ]
     if None in found:
         wrong = found.index(None)
         row = int(np.argmax(codes == wrong)) // (values.size // cases)

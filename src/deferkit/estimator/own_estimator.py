@@ -18,9 +18,9 @@ from deferkit.classifiers import Auto, Logistic
 from deferkit.classifiers.cross_fitting import folds_of, held_out_logits
 from deferkit.core.errors import UserError, require
 from deferkit.estimator import inputs
-from deferkit.preprocessing.own_model import TEXT_COLUMN, OwnModel, chances_of
+from deferkit.preprocessing.own_model import TEXT_COLUMN, OwnModel, as_fitted, chances_of
 from deferkit.preprocessing.tables.preprocessor import TablePreprocessor
-from deferkit.sheets.labels import canonical
+from deferkit.sheets.labels import Names
 from deferkit.sheets.sheet import Sheet, listed
 
 # The router sees the fullest columns of a sparse matrix, and the commonest words of a text.
@@ -42,7 +42,7 @@ def estimator_for(model: Any, architecture: Any, X: Any) -> Any:
 
 
 def count_of(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
+    return X.shape[0] if hasattr(X, "shape") else len(X if hasattr(X, "__len__") else np.asarray(X))
 
 
 def fitted_with_features(
@@ -112,6 +112,12 @@ def features_of(model: OwnModel, X: Any) -> np.ndarray:
         absent = [name for name in model.types if name not in map(str, X.columns)]
         require(not absent, f"X lacks the column(s) {listed(absent)}.")
         X = X[[{str(name): name for name in X.columns}[name] for name in model.types]]
+        # A column that is stored in another way than in fit is given its old type.
+        types = _layout(X)[1]
+        if changed := {name: kind for name, kind in model.types.items() if types[name] != kind}:
+            X, sheet = X.copy(), inputs.as_sheet(X).knowing(model.table.ways if model.table else {})
+            for column in (column for column in X.columns if str(column) in changed):
+                X[column] = as_fitted(sheet, str(column), changed[str(column)]).set_axis(X.index)
     X = X.tocsr() if sparse.issparse(X) else X
     logits = model.logits(X, count_of(X))
     return model.joined(_sheet(X, model.form, model.types), logits)
@@ -161,13 +167,13 @@ def _is_fitted(estimator: Any) -> bool:
 
 def _places(estimator: Any, classes: list[str]) -> list[int]:
     own = [str(name) for name in np.asarray(estimator.classes_).tolist()]
-    places = {canonical(name): place for place, name in enumerate(classes)}
+    places = [*map(Names(classes).find, own)]
     require(
-        all(canonical(name) in places for name in own),
+        None not in places,
         f"The fitted model has the classes {listed(own)}, and y has {listed(classes)}. Give y the "
         "same labels that the model was fitted to.",
     )
-    return [places[canonical(name)] for name in own]
+    return [place for place in places if place is not None]
 
 
 def _seeded(estimator: Any, seed: int) -> Any:

@@ -119,7 +119,10 @@ class Policy(nn.Module):
         require(path.is_file(), f"There is no policy at {path}. Give a finished run's folder.")
         content = load_tensors(path)
         if content is None or not {"format", "scorer", "weights"} <= content.keys():
-            raise UserError(f"{path} is damaged or is no deferkit policy. Restore it or retrain.")
+            raise UserError(
+                f"{path} is damaged, cut short or no deferkit policy. Copy it again, or delete it "
+                "and run the command that made it."
+            )
         check_format(path, content["format"], POLICY_FORMAT)
         policy = cls._from_content(content, modules)
         policy.extras = policy._with_preprocessing(lambda state: from_storage(state, trusted))

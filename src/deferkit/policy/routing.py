@@ -16,12 +16,13 @@ from deferkit.deferral.rule import Verdicts
 from deferkit.policy.evaluation import named, rounded
 from deferkit.policy.policy import Policy
 from deferkit.policy.watching import Watch
-from deferkit.preprocessing.restoring import features_of, restore
+from deferkit.preprocessing.restoring import features_of, restore, table_of
 from deferkit.preprocessing.tables.answer_columns import read_answers
 from deferkit.preprocessing.tables.features import Feature
 from deferkit.sheets.labels import ABSTENTIONS
-from deferkit.sheets.reading import stream_sheet
+from deferkit.sheets.reading import first_rows, stream_sheet
 from deferkit.sheets.sheet import Sheet, listed
+from deferkit.sheets.text_encoding import is_code_page
 
 COLUMNS = ("id", "prediction", "defer", "expert", "model_confidence", "expert_confidence")
 DECISION = "decision"
@@ -50,7 +51,11 @@ def table_features(policy: Policy) -> tuple[Feature, ...]:
 
 
 def read_cases(
-    policy: Policy, path: Path, answers: Sequence[str] = (), watch: Watch | None = None
+    policy: Policy,
+    path: Path,
+    answers: Sequence[str] = (),
+    watch: Watch | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Chunk]:
     """A table's rows as inputs, a chunk at a time. A `.npy` file holds the inputs themselves.
 
@@ -69,7 +74,9 @@ def read_cases(
     state = policy.extras.get("preprocessing")
     preprocessor = None if state is None else restore(state)
     start, expected = 0, [*(preprocessor.columns if preprocessor else ()), *answers]
-    for sheet in stream_sheet(path, expected=expected, rows=size):
+    for sheet in stream_sheet(
+        path, expected=expected, rows=size, encoding=encoding or encoding_for(policy, path)
+    ):
         id_column = sheet.find((preprocessor and preprocessor.id_column) or "id")
         ids = sheet.text(id_column) if id_column else _row_numbers(start, len(sheet))
         start += len(sheet)
@@ -84,6 +91,15 @@ def read_cases(
         words = policy.extras.get("abstentions", ABSTENTIONS)
         said = [read_answers(sheet, name, policy.task.classes, words) for name in named]
         yield (ids, inputs, np.column_stack(said)) if said else (ids, inputs)
+
+
+def encoding_for(policy: Policy, path: Path) -> str | None:
+    """Training's code page, if it had one and this file is not Unicode either."""
+    table = table_of(policy.extras.get("preprocessing"))
+    usual = table.encoding if table else None
+    if not is_code_page(usual) or not is_code_page(first_rows(path).encoding):
+        return None
+    return usual
 
 
 class _Judged(NamedTuple):

@@ -18,6 +18,7 @@ class Watch:
     def __init__(self, policy: Policy) -> None:
         table = table_of(policy.extras.get("preprocessing"))
         self._tally = Tally(table.codings, table.profile) if table else None
+        self._ways = table.ways if table else {}
         self._expected, self._demand = policy.extras.get("demand"), np.zeros(2, dtype=int)
 
     @property
@@ -26,7 +27,7 @@ class Watch:
 
     def see_rows(self, sheet: Sheet) -> None:
         if self._tally is not None:
-            self._tally.add(sheet)
+            self._tally.add(sheet.knowing(self._ways))
 
     def see_gains(self, gain: np.ndarray) -> None:
         self._demand += (gain.max(axis=1) > 0).sum(), len(gain)

@@ -1,24 +1,27 @@
 """The images that a table's column names."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from deferkit.preprocessing.deep_images import FORMATS, Levels, deep_values, eight_bit, levels_of
 from deferkit.sheets.sheet import Sheet
 
-# Not EPS, which Pillow would hand to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_FILES_MEASURED = 200
 _THREADS = 4
+T = TypeVar("T")
 
 
 class ImageFiles:
     """Making one checks that every file is there. Paths start from the table's folder."""
 
-    def __init__(self, sheet: Sheet, column: str) -> None:
-        self._sheet, self._column = sheet, column
+    def __init__(self, sheet: Sheet, column: str, levels: Levels | None = None) -> None:
+        self._sheet, self._column, self.levels = sheet, column, levels or {}
         self.paths = [
             self._find(position, text) for position, text in enumerate(sheet.text(column))
         ]
@@ -26,12 +29,26 @@ class ImageFiles:
     def __len__(self) -> int:
         return len(self.paths)
 
+    def measure_levels(self, positions: np.ndarray) -> None:
+        """Learn from these images which values are black and white, if they have over 8 bits."""
+        sample = positions[:: 1 + len(positions) // _FILES_MEASURED]
+        self.levels = levels_of(self._read(place, deep_values) for place in sample)
+
     def open(self, position: int, least: int) -> Image.Image:
         """Upright and in RGB. A large JPEG is decoded smaller, to no less than `least`."""
-        try:
-            with Image.open(self.paths[position], formats=_FORMATS) as stored:
+
+        def decoded(path: Path) -> Image.Image:
+            if (values := deep_values(path)) is not None:
+                return _as_rgb(eight_bit(values, self.levels))
+            with Image.open(path, formats=FORMATS) as stored:
                 stored.draft("RGB", (least, least))
                 return _as_rgb(ImageOps.exif_transpose(stored))
+
+        return self._read(position, decoded)
+
+    def _read(self, position: int, read: Callable[[Path], T]) -> T:
+        try:
+            return read(self.paths[position])
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             problem = f"cannot be read as an image ({error}). Save it again as PNG or JPEG"
             raise self._sheet.fault(position, self._column, problem) from error
@@ -61,9 +78,6 @@ class ImageFiles:
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow would clip 16-bit grey to white instead of scaling it.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) // 257).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -34,6 +34,7 @@ class ImagePreprocessor(Preprocessor):
     id_column: str | None
     size: int
     embedding: ImageEmbedding | None = None
+    levels: dict[str, list[float]] | None = None
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -41,7 +42,9 @@ class ImagePreprocessor(Preprocessor):
         if stored := state["embedding"]:
             encoder = ImageEncoder(EncoderFiles(**stored["encoder"]))
             embedding = ImageEmbedding(encoder, stored["size"], Scaling(**stored["scaling"]))
-        return cls(state["column"], state["id_column"], state["size"], embedding)
+        return cls(
+            state["column"], state["id_column"], state["size"], embedding, state.get("levels")
+        )
 
     def state(self) -> dict[str, Any]:
         embedding = self.embedding and {
@@ -63,7 +66,7 @@ class ImagePreprocessor(Preprocessor):
     def transform(self, sheet: "Sheet") -> np.ndarray:
         from deferkit.preprocessing.image_files import ImageFiles
 
-        files, embedding = ImageFiles(sheet, self.column), self.embedding
+        files, embedding = ImageFiles(sheet, self.column, self.levels), self.embedding
         if embedding is None:
             return files.pixels(slice(None), self.size)
         if not files:

@@ -12,6 +12,7 @@ from deferkit.preprocessing import estimator_files
 from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
 from deferkit.preprocessing.tables.features import Feature
 from deferkit.preprocessing.tables.preprocessor import TablePreprocessor
+from deferkit.sheets.labels import TRUTH, canonical
 
 if TYPE_CHECKING:
     from deferkit.sheets.sheet import Sheet
@@ -66,7 +67,8 @@ class OwnModel(Preprocessor):
             "This router's model takes a sparse matrix. Route with it in Python: Deferrer.load.",
         )
         sheet.require_whole(self.columns)
-        frame = pd.DataFrame({name: _as_fitted(sheet, name, t) for name, t in self.types.items()})
+        sheet = sheet.knowing(self.table.ways) if self.table else sheet
+        frame = pd.DataFrame({name: as_fitted(sheet, name, t) for name, t in self.types.items()})
         forms = {"frame": lambda: frame, "array": frame.to_numpy, "texts": frame.iloc[:, 0].tolist}
         return self.joined(sheet, self.logits(forms[self.form](), len(sheet)))
 
@@ -99,7 +101,7 @@ def chances_of(estimator: Any, cases: Any) -> np.ndarray:
     return softmax(2.0 * np.equal.outer(estimator.predict(cases), estimator.classes_), axis=1)
 
 
-def _as_fitted(sheet: "Sheet", name: str, dtype: str) -> Any:
+def as_fitted(sheet: "Sheet", name: str, dtype: str) -> Any:
     import pandas as pd
 
     kind = dtype.lower().removeprefix("category of ")
@@ -112,7 +114,9 @@ def _as_fitted(sheet: "Sheet", name: str, dtype: str) -> Any:
     else:
         cells = pd.Series(sheet.text(name), dtype=object)
         if kind.startswith("bool"):
-            cells = cells.str.lower().map({"true": True, "1": True, "false": False, "0": False})
+            cells = cells.map(canonical).map(
+                {k: bool(v) for k, v in (TRUTH | {"1": 1, "0": 0}).items()}
+            )
             for row in np.flatnonzero(cells.isna() & (sheet.text(name) != ""))[:1]:
                 raise sheet.fault(row, name, "is neither true nor false. Correct it")
         elif kind != "text":

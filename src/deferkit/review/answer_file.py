@@ -8,12 +8,14 @@ from pathlib import Path
 
 from deferkit.core.errors import UserError, require
 from deferkit.sheets.header import is_unnamed
-from deferkit.sheets.labels import canonical
+from deferkit.sheets.labels import Names, canonical
 from deferkit.sheets.reading import read_sheet
 from deferkit.sheets.sheet import Sheet, listed
+from deferkit.sheets.text_encoding import MixedEncodings
 
 PASS = "?"
 REFERENCE = "reference"
+_HEADINGS = ("id", "answer", "id,answer")
 _PROBLEMS_LISTED = 10
 # A spreadsheet keeps this many digits of a number.
 _DIGITS = 15
@@ -52,7 +54,11 @@ class AnswerReader:
         Any problem refuses the whole file, so that nothing is taken on a guess. `skipped` are the
         answers that were read from it before, and may have been changed since.
         """
-        sheet = read_sheet(path, expected=("id", "answer"))
+        try:
+            sheet = read_sheet(path, expected=_HEADINGS)
+        except MixedEncodings:
+            # Excel opens our UTF-8 as its own code page, and saves what is typed in that.
+            sheet = read_sheet(path, expected=_HEADINGS, encoding="cp1252")
         rows, problems = [*_rows(sheet)], []
         # One long id with a last digit of its own shows that none was rounded.
         may_be_rounded = all(_rounded(given) == given for given, _, _ in rows)
@@ -66,7 +72,7 @@ class AnswerReader:
                     continue
                 before = found.get(case) or earlier.get(case)
                 require(
-                    before is None or canonical(before) == canonical(answer or PASS),
+                    before in (None, answer),
                     f"case {case} already has the answer {before!r}, and an answer is never "
                     "replaced by a file. Clear the cell, or use deferkit review --change.",
                 )
@@ -88,7 +94,9 @@ class AnswerReader:
         return found
 
     def answer(self, text: str) -> str | None:
-        key = canonical(text)
+        key, place = canonical(text), Names(self._classes).find(text)
+        if place is not None:
+            return self._classes[place]
         if key in self._answers:
             return self._answers[key]
         alike = [name for name in self._classes if _without_accents(name) == _without_accents(key)]

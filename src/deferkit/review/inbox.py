@@ -29,7 +29,7 @@ from deferkit.review.question_files import (
 )
 from deferkit.review.shown_cases import ShownCases
 from deferkit.review.store_matching import follow_the_table, store_for
-from deferkit.sheets.labels import canonical
+from deferkit.sheets.labels import Names, canonical
 from deferkit.sheets.reading import read_sheet
 from deferkit.sheets.sheet import listed
 from deferkit.training.progress import tell
@@ -134,9 +134,12 @@ class Inbox:
 
     def class_of(self, store: AnswerStore, answer: str | None) -> str | None:
         """A stored answer under today's name."""
-        names = {canonical(name): name for name in self.classes}
-        key = canonical(answer or PASS)
-        return names[key] if key in names and answer else store.renamed.get(key, answer)
+        if answer is None:
+            return None
+        place = Names(self.classes).find(answer)
+        return (
+            store.renamed.get(canonical(answer), answer) if place is None else self.classes[place]
+        )
 
     def outdate_runs(self, case: str) -> None:
         """A finished run that used this case's answer is made again when it is next asked for."""

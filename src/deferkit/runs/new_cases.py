@@ -22,7 +22,7 @@ from deferkit.data.tables.entries import Entries
 from deferkit.data.tables.labelled import Inputs, LabelledTable, Rows, as_names
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.policy import Policy
-from deferkit.policy.routing import raw_inputs
+from deferkit.policy.routing import encoding_for, raw_inputs
 from deferkit.policy.watching import Watch
 from deferkit.preprocessing.restoring import restore
 from deferkit.runs.changes import changes_since
@@ -31,7 +31,7 @@ from deferkit.sheets.reading import first_rows, read_sheet
 from deferkit.sheets.sheet import listed
 
 # These only divide or describe the training data.
-_OF_TRAINING = ("path", "split", "time", "encoder", "validation_share", "test_share")
+_OF_TRAINING = ("path", "split", "time", "encoder", "encoding", "validation_share", "test_share")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,9 @@ def evaluate(policy: Policy, run: Path, path: Path, columns: Mapping[str, Any]) 
     config = read_record(run)["config"] if (run / RESULT_FILE).is_file() else {"data": {}}
     state = policy.extras.get("preprocessing")
     preprocessor = None if state is None else restore(state)
-    table, warnings = _table(path, config["data"], columns)
+    table, warnings = _table(
+        path, config["data"], {"encoding": encoding_for(policy, path), **columns}
+    )
     entries, roles = table.entries(table.read(), config.get("seed", 0), policy.task.classes)
     ignored = as_names(config["data"].get("ignore")) + as_names(config["data"].get("time"))
     sheet, groups, *_ = table.cases(entries, roles, ignored)
@@ -88,9 +90,9 @@ def _table(
     keys = {name: value for name, value in stored.items() if name in names}
     if "expert" in given or "correct" in given:
         keys |= {"expert": None, "correct": None}
-    keys |= given
+    keys |= {"label_case": keys.get("label_case") or "same", **given}
     require(keys.get("label"), "Name the column of true outcomes with data.label.")
-    sheet, warnings = first_rows(path, expected=[keys["label"]]), []
+    sheet, warnings = first_rows(path, expected=[keys["label"]], encoding=keys["encoding"]), []
     require(len(sheet), f"{sheet.source} has a header but no cases. Add a row for each case.")
     for name in ("expert", "correct", "reviewer", "id", "group", "slices"):
         named = as_names(keys.get(name))

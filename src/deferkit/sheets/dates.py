@@ -6,21 +6,30 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from deferkit.sheets.numbers import MISSING, CellError
+from deferkit.sheets.months import named_date
+from deferkit.sheets.numbers import MISSING, Ambiguous, CellError
 
 _DAY_ZERO = datetime(1899, 12, 30)
 _TIME = r"(?P<time>[T ,]+\d{1,2}:\d\d.{0,24})?"
-_YEAR_FIRST = re.compile(r"\d{4}([-/.])\d{1,2}\1\d{1,2}" + _TIME)
-_YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|(?<=/)\d\d)" + _TIME)
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_NAMED = re.compile(rf"(?:\d{{1,2}}[ -]{_MONTH}|{_MONTH} \d{{1,2}}),?[ -]\d{{4}}{_TIME}", re.I)
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.年년] ?(\d{1,2})[-/.月월] ?(\d{1,2})[.日일]?" + _TIME)
+_YEAR_LAST = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)\.?" + _TIME)
 _DAY_NUMBER = re.compile(r"\d{5}(?:[.,]\d+)?")
 # Spreadsheets read the years 00 to 29 as this century's.
 _LAST_SHORT_YEAR = 29
+_DATES_JUDGED = 2000
 
 
 def is_date(text: str) -> bool:
-    return any(form.fullmatch(text) for form in (_YEAR_FIRST, _YEAR_LAST, _NAMED))
+    return bool(_YEAR_FIRST.fullmatch(text) or _year_last(text) or named_date(text))
+
+
+def _year_last(text: str) -> re.Match[str] | None:
+    """A version such as 1.2.10, or a code such as 40-47-84, is no date with a short year."""
+    parts = _YEAR_LAST.fullmatch(text)
+    if parts is None or len(parts[4]) == 4 or parts[2] == "/":
+        return parts
+    low, high = sorted((int(parts[1]), int(parts[3])))
+    return parts if len(parts[1] + parts[3]) == 4 and 1 <= low <= 12 and high <= 31 else None
 
 
 def date_text(day_number: float) -> str:
@@ -30,7 +39,7 @@ def date_text(day_number: float) -> str:
 
 def shows_day_first(values: Iterable[str]) -> bool | None:
     """Whether the day comes before the month, or None if no date settles it."""
-    for parts in filter(None, map(_YEAR_LAST.fullmatch, values)):
+    for parts in filter(None, map(_year_last, values)):
         if max(int(parts[1]), int(parts[3])) > 12:
             return int(parts[1]) > 12
     return None
@@ -40,6 +49,7 @@ def parse_dates(values: Sequence[str], day_first: bool | None) -> np.ndarray:
     """Times with an offset are converted to UTC."""
     import pandas as pd
 
+    _refuse_short_years_first(values)
     days = np.full(len(values), np.nan)
     texts: dict[int, str] = {}
     for position, text in enumerate(values):
@@ -60,22 +70,32 @@ def parse_dates(values: Sequence[str], day_first: bool | None) -> np.ndarray:
     return days
 
 
+def _refuse_short_years_first(values: Sequence[str]) -> None:
+    """In 24-01-31 and its like, the last part takes far more values than the first."""
+    short = {
+        n: p for n, p in enumerate(map(_year_last, values[:_DATES_JUDGED])) if p and len(p[4]) == 2
+    }
+    firsts, lasts = ({int(parts[place]) for parts in short.values()} for place in (1, 4))
+    if len(lasts) > max(12, 2 * len(firsts)) and max(lasts) <= 31:
+        raise CellError(min(short), "may have the year first. Write dates like 2024-01-31")
+
+
 def _year_first(position: int, text: str, day_first: bool | None) -> str:
-    if not is_date(text):
+    if parts := _YEAR_FIRST.fullmatch(text):
+        year, month, day, time = parts[1], int(parts[2]), int(parts[3]), parts["time"]
+    elif parts := _year_last(text):
+        first, second, year, time = int(parts[1]), int(parts[3]), parts[4], parts["time"]
+        if day_first is None and parts[2] != "." and first != second:
+            problem = "could have the day or the month first. Write dates like 2024-01-31"
+            raise Ambiguous(position, problem)
+        day, month = (second, first) if day_first is False else (first, second)
+        if month > 12:
+            problem = "orders day and month unlike the other dates. Write dates like 2024-01-31"
+            raise CellError(position, problem)
+    elif named := named_date(text):
+        year, month, day, time = named
+    else:
         raise CellError(position, "is not a date. Write it like 2024-01-31, or leave it blank")
-    parts = _YEAR_LAST.fullmatch(text)
-    if parts is None:
-        return text
-    first, second, year = int(parts[1]), int(parts[3]), int(parts[4])
-    if day_first is None and parts[2] != "." and first != second:
-        raise CellError(
-            position, "could have the day or the month first. Write dates like 2024-01-31"
-        )
-    day, month = (second, first) if day_first is False else (first, second)
-    if month > 12:
-        raise CellError(
-            position, "orders day and month unlike the other dates. Write dates like 2024-01-31"
-        )
-    if len(parts[4]) == 2:
-        year += 2000 if year <= _LAST_SHORT_YEAR else 1900
-    return f"{year:04}-{month:02}-{day:02}{parts['time'] or ''}"
+    if len(year) == 2:
+        year = ("20" if int(year) <= _LAST_SHORT_YEAR else "19") + year
+    return f"{year}-{month:02}-{day:02}{time or ''}"

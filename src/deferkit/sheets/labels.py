@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Context, Decimal
 
 # A leading zero marks a code such as 007, and 1,000 may be one or a thousand: both stay as text.
@@ -20,6 +20,22 @@ ABSTENTIONS = (
         for mark in ("'", "’", "")
     ),
 )
+# As spreadsheets write them in the commonest locales, and as people do.
+_TRUE = (
+    "true",
+    "wahr",
+    "vrai",
+    "verdadero",
+    "verdadeiro",
+    "vero",
+    "waar",
+    "prawda",
+    "yes",
+    "y",
+    "t",
+)
+_FALSE = ("false", "falsch", "faux", "falso", "onwaar", "fałsz", "no", "n", "f")
+TRUTH = dict.fromkeys(_TRUE, 1) | dict.fromkeys(_FALSE, 0)
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\ufeff"))
 
 
@@ -35,6 +51,20 @@ def canonical(text: str) -> str:
     if value is None:
         return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
     return f"{value.normalize(Context(prec=len(key))):f}" if value else "0"
+
+
+class Names:
+    """Finds a text among names in any spelling, except among those that differ in no more."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._exact = {name: place for place, name in enumerate(names)}
+        self._loose: dict[str, int | None] = {}
+        for name, place in self._exact.items():
+            key = canonical(name)
+            self._loose[key] = None if key in self._loose else place
+
+    def find(self, text: str) -> int | None:
+        return self._exact[text] if text in self._exact else self._loose.get(canonical(text))
 
 
 def is_numeral(text: str) -> bool:

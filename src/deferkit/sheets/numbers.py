@@ -10,18 +10,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from deferkit.sheets.labels import TRUTH
+
 # Only among numbers and dates. Elsewhere, NA is a value like any other.
 MISSING = ("", "na", "n/a", "n.a.", "#n/a", "nan", "nat", "null", "none", "-", "–", "—", "?", ".")
 
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _FORMS = {
     mark: re.compile(
-        rf"(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+)(?:[{mark}][0-9]*)?"
+        rf"(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{3}})+{lakhs})(?:[{mark}][0-9]*)?"
         rf"|[{mark}][0-9]+){_EXPONENT}"
     )
-    for mark, group in (".,", ",.")
+    for mark, group, lakhs in ((".", ",", "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"), (",", ".", ""))
 }
-_CURRENCY = re.compile(r"\s*[$€£¥₹]\s*")
+_CODES = (
+    "AED ARS AUD BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KES KRW "
+    "MXN MYR NGN NOK NZD PHP PKR PLN RON RUB SAR SEK SGD THB TRY TWD UAH USD VND ZAR"
+)
+# A code that touches its number, as in INR0042, is more likely a part of an id.
+_CURRENCY = re.compile(
+    rf"\s*(?:(?:US|CA|AU|NZ|HK|[ACRS])?\$|[€£¥₹₽₩₺₪₫₴₦₱฿円元%]|zł|Kč)\s*"
+    rf"|\s*\b(?:{_CODES.replace(' ', '|')}|kr\.?|Fr\.|Rs\.?|Rp|Ft|lei)(?:\s+|$)"
+)
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -31,6 +41,10 @@ class CellError(ValueError):
     def __init__(self, position: int, problem: str) -> None:
         super().__init__(problem)
         self.position = position
+
+
+class Ambiguous(CellError):
+    """A cell with two readings, between which other rows might decide."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +66,13 @@ def readings(text: str) -> dict[str, float]:
             unicodedata.normalize("NFKC", sign) if sign.isspace() or sign >= "！" else sign
             for sign in text.replace("−", "-")
         )
-    text, sign = _CURRENCY.sub("", text, count=1), 1
+    text, sign = _CURRENCY.sub("", text, count=1), 0.01 if "%" in text else 1
     if text.startswith("(") and text.endswith(")"):
-        text, sign = text[1:-1], -1
+        text, sign = text[1:-1], -sign
     elif text.startswith(("-", "+")):
-        text, sign = text[1:], -1 if text[0] == "-" else 1
+        text, sign = text[1:], -sign if text[0] == "-" else sign
     elif text.endswith("-"):
-        text, sign = text[:-1], -1
+        text, sign = text[:-1], -sign
     return {
         mark: sign * float(re.sub(rf"[^0-9eE+\-{mark}]", "", text).replace(",", "."))
         for mark, form in _FORMS.items()
@@ -91,6 +105,9 @@ def parse_plain(cells: pa.ChunkedArray, notation: Notation) -> np.ndarray | None
 
 def parse_each(values: Sequence[str], notation: Notation) -> np.ndarray:
     parsed = np.full(len(values), np.nan)
+    filled = [text for text in values if text.lower() not in MISSING]
+    if all(text.lower() in TRUTH for text in filled):
+        return np.array([TRUTH.get(text.lower(), np.nan) for text in values], dtype=float)
     currencies: set[str] = set()
     for position, text in enumerate(values):
         if text.lower() in MISSING:
@@ -100,8 +117,11 @@ def parse_each(values: Sequence[str], notation: Notation) -> np.ndarray:
             if len(currencies) > 1:
                 raise ValueError("is in another currency than the cells above. Use one currency")
             parsed[position] = _choose(text, notation)
+            if ("%" in text) != ("%" in filled[0]):
+                raise ValueError("and the cells above it are not all percentages. Write them alike")
         except ValueError as error:
-            raise CellError(position, str(error)) from None
+            kind = Ambiguous if isinstance(error, Ambiguous) else CellError
+            raise kind(position, str(error)) from None
     return parsed
 
 
@@ -119,7 +139,7 @@ def _choose(text: str, notation: Notation) -> float:
         mark = None if mark == "," else "."
     if mark is None:
         small, large = sorted(options.values(), key=abs)
-        raise ValueError(
-            f"could be {small:g} or {large:.0f}. Write it as {small:.4f} or as {large:.0f}"
+        raise Ambiguous(
+            0, f"could be {small:g} or {large:.0f}. Write it as {small:.4f} or as {large:.0f}"
         )
     return options[mark]

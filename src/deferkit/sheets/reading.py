@@ -20,9 +20,9 @@ __all__ = ["Sheet", "first_rows", "read_sheet", "stream_sheet"]
 _PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
-def read_sheet(path: Path, *, expected: Sequence[str] = ()) -> Sheet:
+def read_sheet(path: Path, *, expected: Sequence[str] = (), encoding: str | None = None) -> Sheet:
     """`expected` are column names that help to find the header under a title."""
-    blocks = _blocks(path, expected)
+    blocks = _blocks(path, expected, encoding)
     parts = [next(blocks)]
     rows, columns = len(parts[0]), len(parts[0].names)
     check_size(path.name, _rows_at_a_glance(path, columns), columns)
@@ -34,12 +34,12 @@ def read_sheet(path: Path, *, expected: Sequence[str] = ()) -> Sheet:
 
 
 def stream_sheet(
-    path: Path, *, expected: Sequence[str] = (), rows: int = 50_000
+    path: Path, *, expected: Sequence[str] = (), rows: int = 50_000, encoding: str | None = None
 ) -> Iterator[Sheet]:
     """Chunks of up to `rows` rows. A file with only a header gives one chunk with none."""
     require(rows >= 1, f"A chunk needs 1 row or more, not {rows}.")
     waiting: list[Sheet] = []
-    for block in _blocks(path, expected):
+    for block in _blocks(path, expected, encoding):
         waiting.append(block)
         while sum(map(len, waiting)) > rows:
             joined = _joined(waiting)
@@ -48,12 +48,20 @@ def stream_sheet(
     yield _joined(waiting)
 
 
-def first_rows(path: Path, *, expected: Sequence[str] = ()) -> Sheet:
+def first_rows(path: Path, *, expected: Sequence[str] = (), encoding: str | None = None) -> Sheet:
     """The header and up to a few thousand rows, for checks that should not wait for the rest."""
-    return next(_blocks(path, expected))
+    return next(_blocks(path, expected, encoding))
 
 
-def _blocks(path: Path, expected: Sequence[str]) -> Iterator[Sheet]:
+def _blocks(path: Path, expected: Sequence[str], encoding: str | None) -> Iterator[Sheet]:
+    for block in _of_its_format(path, expected, encoding):
+        block.conventions.whole_file = lambda: (
+            b.table for b in _of_its_format(path, expected, encoding)
+        )
+        yield block
+
+
+def _of_its_format(path: Path, expected: Sequence[str], encoding: str | None) -> Iterator[Sheet]:
     signature = _signature(path)
     require(
         signature != _OLD_EXCEL,
@@ -63,7 +71,7 @@ def _blocks(path: Path, expected: Sequence[str]) -> Iterator[Sheet]:
         return parquet_blocks(path)
     if signature == _ZIP:
         return workbook_blocks(path, expected)
-    return delimited_blocks(path, expected)
+    return delimited_blocks(path, expected, encoding)
 
 
 def _signature(path: Path) -> bytes:

@@ -3,21 +3,22 @@
 import difflib
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from deferkit.core.errors import UserError
-from deferkit.sheets.conventions import Conventions
+from deferkit.core.errors import UserError, require
+from deferkit.sheets.column_types import cells_of
+from deferkit.sheets.conventions import Conventions, Learnt
 from deferkit.sheets.dates import parse_dates
 from deferkit.sheets.header import PADDING, column_names
 from deferkit.sheets.labels import folded
-from deferkit.sheets.numbers import CellError, parse_each, parse_plain
+from deferkit.sheets.numbers import Ambiguous, CellError, parse_each, parse_plain
 from deferkit.sheets.writing import unguard
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Sheet:
 
     `row_numbers` are the rows as a spreadsheet numbers them. `short` marks the rows of a text file
     that ended before the header did; their last cells read as blank. `folder` is where the paths
-    in its cells start from.
+    in its cells start from. `categories` are the columns whose type says that they are.
     """
 
     table: pa.Table = field(repr=False)
@@ -42,14 +43,37 @@ class Sheet:
     short: np.ndarray = field(repr=False)
     conventions: Conventions = field(repr=False)
     folder: Path = Path()
+    categories: frozenset[str] = frozenset()
+    encoding: str | None = None
 
     @classmethod
     def from_frame(cls, dataframe: "pd.DataFrame", source: str = "X") -> Self:
         """Rows are numbered from 0, as `iloc` takes them."""
         names = column_names([str(name) for name in dataframe.columns], source)
-        table = pa.table([_arrow(series) for _, series in dataframe.items()], names=names)
+        table = pa.table([cells_of(series) for _, series in dataframe.items()], names=names)
         rows = len(dataframe)
-        return cls(table, source, np.arange(rows), np.zeros(rows, bool), Conventions(table))
+        kinds = zip(names, dataframe.dtypes, strict=True)
+        categories = frozenset(
+            n for n, kind in kinds if str(kind).startswith(("category", "dictionary"))
+        )
+        short = np.zeros(rows, bool)
+        return cls(table, source, np.arange(rows), short, Conventions(table), categories=categories)
+
+    def knowing(self, learnt: Learnt) -> Self:
+        """`learnt` is `ways` of the training table, and settles what is ambiguous here."""
+        own = {found: ways for name, ways in learnt.items() if (found := self.find(name))}
+        known = replace(self, conventions=self.conventions.knowing(own))
+        return known if own else self
+
+    def ways(self, column: str, is_date: bool) -> dict[str, Any]:
+        """How a column of numbers or dates is written, in plain values."""
+        column = self.require(column)
+        if is_date:
+            return {"day_first": self.conventions.day_first(column)}
+        kind = self.table[column].type
+        if pa.types.is_duration(kind):
+            return {"unit": kind.unit}
+        return {} if self.holds_numbers(column) else asdict(self.conventions.notation(column))
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -134,19 +158,17 @@ class Sheet:
 
     def holds_numbers(self, column: str) -> bool:
         """Whether the column is stored as numbers, as Parquet files and data frames can."""
-        kind = self.table.schema.field(self.require(column)).type
+        kind = self.table[self.require(column)].type
         return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
     def numbers(self, column: str) -> np.ndarray:
         """Floats, with NaN for a blank or a mark such as `n/a`."""
-        column = self.require(column)
-        if self.holds_numbers(column):
-            values = self.table[column].cast(pa.float64(), safe=False).to_numpy()
-        else:
-            notation = self.conventions.notation(column)
-            values = parse_plain(self._cells(column), notation)
-            if values is None:
-                values = self._parsed(column, lambda texts: parse_each(texts, notation))
+        column, notation = self.require(column), self.conventions.notation
+        cells = self._in_its_unit(column)
+        if self.holds_numbers(column) or cells.type in (pa.int64(), pa.bool_()):
+            values = cells.cast(pa.float64(), safe=False).to_numpy()
+        elif (values := parse_plain(self._cells(column), notation(column))) is None:
+            values = self._parsed(column, lambda texts: parse_each(texts, notation(column)))
         if (infinite := np.isinf(values)).any():
             problem = "is not a finite number. Correct it, or leave the cell blank"
             raise self.fault(int(infinite.argmax()), column, problem)
@@ -154,19 +176,35 @@ class Sheet:
 
     def dates(self, column: str) -> np.ndarray:
         """Day numbers, with NaN for a blank."""
-        day_first = self.conventions.day_first(self.require(column))
-        return self._parsed(column, lambda texts: parse_dates(texts, day_first))
+        column, day_first = self.require(column), self.conventions.day_first
+        return self._parsed(column, lambda texts: parse_dates(texts, day_first(column)))
+
+    def _in_its_unit(self, column: str) -> pa.ChunkedArray:
+        """A duration is counted in the unit that it had in training."""
+        cells, learnt = self.table[column], self.conventions.learnt.get(column)
+        is_duration = pa.types.is_duration(cells.type)
+        require(
+            learnt is None or is_duration == ("unit" in learnt) or cells.null_count == len(cells),
+            f"The column {column!r} of {self.source} holds durations either here or in training, "
+            "but not in both. Store it in the same way.",
+        )
+        if is_duration and learnt:
+            cells = cells.cast(pa.duration(learnt["unit"]), safe=False)
+        return cells.cast(pa.int64()) if is_duration else cells
 
     def _parsed(self, column: str, parse: Callable[[list[str]], np.ndarray]) -> np.ndarray:
         values, codes = self.distinct(column)
         try:
             return parse(values)[codes]
         except CellError as error:
+            if isinstance(error, Ambiguous) and self.conventions.look_further():
+                return self._parsed(column, parse)
             raise self.fault(int(np.argmax(codes == error.position)), column, str(error)) from None
 
     def _cells(self, column: str) -> pa.ChunkedArray:
         cells = self.table[self.require(column)]
         if pa.types.is_floating(cells.type):
+            cells = cells.cast(pa.float32()) if cells.type == pa.float16() else cells
             cells = pc.if_else(pc.is_nan(cells), None, cells)
         try:
             cells = cells.cast(pa.large_string())
@@ -181,11 +219,3 @@ class Sheet:
 def listed(names: Sequence[str], most: int = _NAMES_LISTED) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
-
-
-def _arrow(series: "pd.Series") -> pa.Array | pa.ChunkedArray:
-    try:
-        cells = pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
-        cells = pa.array(series.map(str).tolist(), pa.string(), mask=series.isna().to_numpy())
-    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells

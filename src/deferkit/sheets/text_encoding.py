@@ -1,27 +1,25 @@
 """Which encoding a text file has."""
 
-import codecs
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from deferkit.core.errors import UserError
+from charset_normalizer import from_bytes
+
+from deferkit.core.errors import UserError, require
 
 _PIECE_BYTES = 1 << 20
-# UTF-32 comes first, because its mark starts like that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-# What Windows-1252 text does not hold: UTF-8's accents and punctuation, the bytes that it leaves
-# undefined, and whole words without an ASCII letter, as in Cyrillic or Japanese code pages.
-_NOT_WESTERN = re.compile(
-    rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|[\x81\x8d\x8f\x90\x9d]|[\xc0-\xff][\x80-\xff]{4}"
-)
-_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_LINES_JUDGED = 2000
+# What spreadsheets save in. Where a sample fits several about as well, the earlier one is taken.
+_UNICODE = ("utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be")
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gb18030", "cp949")
+_ABOUT_AS_WELL = 0.05
+_UTF8_ACCENT = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+
+
+class MixedEncodings(UserError):
+    pass
 
 
 def pieces(path: Path) -> Iterator[bytes]:
@@ -30,34 +28,28 @@ def pieces(path: Path) -> Iterator[bytes]:
             yield piece
 
 
+def is_code_page(encoding: str | None) -> bool:
+    return encoding is not None and not encoding.lower().startswith("utf")
+
+
 def find_encoding(path: Path) -> str:
-    """Checks the whole file, so that the choice cannot turn out wrong part of the way through."""
+    """By charset-normalizer, on the lines that can tell."""
     with path.open("rb") as file:
-        start = file.read(4096)
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 8 and min(even, odd) < max(even, odd) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if len(_CONTROL.findall(start)) > len(start) / 50:
-        raise UserError(f"{path.name} is not a table. Save it as CSV, TSV, Parquet or xlsx.")
-    try:
-        for _ in codecs.iterdecode(pieces(path), "utf-8"):
-            pass
-    except UnicodeDecodeError:
-        _require_western(path)
-        return "cp1252"
-    return "utf-8"
-
-
-def _require_western(path: Path) -> None:
-    line = 1
-    for piece in pieces(path):
-        if found := _NOT_WESTERN.search(piece):
-            line += piece.count(b"\n", 0, found.start())
-            raise UserError(
-                f"{path.name} is not UTF-8 throughout, and line {line} is not Windows-1252. Save "
-                "the file with the encoding UTF-8."
+        sample = file.read(4096)
+        if not (is_wide := sample.count(0) > len(sample) / 8):
+            file.seek(0)
+            sample = b"".join(
+                itertools.islice(itertools.filterfalse(bytes.isascii, file), _LINES_JUDGED)
             )
-        line += piece.count(b"\n")
+    order = [*_UNICODE[1:]] if is_wide else [_UNICODE[0], *_CODE_PAGES]
+    matches = from_bytes(sample, cp_isolation=order, threshold=10, preemptive_behaviour=False)
+    chaos = {name: match.chaos for match in matches for name in match.could_be_from_charset}
+    require(chaos, f"{path.name} is not a table. Save it as CSV, TSV, Parquet or xlsx.")
+    if "utf_8" in chaos:
+        return "utf-8-sig"
+    found = next(
+        name for name in order if chaos.get(name, 99) <= min(chaos.values()) + _ABOUT_AS_WELL
+    )
+    if found == "cp1252" and _UTF8_ACCENT.search(sample):
+        raise MixedEncodings(f"{path.name} is not UTF-8 throughout. Save it all as UTF-8.")
+    return found

@@ -28,6 +28,7 @@ from deferkit.preprocessing.encoders.files import encoder_fingerprint
 from deferkit.sheets.labels import folded
 from deferkit.sheets.reading import Sheet, first_rows, read_sheet
 from deferkit.sheets.sheet import listed
+from deferkit.sheets.text_encoding import is_code_page
 
 _MAY_SHARE = ({"id", "group"}, {"id", "image"}, {"id", "time"}, {"group", "time"})
 
@@ -83,6 +84,9 @@ class LabelledTable(DataSource):
 
     Args:
         path: The table's file.
+        encoding: Of a text file, such as `cp1250`. By default it is detected.
+        label_case: Whether labels that differ only in case are the `same` class or `distinct`.
+            By default the same, unless they are short and both are common.
         label: The column of true labels. A case whose label is blank is set aside.
         expert: The column of an expert's answers, or one for each expert. Blank means not asked.
         correct: In place of `expert`, columns that say only whether the expert was right.
@@ -116,6 +120,8 @@ class LabelledTable(DataSource):
     group: str | None = None
     time: str | None = None
     slices: Columns = None
+    encoding: str | None = None
+    label_case: Literal["same", "distinct"] | None = None
     splitting: Literal["auto", "stable", "stratified"] = "stratified"
     encoder: str | None = None
     validation_share: float = 0.2
@@ -158,6 +164,10 @@ class LabelledTable(DataSource):
         keys = ("label", "expert", "correct", "reviewer", "id", "split", "group", "time")
         return {key: as_names(getattr(self, key)) for key in keys}
 
+    def further_classes(self, classes: tuple[str, ...]) -> tuple[str, ...]:
+        """Classes that no case of the file has, given those that some have."""
+        return ()
+
     def expected(self) -> list[str]:
         """The columns that the settings name."""
         return [c for columns in (*self.roles().values(), as_names(self.slices)) for c in columns]
@@ -169,7 +179,7 @@ class LabelledTable(DataSource):
 
     def read(self) -> Sheet:
         """The whole table."""
-        return read_sheet(self.file, expected=self.expected())
+        return read_sheet(self.file, expected=self.expected(), encoding=self.encoding)
 
     def content(self) -> str:
         """A digest of the files that the cases come from."""
@@ -199,6 +209,8 @@ class LabelledTable(DataSource):
             self.pool,
             None if self.abstain is None else as_names(self.abstain),
             None if self.pending is None else as_names(self.pending),
+            self.label_case,
+            self.further_classes,
         )
         return read_entries(sheet, roles, seed, classes), roles
 
@@ -229,7 +241,13 @@ class LabelledTable(DataSource):
             given_logits=inputs.given_logits,
             show=_by_id(entries.ids, inputs.show),
             notes=self._notes(rows, roles, [*entries.notes, *inputs.notes]),
-            warnings=(*entries.warnings, *warnings, *_untrained(rows), *inputs.warnings),
+            warnings=(
+                *([] if self.encoding else _guessed_encoding(rows.sheet)),
+                *entries.warnings,
+                *warnings,
+                *_untrained(rows),
+                *inputs.warnings,
+            ),
             stakes=inputs.stakes,
             answer_only=inputs.answer_only,
             slices=self.slices_of(rows.sheet, rows.splits[-1]),
@@ -287,11 +305,11 @@ class LabelledTable(DataSource):
 
     def _glance(self) -> Sheet:
         """The first rows, checked, so that a wrong name is refused before a large file is read."""
-        sheet = first_rows(self.file, expected=self.expected())
+        sheet = first_rows(self.file, expected=self.expected(), encoding=self.encoding)
         for column in self.expected():
             sheet.require(column)
         require(len(sheet), f"{sheet.source} has a header but no cases. Add a row for each case.")
-        targets.read_classes(sheet, str(self.label))
+        targets.read_classes(sheet, str(self.label), "same")
         return sheet
 
     def _id_columns(self, sheet: Sheet) -> tuple[str, ...]:
@@ -326,6 +344,17 @@ def _repeats_warning(sheet: Sheet, twins: np.ndarray, share_a_split: bool) -> st
         f"{second}. {effect}. If there is a row for each answer, name the case's column with "
         "data.id and who answered with data.reviewer."
     )
+
+
+def _guessed_encoding(sheet: Sheet) -> list[str]:
+    """Code pages can seldom be told apart for sure, so the reader is shown what came of it."""
+    texts = (text for name in sheet.names for text in (name, *sheet.distinct(name)[0]))
+    example = is_code_page(sheet.encoding) and next((t for t in texts if not t.isascii()), "")
+    warning = (
+        f"{sheet.source} is not UTF-8, and was read as {sheet.encoding}. If {str(example)[:60]!r} "
+        "looks wrong, name its encoding, as in data.encoding=cp1250."
+    )
+    return [warning] * bool(example)
 
 
 def _untrained(rows: Rows) -> list[str]:

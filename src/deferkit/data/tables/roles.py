@@ -1,5 +1,6 @@
 """Which of a table's columns say what about a case, apart from its inputs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 Columns = str | tuple[str, ...] | None
@@ -17,6 +18,8 @@ class Roles:
     pool: bool
     abstain: tuple[str, ...] | None
     pending: tuple[str, ...] | None
+    label_case: str | None = None
+    further_classes: Callable[[tuple[str, ...]], tuple[str, ...]] = lambda _: ()
 
     @property
     def is_vote(self) -> bool:

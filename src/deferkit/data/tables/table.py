@@ -15,7 +15,7 @@ from deferkit.preprocessing.tables.codings import CategoryCoding, NumberCoding, 
 from deferkit.preprocessing.tables.kinds import ColumnKind
 from deferkit.preprocessing.tables.predictions import PredictionCoding
 from deferkit.preprocessing.tables.preprocessor import MAX_WORDS, TablePreprocessor
-from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
+from deferkit.preprocessing.tables.probabilities import ProbabilityCoding, classes_without_cases
 from deferkit.preprocessing.tables.text_codings import EmbeddingCoding, WordCoding
 from deferkit.sheets.sheet import Sheet, listed
 
@@ -80,6 +80,9 @@ class Table(LabelledTable):
     def roles(self) -> dict[str, Sequence[str]]:
         keys = ("ignore", "probabilities", "prediction", "confidence", "weight", *_KINDS)
         return {**super().roles(), **{key: as_names(getattr(self, key)) for key in keys}}
+
+    def further_classes(self, classes: tuple[str, ...]) -> tuple[str, ...]:
+        return classes_without_cases(as_names(self.probabilities), classes)
 
     def inputs(self, rows: Rows) -> Inputs:
         sheet = rows.sheet

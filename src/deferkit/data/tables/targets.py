@@ -5,19 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from deferkit.core.answers import WRONG
-from deferkit.core.errors import require
+from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest
 from deferkit.data.tables.roles import Roles
 from deferkit.preprocessing.tables.answer_columns import read_answers, read_words
 from deferkit.preprocessing.tables.answer_columns import require_filled as require_filled
-from deferkit.preprocessing.tables.codings import places_among, spellings
-from deferkit.sheets.labels import ABSTENTIONS, canonical, in_order
+from deferkit.preprocessing.tables.codings import case_pairs, places_among, spellings
+from deferkit.sheets.labels import ABSTENTIONS, Names, canonical, in_order, is_numeral
 from deferkit.sheets.limits import MAX_CLASSES
 from deferkit.sheets.sheet import Sheet, listed
 
 # What a spreadsheet leaves of a long id when it has taken it for a number.
 _ROUNDED_ID = "E+"
 _LONGEST_JOINT_ID = 60
+# A spelling in under this share of the rows is a slip, and is merged without a word.
+_STRAYS = 0.05
 _PENDING = ("pending", "tbd", "unknown", "not known", "not yet known", "not known yet", "?", "n/a")
 _RIGHT = ("1", "true", "yes", "y", "t", "right", "correct", "wahr", "vrai", "verdadero", "waar")
 _WRONG = ("0", "false", "no", "n", "f", "wrong", "incorrect", "falsch", "faux", "falso", "onwaar")
@@ -58,9 +60,16 @@ def _joint_id(cells: tuple[str, ...]) -> str:
     return text if is_plain else f"case-{digest(cells)[:16]}"
 
 
-def read_classes(sheet: Sheet, column: str) -> tuple[str, ...]:
+def read_classes(sheet: Sheet, column: str, label_case: str | None = "same") -> tuple[str, ...]:
     """Each class under its commonest spelling. This may be given just the first rows."""
-    _, names = spellings(sheet, column)
+    if label_case is None and (pairs := sorted(case_pairs(sheet, column))):
+        both = [text for text in sheet.distinct(column)[0] if canonical(text) == pairs[0]]
+        raise UserError(
+            f"The labels {both[0]!r} and {both[1]!r} in the column {column!r} are both common. If "
+            "they are two classes, set data.label_case=distinct, and if one, data.label_case=same."
+        )
+    texts = sheet.distinct(column)[0] if label_case == "distinct" else []
+    _, names = spellings(sheet, column, {canonical(t) for t in texts if not is_numeral(t)})
     names.pop("", None)
     require(
         len(names) <= MAX_CLASSES,
@@ -72,7 +81,7 @@ def read_classes(sheet: Sheet, column: str) -> tuple[str, ...]:
 
 def known_classes(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], list[str]]:
     """The labels that are outcomes, and a warning if a word was judged to mean "not known yet"."""
-    classes = read_classes(sheet, roles.label)
+    classes = read_classes(sheet, roles.label, roles.label_case)
     words = set(map(canonical, roles.pending or ()))
     if roles.is_vote:
         words |= set(map(canonical, _abstentions(roles)))
@@ -85,6 +94,9 @@ def known_classes(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], list[str
                 name for name in guessed if canonical(name) not in spellings(sheet, column)[0]
             ]
     kept = tuple(name for name in classes if canonical(name) not in words and name not in guessed)
+    if further := roles.further_classes(kept):
+        names = {canonical(name): name for name in (*kept, *further)}
+        kept = tuple(names[key] for key in in_order(names))
     warning = (
         f"The label {listed([*map(repr, guessed)])} is taken to mean that the outcome is not known "
         "yet, since no expert gives it. If it is a class, set data.pending=[]."
@@ -144,7 +156,15 @@ def doubts_about_classes(
     if len(alone):
         named = [f"{classes[labels[at]]!r} (row {sheet.row_numbers[at]})" for at in alone]
         doubts.append(f"These classes have one case each: {listed(named, 5)}. Are they misspelt?")
-    values = set(sheet.distinct(column)[0])
+    texts, codes = sheet.distinct(column)
+    values, places = set(texts), Names(classes)
+    for text, count in zip(texts, np.bincount(codes), strict=True):
+        name = classes[place] if (place := places.find(text)) is not None else text
+        if text != name and text.lower() == name.lower() and count > _STRAYS * len(sheet):
+            doubts.append(
+                f"The labels {text!r} and {name!r} are read as one class. If they are two, set "
+                "data.label_case=distinct."
+            )
     for text in sorted(values):
         if "." in (key := canonical(text)) and key in values and text.startswith(f"{key}0"):
             doubts.append(f"The labels {key!r} and {text!r} are read as one class.")

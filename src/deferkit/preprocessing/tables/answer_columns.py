@@ -6,7 +6,7 @@ import numpy as np
 
 from deferkit.core.answers import ABSTAINED, NO_ANSWER
 from deferkit.preprocessing.tables.codings import places_among
-from deferkit.sheets.labels import ABSTENTIONS
+from deferkit.sheets.labels import ABSTENTIONS, canonical
 from deferkit.sheets.sheet import Sheet, listed
 
 
@@ -21,7 +21,8 @@ def read_answers(
 def read_words(
     sheet: Sheet, column: str, words: Sequence[str], abstentions: Sequence[str], fix: str
 ) -> np.ndarray:
-    # Of two equal names, the later one counts.
+    taken = {*map(canonical, words), ""}
+    abstentions = list({*map(canonical, abstentions)} - taken)
     places = places_among([*abstentions, "", *words], sheet, column)
     problem = (
         f"{fix}, leave the cell blank if the expert was not asked, or list it in data.abstain if "

@@ -1,20 +1,25 @@
 """How a column of numbers, dates or categories becomes features."""
 
+import re
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from deferkit.preprocessing.tables.features import Feature
-from deferkit.sheets.labels import canonical, in_order, is_numeral
+from deferkit.sheets.labels import TRUTH, Names, canonical, in_order, is_numeral
 from deferkit.sheets.sheet import Sheet
 
 # Far beyond any real case, and small enough that a network's float32 sums stay finite.
 LARGEST_FEATURE = 1e12
 _LARGEST_NUMBER = 1e100
 _FEW_CATEGORIES = 20
+# A value of up to so many letters may mean another thing in capitals, unless those are this rare.
+_SHORT, _STRAYS = 2, 0.1
 
 
 class Coding(ABC):
@@ -94,7 +99,7 @@ class CategoryCoding(Coding):
     @classmethod
     def fit(cls, train: Sheet, column: str, most: int) -> Self | None:
         """Keeps the `most` commonest values. None if the column never varies."""
-        counts, names = spellings(train, column)
+        counts, names = spellings(train, column, apart=case_pairs(train, column))
         least = 1 if len(counts) <= _FEW_CATEGORIES else 2
         common = sorted(in_order(counts), key=lambda key: -counts[key])[:most]
         kept = in_order(key for key in common if counts[key] >= least)
@@ -107,19 +112,70 @@ class CategoryCoding(Coding):
         ]
 
     def write(self, sheet: Sheet, out: np.ndarray) -> None:
-        places = places_among(self.values, sheet, self.column)
+        places = self.places(sheet)
         rows = np.flatnonzero(places >= 0)
         out[rows, places[rows]] = 1
 
+    def places(self, sheet: Sheet) -> np.ndarray:
+        """Each row's position in `values`, or -1. A value is known however it has been stored."""
+        texts, codes = sheet.distinct(self.column)
+        names, meanings = self._lookup
+        found = [names.find(text) for text in texts]
+        found = [
+            meanings.get(_meaning(t)) if n is None else n for t, n in zip(texts, found, strict=True)
+        ]
+        return np.array([-1 if place is None else place for place in found], dtype=np.int64)[codes]
 
-def spellings(sheet: Sheet, column: str) -> tuple[Counter[str], dict[str, str]]:
-    """By canonical key: how many rows hold the value, and its commonest spelling."""
+    @cached_property
+    def _lookup(self) -> tuple[Names, dict[str, int]]:
+        truths = [TRUTH.get(canonical(value), value) for value in self.values if value]
+        meanings = [*map(_meaning, self.values)]
+        once = {key: place for place, key in enumerate(meanings) if meanings.count(key) == 1}
+        # Only in a column of two truth values is 1 the same as true.
+        if sorted(map(str, truths)) != ["0", "1"]:
+            once = {
+                key: place
+                for key, place in once.items()
+                if canonical(self.values[place]) not in TRUTH
+            }
+        return Names(self.values), once
+
+
+def _meaning(text: str) -> str:
+    """What survives a change of type: true is 1, 007 is 7, and a time loses its empty fraction."""
+    key = canonical(text)
+    key = str(TRUTH.get(key, re.sub(r"(?<=:\d\d)\.0+$", "", key)))
+    return key.lstrip("0") or "0" if key.isdigit() else key
+
+
+def case_pairs(sheet: Sheet, column: str) -> set[str]:
+    """The keys of short values, such as a and A, that are common in two letter cases."""
+    values, codes = sheet.distinct(column)
+    tallies = defaultdict(list)
+    for count, text in zip(np.bincount(codes).tolist(), values, strict=True):
+        if len(text) <= _SHORT and text.isalpha():
+            tallies[canonical(text)].append(count)
+    return {
+        key
+        for key, counts in tallies.items()
+        if key not in (*TRUTH, "ok", "na")
+        and sum(counts) - max(counts) > max(2, _STRAYS * sum(counts))
+    }
+
+
+def spellings(
+    sheet: Sheet, column: str, apart: Container[str] = ()
+) -> tuple[Counter[str], dict[str, str]]:
+    """By canonical key: how many rows hold the value, and its commonest spelling.
+
+    The spellings of a key in `apart` are keys of their own.
+    """
     values, codes = sheet.distinct(column)
     counts: Counter[str] = Counter()
     names: dict[str, str] = {}
     tally = zip(np.bincount(codes).tolist(), values, strict=True)
     for count, text in sorted(tally, reverse=True):
-        key = canonical(text)
+        key = text if canonical(text) in apart else canonical(text)
         counts[key] += count
         names.setdefault(key, key if not key or is_numeral(text) else " ".join(text.split()))
     return counts, names
@@ -127,9 +183,9 @@ def spellings(sheet: Sheet, column: str) -> tuple[Counter[str], dict[str, str]]:
 
 def places_among(names: list[str] | tuple[str, ...], sheet: Sheet, column: str) -> np.ndarray:
     """For each row, the position of its value among the names, or -1."""
-    places = {canonical(name): place for place, name in enumerate(names)}
     values, codes = sheet.distinct(column)
-    return np.array([places.get(canonical(text), -1) for text in values], dtype=np.int64)[codes]
+    found = map(Names(names).find, values)
+    return np.array([-1 if place is None else place for place in found], dtype=np.int64)[codes]
 
 
 def _values(sheet: Sheet, column: str, is_date: bool) -> np.ndarray:

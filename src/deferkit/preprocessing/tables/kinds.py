@@ -28,17 +28,17 @@ def judge(sheet: Sheet, column: str) -> ColumnKind:
     """Mostly numbers make a number column, so that its odd cells are named and not hidden."""
     if is_unnamed(column):
         return "identifier"
+    sheet = sheet.select([column])
     sample = _filled_sample(sheet, column)
     counts = Counter(text for text in sample if text.lower() not in MISSING)
     filled = counts.total()
-    if _ID_NAME.search(column) and len(counts) == filled > 1 and not _has_fractions(counts):
+    if _ID_NAME.search(column) and len(counts) == filled > 1 and not _is_measured(column, counts):
         return "identifier"
-    if sheet.holds_numbers(column):
-        return "number"
-    if 2 * sum(count for text, count in counts.items() if is_date(text)) > filled:
+    is_typed = sheet.holds_numbers(column)
+    if not is_typed and 2 * sum(n for text, n in counts.items() if is_date(text)) > filled:
         return "date"
-    if _is_numeric(counts):
-        return "number"
+    if is_typed or _is_numeric(counts):
+        return "category" if sheet.require(column) in sheet.categories else "number"
     mostly_new = 2 * len(counts) > filled
     length = sum(len(words(text)) for text in counts) / max(1, len(counts))
     is_phrases = 2 * sum(" " in text or not text.isascii() for text in counts) > len(counts)
@@ -47,9 +47,15 @@ def judge(sheet: Sheet, column: str) -> ColumnKind:
     return "identifier" if len(counts) > max(_MANY_VALUES, 0.95 * filled) else "category"
 
 
-def _has_fractions(counts: Counter[str]) -> bool:
-    """Whatever its name, such as heat_index, a column of fractions is a measurement."""
-    return 2 * sum(map(bool, map(_FRACTION.fullmatch, counts))) > len(counts)
+def _is_measured(column: str, counts: Counter[str]) -> bool:
+    """Whatever their name, fractions are measurements. So is an index that counts no rows."""
+    if 2 * sum(map(bool, map(_FRACTION.fullmatch, counts))) > len(counts):
+        return True
+    if not column.lower().endswith("index") or not all(re.fullmatch(r"-?\d+", t) for t in counts):
+        return False
+    values = np.array([*map(float, counts)])
+    is_sorted = abs(np.sign(np.diff(values)).sum()) == len(values) - 1
+    return not is_sorted and (values.min() < 0 or values.min() > np.ptp(values) / 20)
 
 
 def _filled_sample(sheet: Sheet, column: str) -> np.ndarray:

@@ -17,6 +17,7 @@ from deferkit.preprocessing.tables.predictions import PredictionCoding
 from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
 from deferkit.preprocessing.tables.profile import Profile, profile_of
 from deferkit.preprocessing.tables.text_codings import EmbeddingCoding, WordCoding
+from deferkit.sheets.conventions import Learnt
 from deferkit.sheets.labels import folded
 from deferkit.sheets.sheet import Sheet, listed
 
@@ -43,12 +44,17 @@ _CODINGS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class TablePreprocessor(Preprocessor):
-    """`left_out` gives the reason for each column that `fit` found no use for."""
+    """`left_out` gives the reason for each column that `fit` found no use for.
+
+    `ways` are how training wrote its numbers and dates, and `encoding` its text.
+    """
 
     codings: tuple[Coding, ...]
     id_column: str | None = None
     left_out: Mapping[str, str] = field(default_factory=dict, compare=False)
     profile: Profile | None = field(default=None, compare=False)
+    ways: Learnt = field(default_factory=dict, compare=False)
+    encoding: str | None = field(default=None, compare=False)
 
     @classmethod
     def fit(
@@ -108,12 +114,21 @@ class TablePreprocessor(Preprocessor):
             + (f", or set the type of one of: {listed(list(left_out))}." if left_out else "."),
         )
         every = (stakes, *codings.values(), probabilities)
-        return cls(tuple(coding for coding in every if coding), id_column, left_out)
+        numbers = [coding for coding in every if isinstance(coding, NumberCoding)]
+        ways = {coding.column: sheet.ways(coding.column, coding.is_date) for coding in numbers}
+        return cls(tuple(filter(None, every)), id_column, left_out, None, ways, sheet.encoding)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         codings = tuple(_CODINGS[entry["kind"]](**entry["fields"]) for entry in state["codings"])
-        return cls(codings, state["id_column"], profile=state.get("profile"))
+        return cls(
+            codings,
+            state["id_column"],
+            {},
+            state.get("profile"),
+            state.get("ways", {}),
+            state.get("encoding"),
+        )
 
     def with_profile(self, sheet: Sheet, train: np.ndarray, validation: np.ndarray) -> Self:
         """The same, knowing what these rows look like."""
@@ -126,6 +141,8 @@ class TablePreprocessor(Preprocessor):
             "kind": "table",
             "id_column": self.id_column,
             "profile": self.profile,
+            "ways": self.ways,
+            "encoding": self.encoding,
             "codings": [
                 {"kind": kinds[type(coding)], "fields": asdict(coding)}  # type: ignore[call-overload]
                 for coding in self.codings
@@ -149,6 +166,7 @@ class TablePreprocessor(Preprocessor):
     def transform(self, sheet: Sheet, order: np.ndarray | None = None) -> np.ndarray:
         """`order` is a permutation of the rows, which spares a second copy of a large matrix."""
         sheet.require_whole(self.columns)
+        sheet = sheet.knowing(self.ways)
         width = len(self.features)
         require(
             len(sheet) * width <= _MAX_MATRIX_CELLS,

@@ -10,7 +10,7 @@ import numpy as np
 from deferkit.core.errors import UserError, require
 from deferkit.preprocessing.tables.codings import Coding
 from deferkit.preprocessing.tables.features import Feature
-from deferkit.sheets.labels import canonical, folded
+from deferkit.sheets.labels import Names, canonical, folded
 from deferkit.sheets.sheet import Sheet, listed
 
 # Keeps the logarithm of a rounded-off probability finite.
@@ -67,6 +67,22 @@ class ProbabilityCoding(Coding):
                 "Give probabilities that add up to 1, not scores or logits."
             )
         out[:] = np.log(np.maximum(table / total[:, None], SMALLEST))
+
+
+def classes_without_cases(columns: Sequence[str], classes: Sequence[str]) -> tuple[str, ...]:
+    """Those that further columns name, where all the names have one form, such as p_CLASS."""
+    if len(columns) <= len(classes):
+        return ()
+    for column in columns:
+        before, found, after = column.lower().rpartition(classes[0].lower())
+        if found and all(
+            c.lower().startswith(before) and c.lower().endswith(after) for c in columns
+        ):
+            names = [c[len(before) : len(c) - len(after)] for c in columns]
+            further = tuple(name for name in names if Names(classes).find(name) is None)
+            if all(further) and len(further) == len(columns) - len(classes):
+                return further
+    return ()
 
 
 def _shares(sheet: Sheet, column: str) -> np.ndarray:

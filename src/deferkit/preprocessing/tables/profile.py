@@ -72,7 +72,7 @@ class Tally:
     def warnings(self) -> list[str]:
         found = {
             name: f"The column {name!r} has {example}. A spreadsheet may have dropped the leading "
-            "zeros, and such codes count as unknown. Save the column as text."
+            "zeros. They are put back where only one code fits: save the column as text."
             for name, example in self._clipped.items()
         }
         # A column is told of once, by the event that changed most.
@@ -151,7 +151,7 @@ def _events(
         yield f"are below {cuts[0]:.12g}", _LEAST_CHANGE, known < cuts[0]
     elif kind == "category":
         names = getattr(coding, "values", None) or getattr(coding, "classes", [])
-        places = places_among(names, sheet, name)[~blank]
+        places = CategoryCoding(name, names).places(sheet)[~blank]
         yield "hold values that the router does not know", _LEAST_CHANGE_OF_ODD, places < 0
         yield from ((f"are {names[mark]!r}", _LEAST_CHANGE, places == mark) for mark in marks)
     elif isinstance(coding, WordCoding):
