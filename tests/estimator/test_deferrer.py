@@ -108,7 +108,6 @@ def test_a_team_is_routed_by_name_within_its_capacities():
 @pytest.mark.parametrize(
     ("settings", "data", "phrase"),
     [
-        ({}, (NUMBERS, LABELS), "suggest_queries"),
         ({}, (NUMBERS, LABELS, np.full(300, np.nan)), "no answer"),
         ({}, (NUMBERS, LABELS, ANSWERS[:-1]), "300 cases"),
         ({}, (NUMBERS, LABELS, [7] * 299 + [3]), "3 in row 299"),

@@ -163,7 +163,7 @@ def test_a_withdrawal_and_a_change_last_and_reach_finished_runs(fit, deferkit):
         ("queries.csv", "id,answer;", "{},;{}"),
         ("queries.csv", "id,answer", "{},{}"),
         ("queries (1).csv", "id;answer", "{};{}"),
-        ("queries.csv", '"id,answer";', '"{},";{}'),
+        ("queries.csv", "id,answer;answer", "{},;{}"),
     ],
 )
 def test_the_file_as_a_european_excel_saves_it(fit, name, header, line):

@@ -62,7 +62,8 @@ def as_sheet(X: Any, columns: list[str] | None = None, by_name: bool = True) -> 
     )
     require(
         columns is None or width == len(columns),
-        f"X has {width} features, but Deferrer is expecting {len(columns or [])} features as input.",
+        f"X has {width} features, but Deferrer is expecting {len(columns or [])} features as "
+        "input.",
     )
     return Sheet.from_frame(frame.set_axis(columns or [f"x{n}" for n in range(width)], axis=1))
 

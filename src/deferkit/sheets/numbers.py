@@ -32,6 +32,8 @@ _CURRENCY = re.compile(
     rf"\s*(?:(?:US|CA|AU|NZ|HK|[ACRS])?\$|[€£¥₹₽₩₺₪₫₴₦₱฿円元%]|zł|Kč)\s*"
     rf"|\s*\b(?:{_CODES.replace(' ', '|')}|kr\.?|Fr\.|Rs\.?|Rp|Ft|lei)(?:\s+|$)"
 )
+# Most cells: no sign of a locale, and no point that could be a thousands separator.
+_PLAIN = re.compile(r"-?(?:[0-9]+|0\.[0-9]+|[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,}))")
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -60,6 +62,8 @@ class Notation:
 
 def readings(text: str) -> dict[str, float]:
     """The cell's value under each decimal mark that fits it. Empty if it is not a number."""
+    if _PLAIN.fullmatch(text):
+        return {".": float(text)} if "." in text else dict.fromkeys(".,", float(text))
     if not text.isascii():
         # Not NFKC for all of it, which would read 10² as 102.
         text = "".join(
