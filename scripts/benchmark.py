@@ -1,13 +1,12 @@
 """Times deferkit's training against a conventional loop and a bare one, on CIFAR-10.
 
 The three loops take turns in one process, on the same network, images and threads. Each epoch ends
-with a validation pass. Compare the ratios within a run; run nothing else meanwhile.
+with a validation pass. Then come whole commands. Each figure is the median of its turns, with their
+range. Compare the ratios within a run; run nothing else meanwhile.
 """
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -37,6 +36,9 @@ from deferkit.training.devices import device_for, precision_for
 from deferkit.training.loggers.csv_file import CsvTracker
 from deferkit.training.stage import Stage
 from deferkit.training.stage_cache import CachingFitter
+
+sys.path.insert(0, str(Path(__file__).parent))
+import benchmark_commands
 
 BATCH, EPOCHS = 128, 2
 # Training images in an epoch, so that each takes a few seconds on a small machine.
@@ -122,7 +124,9 @@ def deferkit(architecture: PaperCNN, dataset: Dataset) -> None:
         fitter.fit(Stage("classifier", module, data.without_answers(), EPOCHS, shared=True))
 
 
-def samples_per_second(name: str, whole: Dataset, cases: int, repeats: int) -> dict[str, float]:
+def samples_per_second(
+    name: str, whole: Dataset, cases: int, repeats: int
+) -> dict[str, np.ndarray]:
     architecture = chosen("model", name, Architecture)
 
     def first(count: int) -> Dataset:
@@ -138,34 +142,7 @@ def samples_per_second(name: str, whole: Dataset, cases: int, repeats: int) -> d
             loop(architecture, dataset)
             times.append(time.perf_counter() - started)
     samples = EPOCHS * len(dataset.train)
-    # Other work on the machine can only add time, so each loop's best turn counts.
-    return {loop.__name__: samples / min(times) for loop, times in seconds.items()}
-
-
-def command_cost(*arguments: str) -> tuple[float, float]:
-    """The seconds and peak megabytes of one command, in a folder of its own."""
-    with tempfile.TemporaryDirectory() as scratch:
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "deferkit", *arguments]
-        process = subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise OSError(f"{' '.join(command)} failed.")
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - started, megabytes
-
-
-def command_figures(root: Path) -> dict[str, float]:
-    cifar = ["data=cifar10", f"data.root={root}", "method=staged", "epochs=1"]
-    # The study's own sweep, on data small enough to run it twice.
-    study = ["experiment=label_fraction", "data=digits", "seed=0", "trainer.progress=false"]
-    return {
-        "help_seconds": command_cost("--help")[0],
-        "smallest_run_seconds": command_cost("train", "method=selective", "epochs=1")[0],
-        "cifar10_peak_megabytes": command_cost("train", *cifar)[1],
-        "label_fraction_cached_seconds": command_cost("train", *study)[0],
-        "label_fraction_uncached_seconds": command_cost("train", *study, "stage_cache=false")[0],
-    }
+    return {loop.__name__: samples / np.array(times) for loop, times in seconds.items()}
 
 
 def main() -> int:
@@ -177,26 +154,29 @@ def main() -> int:
     parser.add_argument("--loops-only", action="store_true", help="do not time whole commands")
     options = parser.parse_args()
     # A child's peak memory counts its parent's, so the commands go before the data is loaded.
-    commands = {} if options.loops_only else command_figures(options.data.resolve())
+    rows = (
+        []
+        if options.loops_only
+        else [*benchmark_commands.rows(options.data.resolve(), options.repeats)]
+    )
     whole = Cifar10(root=str(options.data), download=False).load(0)
     speeds = {}
     for name, on_cpu in CPU_CASES.items():
         cases = options.cases or (on_cpu if DEVICE.type == "cpu" else len(whole.train))
         speeds[name] = samples_per_second(name, whole, cases, options.repeats)
+        for loop in ("conventional", "bare"):
+            ratios = speeds[name]["deferkit"] / speeds[name][loop]
+            rates = (np.median(speeds[name][each]) for each in ("deferkit", loop))
+            detail = "{:,.0f} images a second against {:,.0f}".format(*rates)
+            work = f"{name}, in speed against the {loop} loop"
+            rows.append(benchmark_commands.Row(work, ratios.tolist(), "×", detail))
     machine = {"device": DEVICE.type, "threads": torch.get_num_threads()}
     if options.json:
-        print(
-            json.dumps({"format": 1, **machine, "samples_per_second": speeds, **commands}, indent=1)
-        )
-        return 0
-    print(f"Images a second on {machine['device']}, with {machine['threads']} thread(s):")
-    for name, by_loop in speeds.items():
-        ratios = {loop: by_loop["deferkit"] / by_loop[loop] for loop in ("conventional", "bare")}
-        figures = [f"{loop} {speed:,.0f}" for loop, speed in by_loop.items()]
-        figures += [f"{ratio:.2f}× {loop}" for loop, ratio in ratios.items()]
-        print(f"  {name}: {', '.join(figures)}")
-    for name, value in commands.items():
-        print(f"{name.replace('_', ' ')}: {value:,.1f}")
+        medians = {n: {loop: np.median(v) for loop, v in s.items()} for n, s in speeds.items()}
+        found = {"samples_per_second": medians, "rows": [row._asdict() for row in rows]}
+        print(json.dumps({"format": 2, **machine, **found}, indent=1))
+    else:
+        print(f"On {machine['device']}, with {machine['threads']} thread(s):", *rows, sep="\n")
     return 0
 
 

@@ -9,7 +9,10 @@ os.environ["DEFERKIT_CACHE"] = _cache.name
 
 import pytest  # noqa: E402
 
+from deferkit.core.allocator import collect_garbage_seldom  # noqa: E402
 from tests.support import Finished, Outputs, run_in_process  # noqa: E402
+
+collect_garbage_seldom()
 
 
 @pytest.fixture

@@ -40,4 +40,4 @@ data:
 
 epochs: auto
 batch_size: auto
-learning_rate: 0.003
+learning_rate: auto

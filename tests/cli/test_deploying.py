@@ -106,15 +106,19 @@ def test_an_existing_classifier_is_kept_as_it_is(outputs, tmp_path):
         "data.probabilities=[p_approve,p_refuse]",
     ]
     theirs = dict(zip(frame["case"], np.where(chance > 0.5, "refuse", "approve"), strict=True))
+    unsure = set(frame["case"][frame["region"] == "north"])
     for method in ("label_aware", "joint", "triage"):
         folder = outputs.train(*overrides, f"method={method}")
-        assert all(
-            row["prediction"] == theirs[row["id"]] for row in rows_of(folder / "test_decisions.csv")
-        )
+        changed = {
+            r["id"]
+            for r in rows_of(folder / "test_decisions.csv")
+            if r["prediction"] != theirs[r["id"]]
+        }
+        # Correcting the confidence may tip the cases that were a toss-up.
+        assert changed <= (unsure if method == "label_aware" else set())
         assert record_of(folder)["parameters"]["classifier"] == 0
         assert record_of(folder)["intervals"]["gain_over_classifier"]["low"] > 0
     dear = outputs.train(*overrides, "method=joint", "cost_matrix=[[0,1],[5,0]]")
-    unsure = set(frame["case"][frame["region"] == "north"])
     rows = rows_of(dear / "test_decisions.csv")
     assert {row["prediction"] for row in rows if row["id"] in unsure} == {"refuse"}
     assert_refused(outputs.attempt(*overrides, "method=joint", "loss=one_vs_all"), "given")

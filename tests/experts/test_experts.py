@@ -5,6 +5,7 @@ import pytest
 
 from deferkit import experts
 from deferkit.core.errors import UserError
+from deferkit.data.half_spaces import HalfSpaces
 from deferkit.data.interval import Interval
 from tests.support import blobs, choices, component
 
@@ -25,7 +26,7 @@ def accuracy_by_class(given):
 @pytest.mark.parametrize("name", sorted(set(choices("expert")) - REAL))
 def test_an_answer_is_fixed_by_seed_and_case(name):
     on_interval = name == "interval"
-    dataset = Interval().load(0) if on_interval else DATA
+    dataset = {"interval": Interval().load(0), "half_space": HalfSpaces().load(0)}.get(name, DATA)
     expert = component("expert", name, experts.Expert, **({"boundary": 0.3} if on_interval else {}))
     every = expert.answers(dataset, "test", 0)
     assert every.shape == (len(dataset.test), len(expert.names(dataset)))
@@ -90,3 +91,18 @@ def test_specialists_know_their_own_classes_and_guess_independently():
 def test_an_expert_that_does_not_fit_says_so(make, phrase):
     with pytest.raises(UserError, match=phrase):
         answers(make())
+
+
+def test_on_half_spaces_a_linear_team_can_be_perfect():
+    from sklearn.svm import SVC
+
+    from deferkit.core.half_spaces import sides
+
+    dataset = HalfSpaces(features=5).load(0)
+    train, said = dataset.train, experts.HalfSpaceExpert().answers(dataset, "train", 0)[:, 0]
+    own = sides(train.inputs, train.inputs, 0)[0]
+    assert 0.2 <= own.mean() <= 0.8
+    assert (said == train.labels)[own].all()
+    assert (said == train.labels)[~own].mean() == pytest.approx(0.7, abs=0.08)
+    for inputs, targets in ((train.inputs, own), (train.inputs[~own], train.labels[~own])):
+        assert SVC(kernel="linear", C=1e5).fit(inputs, targets).score(inputs, targets) == 1

@@ -44,7 +44,13 @@ def test_a_joint_run_is_judged_against_an_ordinary_classifier(outputs, terms):
         ("gain_over_threshold", "a confidence threshold", ordinary["system_accuracy"]),
     ):
         assert record["intervals"][name]["estimate"] == pytest.approx(team - other)
-        assert f"against {words}: {100 * (team - other):+.1f} points" in done.out
+        if record["measure"] == "accuracy":
+            assert f"against {words}: {100 * (team - other):+.1f} points" in done.out
+        else:
+            saving = record["intervals"][name.replace("gain", "saving")]["estimate"]
+            assert (
+                f"({record['test']['system_cost'] + saving:.3f}): {saving:+.3f} saved" in done.out
+            )
     assert done.out.splitlines()[1].split()[2] == f"{alone:.1%}"
 
 

@@ -95,6 +95,7 @@ def test_answers_outlive_the_config_and_the_run_and_are_never_replaced(outputs, 
 
 def test_only_randomly_drawn_answers_score_the_team(outputs, command):
     command = [*command, "active.batch=60", "label_budget=60", "expert.test_answers=40"]
+    command += ["expert.test_on=all"]
     path, asked = waiting(outputs, *command)
     assert len(asked) == 100
     fill(path, opinions(asked))
@@ -109,6 +110,23 @@ def test_only_randomly_drawn_answers_score_the_team(outputs, command):
     scored = [row for row in rows_of(resplit / "test_decisions.csv") if row["id"] in chosen]
     assert scored
     assert all(row["expert_answer"] == "" for row in scored)
+
+
+def test_test_answers_are_asked_last_and_about_deferred_cases_only(outputs, command):
+    command = [*command, "active.batch=60", "label_budget=60", "expert.test_answers=15"]
+    command += ["max_defer=0.2"]
+    for count in (60, 15):
+        path, asked = waiting(outputs, *command)
+        assert len(asked) == count
+        fill(path, opinions(asked))
+    run = outputs.train(*command)
+    rows, record = rows_of(run / "test_decisions.csv"), record_of(run)
+    answered = [row for row in rows if row["expert_answer"]]
+    assert {(row["id"], row["defer"]) for row in answered} == {(case, "1") for case in asked}
+    right = sum(row["expert_answer"] == row["label"] for row in answered) / 15
+    team = [right if row["defer"] == "1" else row["prediction"] == row["label"] for row in rows]
+    assert record["test"]["system_accuracy"] == pytest.approx(sum(team) / len(team))
+    assert (record["test"]["expert_accuracy"], record["warnings"]) == (None, [])
 
 
 def test_the_page_shows_cases_as_text_and_hides_their_labels(outputs, tmp_path):
@@ -170,4 +188,4 @@ def test_a_shared_checkpoint_does_not_carry_a_ledger(outputs, command, tmp_path,
         assert outputs.attempt(*command, *longer).status == 1
     done = outputs.attempt(*table_overrides(TABLE, tmp_path / "other.csv"), *longer)
     assert "resuming" in done.err
-    assert done.out.splitlines()[1].split()[-1] == "480"
+    assert done.out.splitlines()[1].split()[-1] == "490"

@@ -87,9 +87,10 @@ class HydraCommand:
 
     def is_search(self) -> bool:
         """Whether a sweeper such as Optuna's picks each job from the results of those before."""
-        with clear_messages():
-            self._start_hydra()
-            self.config = self._compose(self._flags.overrides, RunMode.MULTIRUN, validate=False)
+        if not hasattr(self, "config"):
+            with clear_messages():
+                self._start_hydra()
+                self.config = self._compose(self._flags.overrides, RunMode.MULTIRUN, validate=False)
         self.is_sweep = self._flags.multirun or self.config.hydra.mode == RunMode.MULTIRUN
         return self.is_sweep and not self.config.hydra.sweeper._target_.endswith(".BasicSweeper")
 
@@ -157,8 +158,11 @@ class HydraCommand:
         """Hydra would give a swept group its default, and refuse keys that the default lacks."""
         group = override.key_or_group
         sets_hydra = override.is_hydra_override() or group in ("experiment", "cluster")
-        is_group = bool(self._loader.get_group_options(group))
-        if is_group and override.is_discrete_sweep() and not sets_hydra:
+        if (
+            override.is_discrete_sweep()
+            and not sets_hydra
+            and self._loader.get_group_options(group)
+        ):
             for choice in override.sweep_string_iterator():
                 return f"{override.get_key_element()}={choice}"
         return str(override.input_line)

@@ -3,7 +3,9 @@
 Every page asked for anew is zeroed, which costs a wide CNN on a CPU about a fifth of its time.
 """
 
+import atexit
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,3 +37,9 @@ def return_freed_memory() -> None:
     """Small results that outlive large batches leave gaps, which glibc neither reuses nor frees."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def collect_garbage_seldom() -> None:
+    """Importing torch makes millions of objects, and searching them is a quarter of start-up."""
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)

@@ -37,7 +37,6 @@ class Scores(TypedDict):
     coverage: float
     classifier_accuracy: float
     expert_accuracy: float | None
-    expert_cost: NotRequired[float | None]  # where the measure is cost
 
 
 class Interval(TypedDict):
@@ -62,6 +61,7 @@ class Intervals(TypedDict):
     gain_over_expert: Interval | None
     gain_over_threshold: NotRequired[Interval | None]
     system_cost: NotRequired[Interval | None]
+    expert_cost: NotRequired[Interval | None]
     saving_over_classifier: NotRequired[Interval | None]
     saving_over_expert: NotRequired[Interval | None]
     saving_over_threshold: NotRequired[Interval | None]

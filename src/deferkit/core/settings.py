@@ -18,7 +18,7 @@ class Settings:
         seed: Fixes the weights, the shuffling and every other draw.
         epochs: Passes over the training cases, or `auto` for about 2,000 steps.
         batch_size: Cases in a step, over all ranks, or `auto`.
-        learning_rate: The optimizer's, before any schedule.
+        learning_rate: The optimizer's, before any schedule, or `auto`.
         weight_decay: The optimizer's.
         warmup: The share of each stage's steps over which the rate rises.
         augment: Whether to mirror and shift training images.
@@ -47,7 +47,7 @@ class Settings:
     seed: int = 0
     epochs: int | Literal["auto"]
     batch_size: int | Literal["auto"]
-    learning_rate: float
+    learning_rate: float | Literal["auto"]
     weight_decay: float = 0.01
     warmup: float = 0.0
     augment: bool = False

@@ -3,6 +3,7 @@ from .cifar100 import Cifar100 as Cifar100
 from .datamodule import DeferralDataModule as DeferralDataModule
 from .datamodule import oracle_of as oracle_of
 from .digits import Digits as Digits
+from .half_spaces import HalfSpaces as HalfSpaces
 from .hatespeech import HateSpeech as HateSpeech
 from .image_folder import ImageFolder as ImageFolder
 from .interval import Interval as Interval

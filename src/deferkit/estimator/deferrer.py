@@ -55,7 +55,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         alpha: The loss's α, or `auto` to choose it on validation.
         epochs: Passes over the training cases, or `auto`.
         batch_size: Cases in a step, or `auto`.
-        learning_rate: The optimizer's, before any schedule.
+        learning_rate: The optimizer's, before any schedule, or `auto`.
         weight_decay: The optimizer's.
         warmup: The share of each stage's steps over which the rate rises.
         augment: Whether to mirror and shift training images.
@@ -100,7 +100,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         alpha: float | str = "auto",
         epochs: int | str = "auto",
         batch_size: int | str = "auto",
-        learning_rate: float = 0.003,
+        learning_rate: float | str = "auto",
         weight_decay: float = 0.01,
         warmup: float = 0.0,
         augment: bool = False,

@@ -9,7 +9,7 @@ from deferkit.core.config_keys import OPTIONAL_GROUPS
 from deferkit.core.hardware import Hardware
 from deferkit.core.settings import Settings
 from deferkit.deferral.rule import Rule
-from deferkit.losses import CrossEntropyLoss, DeferralLoss
+from deferkit.losses import CrossEntropyLoss, DeferralLoss, RealizableLoss
 from deferkit.methods.base import Method
 from deferkit.modules import Optimisation
 from deferkit.networks import Architecture, Linear, as_architecture
@@ -84,6 +84,8 @@ class Recipe:
     @property
     def optimisation(self) -> Optimisation:
         given = self.settings
-        return Optimisation(
-            given.learning_rate, given.weight_decay, given.warmup, self.optimizer, self.scheduler
-        )
+        # That loss is least at very large weights, which a linear layer needs long steps to reach.
+        is_linear = isinstance(self.model, Linear) and isinstance(self.rejector, Linear)
+        usual = 0.1 if is_linear and isinstance(self.loss, RealizableLoss) else 0.003
+        rate = usual if given.learning_rate == "auto" else given.learning_rate
+        return Optimisation(rate, given.weight_decay, given.warmup, self.optimizer, self.scheduler)

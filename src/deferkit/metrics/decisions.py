@@ -84,19 +84,15 @@ class Decisions:
         return value_of(self.accuracy())
 
     def scores(self, costs: Costs, classes: int) -> Scores:
-        expert = self.expert_alone()
-        scores = Scores(
+        return Scores(
             cases=len(self.labels),
             answered_cases=int((self.consulted_answers != NO_ANSWER).sum()),
             system_accuracy=self.system_accuracy(),
             system_cost=value_of(self.cost(costs, classes)),
             coverage=float((self.assigned == KEPT).mean()),
             classifier_accuracy=float((self.predictions == self.labels).mean()),
-            expert_accuracy=expert.system_accuracy(),
+            expert_accuracy=self.expert_alone().system_accuracy(),
         )
-        if self.goes_by_cost(costs):
-            scores["expert_cost"] = value_of(expert.cost(costs, classes))
-        return scores
 
     def goes_by_cost(self, costs: Costs) -> bool:
         """Whether the user set a measure other than accuracy."""

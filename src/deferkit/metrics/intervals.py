@@ -42,6 +42,7 @@ def intervals(
     if costs is not None and decisions.goes_by_cost(costs):
         cost = cost_measure(costs, classes)
         found["system_cost"] = interval_of(decisions, cost)
+        found["expert_cost"] = interval_of(expert, cost)
         found["saving_over_classifier"] = gain_over(alone, decisions, cost)
         found["saving_over_expert"] = gain_over(expert, decisions, cost)
         if baseline is not None:

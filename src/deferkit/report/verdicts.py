@@ -29,6 +29,8 @@ class Measure(NamedTuple):
 
     def figure(self, record: Mapping[str, Any], of: str) -> float | None:
         """Of `system`, `model_alone`, `threshold` or `expert`."""
+        if of == "expert" and self.is_cost:
+            return (record["intervals"].get("expert_cost") or {}).get("estimate")
         if of in ("system", "expert"):
             return record["test"].get(f"{of}_{self.name}")
         return (record.get("baselines") or {}).get(of, {}).get(f"system_{self.name}")

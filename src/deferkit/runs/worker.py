@@ -7,6 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
+from deferkit.core.allocator import collect_garbage_seldom
 from deferkit.core.errors import UserError
 from deferkit.core.files import write_text
 from deferkit.runs.identity import Run
@@ -14,6 +15,7 @@ from deferkit.runs.launching import as_a_rank
 
 
 def main(job_file: Path) -> int:
+    collect_garbage_seldom()
     # Ctrl-C reaches the command too, which then stops its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()

@@ -56,7 +56,8 @@ def divide(
     of_group = splits[first]
     if lacking:
         strata, wanted = _commonest_labels(groups, labels)[free], [shares[n - 1] for n in lacking]
-        if names is None:
+        # Where the table itself names the test cases, those stay put anyway.
+        if names is None or lacking == [1]:
             _, *drawn = stratified_rows(strata, wanted, seed)
         else:
             drawn = _by_lot(

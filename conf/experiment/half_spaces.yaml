@@ -1,0 +1,12 @@
+# @package _global_
+# Joint learning with each of three losses, and staged, on the data of Mozannar et al. (2023).
+defaults:
+  - override /data: half_spaces
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      method: staged,joint
+      loss: cross_entropy,one_vs_all,realizable
+      seed: range(5)
