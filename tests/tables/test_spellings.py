@@ -203,3 +203,10 @@ def test_a_killed_write_is_cleared_by_the_next_and_a_failed_one_names_its_file(t
     full += "files.write_text(pathlib.Path('c.txt'), 'x' * 99)"
     done = subprocess.run([sys.executable, "-Bc", start + full], cwd=tmp_path, capture_output=True)
     assert b"File too large: 'c.txt'" in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "utf-8-sig"])
+def test_unicode_with_hardly_any_ascii(tmp_path, encoding):
+    cells = ["東京都の😀😀事件" * 9 + "あ" * n for n in range(80)]
+    (tmp_path / "c.csv").write_text("\n".join(["名前", *cells]), encoding=encoding)
+    assert read_sheet(tmp_path / "c.csv").text("名前").tolist() == cells

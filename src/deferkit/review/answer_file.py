@@ -40,7 +40,10 @@ class AnswerReader:
             **{canonical(old): new for old, new in (renamed or {}).items()},
         }
         self._answers |= {canonical(name): name for name in classes}
-        self._by_spelling = [(way, _grouped(ids, way)) for way in (_loosely, _without_accents)]
+        self._by_spelling = _grouped(ids, _loosely)
+        self._by_garbling = _grouped(
+            ids, lambda case: _loosely(case.encode().decode("cp1252", "replace"))
+        )
         self._by_digits = _grouped((case for case in ids if case.isdigit()), _rounded)
 
     def read(
@@ -120,8 +123,8 @@ class AnswerReader:
             )
             return str(case)
         matches = [text] if text in self._ids else []
-        for way, spellings in self._by_spelling:
-            matches = matches or spellings.get(way(text), [])
+        for spellings in (self._by_spelling, self._by_garbling):
+            matches = matches or spellings.get(_loosely(text), [])
         twins = [case for case in self._by_digits.get(_rounded(text), []) if case != text]
         require(
             not (may_be_rounded and twins and len(text) > _DIGITS)

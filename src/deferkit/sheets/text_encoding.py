@@ -1,5 +1,6 @@
 """Which encoding a text file has."""
 
+import codecs
 import itertools
 import re
 from collections.abc import Iterator
@@ -36,11 +37,13 @@ def find_encoding(path: Path) -> str:
     """By charset-normalizer, on the lines that can tell."""
     with path.open("rb") as file:
         sample = file.read(4096)
-        if not (is_wide := sample.count(0) > len(sample) / 8):
+        # A byte order mark says it all, and a longer sample could end inside a character.
+        is_marked = sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        sample = sample[:4] if is_marked else sample
+        if not (is_wide := is_marked or sample.count(0) > len(sample) / 8):
             file.seek(0)
-            sample = b"".join(
-                itertools.islice(itertools.filterfalse(bytes.isascii, file), _LINES_JUDGED)
-            )
+            telling = (line for line in file if not line.isascii())
+            sample = b"".join(itertools.islice(telling, _LINES_JUDGED))
     order = [*_UNICODE[1:]] if is_wide else [_UNICODE[0], *_CODE_PAGES]
     matches = from_bytes(sample, cp_isolation=order, threshold=10, preemptive_behaviour=False)
     chaos = {name: match.chaos for match in matches for name in match.could_be_from_charset}
