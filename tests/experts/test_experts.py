@@ -98,11 +98,12 @@ def test_on_half_spaces_a_linear_team_can_be_perfect():
 
     from deferkit.core.half_spaces import sides
 
-    dataset = HalfSpaces(features=5).load(0)
+    dataset = HalfSpaces(cases=6000, features=5).load(0)
     train, said = dataset.train, experts.HalfSpaceExpert().answers(dataset, "train", 0)[:, 0]
     own = sides(train.inputs, train.inputs, 0)[0]
     assert 0.2 <= own.mean() <= 0.8
     assert (said == train.labels)[own].all()
-    assert (said == train.labels)[~own].mean() == pytest.approx(0.7, abs=0.08)
+    assert (said == train.labels)[~own].mean() == pytest.approx(0.7, abs=0.03)
     for inputs, targets in ((train.inputs, own), (train.inputs[~own], train.labels[~own])):
-        assert SVC(kernel="linear", C=1e5).fit(inputs, targets).score(inputs, targets) == 1
+        few = inputs[:500], targets[:500]
+        assert SVC(kernel="linear", C=1e5).fit(*few).score(*few) == 1

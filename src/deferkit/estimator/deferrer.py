@@ -16,7 +16,7 @@ from torch import nn
 
 from deferkit.active import DoD, EntropyQueries
 from deferkit.core.answers import Answers
-from deferkit.core.cases import Cases, Dataset
+from deferkit.core.cases import KEPT, Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.records import newest_run
 from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows
@@ -212,7 +212,10 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
     def should_defer(self, X: Any) -> np.ndarray:
         """`max_defer` and `capacity` apply to the cases of one call."""
-        return self.route(X)["defer"].to_numpy(dtype=bool)
+        cases = self._fitted_inputs(X)
+        if not len(cases):
+            return np.zeros(0, dtype=bool)
+        return self.policy_.rule.route(self.policy_.verdicts(cases).gain) != KEPT
 
     def route(self, X: Any) -> pd.DataFrame:
         """The columns of `deferkit predict`, with a data frame's own index in place of `id`."""

@@ -122,9 +122,9 @@ def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
         "intervals",
         "Is the team better?",
         f"{levels} intervals from the test cases of single runs, in points. "
-        + "A run with costs is judged by the cost that it saves on a case. "
-        * any(Measure.of(run.record).is_cost for run in runs)
-        + "They allow for the choice of test cases, not for another seed.",
+        "They allow for the choice of test cases, not for another seed."
+        + " A run with costs is judged by the cost that it saves on a case."
+        * any(Measure.of(run.record).is_cost for run in runs),
     )
     titles = score_titles(runs)
     for run in runs:
