@@ -25,6 +25,8 @@ from deferkit.training.fitting import Fitter
 from deferkit.training.stage import Stage
 
 _SLIPS_FOR_THE_PRIOR = 1000
+# Of cases and experts. Beyond this, validation alone is plenty, and the rest would cost memory.
+_MOST_PAIRS_TUNED_ON = 5_000_000
 
 
 class Candidate(NamedTuple):
@@ -153,7 +155,13 @@ class TrainingSetup:
             rule = policy.rule = replace(rule, costs_in_loss=False)
             policy.combiner = self._combiner(policy).to(self.fitter.device)
         cases, feedback = self.data.validation, self.data.validation_feedback()
-        if tune and isinstance(scorer, ConfidenceScorer) and isinstance(self.model, Given):
+        is_small = math.prod(self.data.ledger.bought.shape) <= _MOST_PAIRS_TUNED_ON
+        if (
+            tune
+            and is_small
+            and isinstance(scorer, ConfidenceScorer)
+            and isinstance(self.model, Given)
+        ):
             # A given classifier has seen no case, so every answer can help to set the threshold.
             cases, feedback = self._pool(), self.data.feedback()
         verdicts = Verdicts(*across_ranks(policy, policy, cases.inputs))
