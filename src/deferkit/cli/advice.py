@@ -12,7 +12,6 @@ _WIDTH = 100
 def advice(record: Record, cases: str = "held-out") -> str:
     test, measure = record["test"], Measure.of(record)
     assert test is not None
-    team = record["intervals"].get("system_cost" if measure.is_cost else "system_accuracy")
     figure = "cost for each case" if measure.is_cost else "share of cases decided correctly"
     lines = [
         _recommendation(record, measure, 1 - test["coverage"]),
@@ -20,7 +19,7 @@ def advice(record: Record, cases: str = "held-out") -> str:
         "",
         f"On {test['cases']:,} {cases} cases, {test['answered_cases']:,} of them reviewed. Ranges "
         f"are {record['intervals']['level']:.0%} sure.",
-        f"  The team's {figure}: {measure.with_span(team)}",  # type: ignore[arg-type]
+        f"  The team's {figure}: {measure.with_span(measure.team(record))}",
     ]
     rivals = {"reviewing nothing": ("classifier", "model_alone")}
     if record.get("baselines"):

@@ -85,11 +85,10 @@ def verdict(record: Record) -> str:
     test, intervals, measure = record["test"], record.get("intervals"), Measure.of(record)
     if test is None or intervals is None:
         return ""
-    team = intervals.get("system_cost") if measure.is_cost else intervals["system_accuracy"]
     lines = [
         f"{intervals['level']:.0%} intervals, from {test['cases']:,} test cases "
         f"({test['answered_cases']:,} with an expert's answer):",
-        f"  team {measure.name}: {measure.with_span(team)}",
+        f"  team {measure.name}: {measure.with_span(measure.team(record))}",
     ]
     rivals = {"its own classifier (no baseline was trained)": ("classifier", "")}
     if record.get("baselines"):

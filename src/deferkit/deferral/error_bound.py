@@ -24,7 +24,8 @@ class Keepable(NamedTuple):
         order = np.argsort(-self.confidence, kind="stable")
         kept = np.searchsorted(-self.confidence[order], -bars, side="right")
         errors = np.append(0, np.cumsum(self.wrong[order]))[kept]
-        return errors / self._clustering(), kept / self._clustering()
+        clustering = self._clustering()
+        return errors / clustering, kept / clustering
 
     def _clustering(self) -> float:
         """How many cases are worth one independent case, since a group's errors come together."""

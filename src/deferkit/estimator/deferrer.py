@@ -15,25 +15,24 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from deferkit.active import DoD, EntropyQueries
-from deferkit.core.answers import Answers
-from deferkit.core.cases import KEPT, Cases, Dataset
+from deferkit.core.cases import KEPT, Cases
 from deferkit.core.errors import require
 from deferkit.core.records import newest_run
-from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows
+from deferkit.data.splitting import numbered_ids
 from deferkit.deferral.ledger import Oracle
 from deferkit.deferral.query_loop import QueryLoop
 from deferkit.estimator import inputs, own_estimator, parameters
+from deferkit.estimator.problem import classes_for, problem_of
 from deferkit.losses import DeferralLoss
-from deferkit.methods import AnswerSource, Method, Recipe, build_policy
+from deferkit.methods import Method, build_policy
 from deferkit.methods.building import prepare, threads_for
 from deferkit.methods.cross_fitted import cross_fitted
-from deferkit.networks import Architecture, Given
+from deferkit.networks import Architecture
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import COLUMNS, DECISION, policy_at, routed
 from deferkit.policy.watching import Watch
 from deferkit.preprocessing.own_model import OwnModel
 from deferkit.preprocessing.restoring import restore
-from deferkit.preprocessing.tables.preprocessor import IDENTIFIER, TablePreprocessor
 from deferkit.report.verdicts import bound_text
 
 
@@ -172,7 +171,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
                 stacklevel=2,
             )
             given |= {"method": "label_aware", "max_defer": 0, "max_error": None, "combine": False}
-        dataset, answers, _, recipe = self._problem(X, y, expert, parameters.recipe_of(given))
+        dataset, answers, _, recipe = problem_of(
+            X, y, expert, self.model, self.validation_share, parameters.recipe_of(given)
+        )
         require(
             expert is None or len(answers.held),
             "expert holds no answer. Start with suggest_queries.",
@@ -188,7 +189,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         policy.extras |= {
             "estimator": {
                 "parameters": parameters.storable(self.get_params(deep=False)),
-                "classes": self._classes(y).tolist(),
+                "classes": classes_for(self.model, y).tolist(),
                 "columns": columns,
                 "has_names": inputs.has_names(X),
             },
@@ -274,7 +275,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         """
         # Only the classifier is trained, so no method needs any answers.
         recipe = parameters.recipe_of(self.get_params(deep=False) | {"method": "label_aware"})
-        dataset, answers, positions, recipe = self._problem(inputs.as_pandas(X), y, expert, recipe)
+        dataset, answers, positions, recipe = problem_of(
+            inputs.as_pandas(X), y, expert, self.model, self.validation_share, recipe
+        )
         dataset, recipe, _ = cross_fitted(dataset, recipe)
         setup = prepare(dataset, answers, recipe)
         data, anyone = setup.data, Oracle(np.zeros(answers.held.shape, dtype=int))
@@ -345,43 +348,3 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         experts, answers = list(self.policy_.task.experts), inputs.as_pandas(answers)
         is_named = inputs.has_names(answers) and set(experts) <= set(answers.columns)
         return answers[experts] if is_named else answers
-
-    def _classes(self, y: Any) -> np.ndarray:
-        """A fitted model may know classes that these cases lack."""
-        classes, known = inputs.classes_of(y), getattr(self.model, "classes_", None)
-        is_wider = known is not None and set(classes.tolist()) < set(np.asarray(known).tolist())
-        return np.sort(np.array(np.asarray(known).tolist())) if is_wider else classes
-
-    def _problem(
-        self, X: Any, y: Any, expert: Any, recipe: Recipe
-    ) -> tuple[Dataset, AnswerSource, np.ndarray, Recipe]:
-        """The cases, answers and recipe in deferkit's terms, and where in X each pool row is."""
-        check_shares(self.validation_share)
-        estimator = own_estimator.estimator_for(self.model, recipe.model, X)
-        cases: Any = None
-        if estimator is None:
-            cases = inputs.as_images(X) if inputs.is_images(X) else inputs.as_sheet(X)
-        names, count, seed = self._classes(y), own_estimator.count_of(X), recipe.settings.seed
-        classes = tuple(map(str, names.tolist()))
-        labels = inputs.as_labels(y, classes, count)
-        answers = Answers.from_columns(inputs.as_answers(expert, classes, count).T)
-        train, validation = stratified_rows(labels, (self.validation_share,), seed)
-        state = None
-        if estimator is not None:
-            model, cases = own_estimator.fitted_with_features(
-                estimator, X, names, labels, train, seed, train_only=self.max_error is not None
-            )
-            state, recipe = model.state(), replace(recipe, model=Given())
-        elif not isinstance(cases, np.ndarray):
-            preprocessor = TablePreprocessor.fit(cases, cases.names, train)
-            for name, reason in preprocessor.left_out.items():
-                if reason == IDENTIFIER:
-                    warnings.warn(f"The column {name!r} is left out: it is {reason}.", stacklevel=3)
-            preprocessor = preprocessor.with_profile(cases, train, validation)
-            cases, state = preprocessor.transform(cases), preprocessor.state()
-        whole = Cases(numbered_ids(len(labels)), cases, labels)
-        splits = whole.take(train), whole.take(validation), whole.take(slice(0))
-        positions = np.concatenate([train, validation])
-        source = AnswerSource(answers.take(positions), inputs.expert_names(expert))
-        dataset = Dataset(*splits, classes, preprocessing=state, given_logits=estimator is not None)
-        return dataset, source, positions, recipe

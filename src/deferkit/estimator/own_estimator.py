@@ -42,7 +42,7 @@ def estimator_for(model: Any, architecture: Any, X: Any) -> Any:
 
 
 def count_of(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X if hasattr(X, "__len__") else np.asarray(X))
+    return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
 def fitted_with_features(

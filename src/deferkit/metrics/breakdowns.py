@@ -16,8 +16,8 @@ from deferkit.core.records import (
     SliceRow,
 )
 from deferkit.core.task import Costs
-from deferkit.metrics.decisions import FEWEST_ANSWERS, Decisions, known_mean
-from deferkit.metrics.intervals import cost_measure, interval_or_bounds, largest_first
+from deferkit.metrics.decisions import FEWEST_ANSWERS, Decisions, known_mean, value_of
+from deferkit.metrics.intervals import interval_or_bounds, largest_first, measure_for
 
 _COVERAGE_STEPS = 40
 _CALIBRATION_BINS = 10
@@ -26,8 +26,9 @@ _CALIBRATION_BINS = 10
 def coverage_curve(decisions: Decisions, gain: np.ndarray) -> list[CoveragePoint]:
     """Team accuracy as more and more cases are deferred, largest gain first."""
     count, points = len(gain), []
-    for deferred in np.unique(np.linspace(0, count, _COVERAGE_STEPS + 1).round())[::-1]:
-        accuracy = replace(decisions, assigned=largest_first(gain, deferred)).system_accuracy()
+    loads = np.unique(np.linspace(0, count, _COVERAGE_STEPS + 1).round())[::-1]
+    for deferred, assigned in zip(loads, largest_first(gain, loads), strict=True):
+        accuracy = replace(decisions, assigned=assigned).system_accuracy()
         points.append(CoveragePoint(coverage=1 - deferred / count, system_accuracy=accuracy))
     return points
 
@@ -83,22 +84,18 @@ def by_slice(
     classes: int,
 ) -> list[SliceRow]:
     """`slices` has each column's values, and the position among them of each case's."""
-    rows = []
+    rows, measure = [], measure_for(decisions, costs, classes)
     for column, (values, places) in slices.items():
         for place in np.unique(places):
             own = decisions.take(places == place)
-            model = alone.take(places == place).scores(costs, classes)
-            by_cost = own.goes_by_cost(costs)
             rows.append(
                 SliceRow(
                     column=column,
                     value=values[place],
                     **own.scores(costs, classes),
                     deferred_share=float((own.assigned != KEPT).mean()),
-                    model_alone=model["system_cost" if by_cost else "system_accuracy"],
-                    interval=interval_or_bounds(
-                        own, cost_measure(costs, classes) if by_cost else Decisions.accuracy
-                    ),
+                    model_alone=value_of(measure(alone.take(places == place))),
+                    interval=interval_or_bounds(own, measure),
                 )
             )
     return rows

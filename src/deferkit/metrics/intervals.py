@@ -1,6 +1,6 @@
 """Is the team really better? Confidence intervals from held-out cases."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -40,7 +40,7 @@ def intervals(
     if baseline is not None:
         found["gain_over_threshold"] = gain_over(decisions, baseline)
     if costs is not None and decisions.goes_by_cost(costs):
-        cost = cost_measure(costs, classes)
+        cost = measure_for(decisions, costs, classes)
         found["system_cost"] = interval_of(decisions, cost)
         found["expert_cost"] = interval_of(expert, cost)
         found["saving_over_classifier"] = gain_over(alone, decisions, cost)
@@ -50,8 +50,11 @@ def intervals(
     return found
 
 
-def cost_measure(costs: Costs, classes: int) -> Measure:
-    return lambda decisions: decisions.cost(costs, classes)
+def measure_for(decisions: Decisions, costs: Costs, classes: int) -> Measure:
+    """Cost if the user set any, or else accuracy."""
+    if decisions.goes_by_cost(costs):
+        return lambda each: each.cost(costs, classes)
+    return Decisions.accuracy
 
 
 def interval_of(decisions: Decisions, measure: Measure = Decisions.accuracy) -> Interval | None:
@@ -80,20 +83,21 @@ def load_table(
 ) -> list[LoadRow]:
     """Each policy, given with its gains, as it would do with a set share of the cases reviewed."""
 
-    def at(load: float, decisions: Decisions, gain: np.ndarray) -> Interval | None:
-        assigned = largest_first(gain, int(load * len(gain) + 1e-9))
-        return interval_or_bounds(replace(decisions, assigned=assigned), measure)
+    def by_load(decisions: Decisions, gain: np.ndarray) -> list[Interval | None]:
+        routes = largest_first(gain, [int(load * len(gain) + 1e-9) for load in LOADS])
+        return [interval_or_bounds(replace(decisions, assigned=r), measure) for r in routes]
 
+    others = by_load(*threshold) if threshold else [None] * len(LOADS)
     return [
-        LoadRow(load=load, team=at(load, *team), threshold=threshold and at(load, *threshold))
-        for load in LOADS
+        LoadRow(load=load, team=own, threshold=other)
+        for load, own, other in zip(LOADS, by_load(*team), others, strict=True)
     ]
 
 
-def largest_first(gain: np.ndarray, count: int) -> np.ndarray:
-    """The routes if just so many cases are deferred, whatever the sign of their gain."""
-    place = np.argsort(np.argsort(-gain.max(axis=1), kind="stable"))
-    return np.where(place < count, gain.argmax(axis=1), KEPT)
+def largest_first(gain: np.ndarray, counts: Iterable[int]) -> Iterator[np.ndarray]:
+    """For each count, the routes if just so many cases are deferred, whatever their gain's sign."""
+    place, expert = np.argsort(np.argsort(-gain.max(axis=1), kind="stable")), gain.argmax(axis=1)
+    return (np.where(place < count, expert, KEPT) for count in counts)
 
 
 def answers_look_selected(decisions: Decisions) -> bool:

@@ -17,10 +17,10 @@ from deferkit.metrics.estimates import Selection
 from deferkit.metrics.intervals import (
     Measure,
     answers_look_selected,
-    cost_measure,
     gain_over,
     intervals,
     load_table,
+    measure_for,
 )
 from deferkit.policy.answer_selection import selection_of
 from deferkit.policy.policy import Policy
@@ -117,9 +117,7 @@ class Evaluation:
         write_csv(path, list(columns), zip(*(c.tolist() for c in columns.values()), strict=True))
 
     def _measure(self) -> Measure:
-        costs, classes = self.policy.rule.costs, len(self.policy.task.classes)
-        by_cost = self.decisions.goes_by_cost(costs)
-        return cost_measure(costs, classes) if by_cost else Decisions.accuracy
+        return measure_for(self.decisions, self.policy.rule.costs, len(self.policy.task.classes))
 
     def _warnings(self) -> list[str]:
         decisions, team = self.decisions, self.decisions.accuracy()

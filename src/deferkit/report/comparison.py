@@ -129,7 +129,7 @@ def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     titles = score_titles(runs)
     for run in runs:
         record, measure = run.record, Measure.of(run.record)
-        team = _complete(record["intervals"].get(f"system_{measure.name}"))  # type: ignore[arg-type]
+        team = _complete(measure.team(record))
         own, threshold, expert = (
             _verdict(measure.gain(record, over), measure)
             for over in ("classifier", "threshold", "expert")

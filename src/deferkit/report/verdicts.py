@@ -23,16 +23,19 @@ class Measure(NamedTuple):
     def name(self) -> str:
         return "cost" if self.is_cost else "accuracy"
 
+    def team(self, record: Mapping[str, Any]) -> Interval | None:
+        return record["intervals"].get(f"system_{self.name}")
+
     def gain(self, record: Mapping[str, Any], over: str) -> Interval | None:
         """`over` is `classifier`, `threshold` or `expert`."""
         return record["intervals"].get(f"{'saving' if self.is_cost else 'gain'}_over_{over}")
 
     def figure(self, record: Mapping[str, Any], of: str) -> float | None:
-        """Of `system`, `model_alone`, `threshold` or `expert`."""
+        """Of `model_alone`, `threshold` or `expert`."""
         if of == "expert" and self.is_cost:
             return (record["intervals"].get("expert_cost") or {}).get("estimate")
-        if of in ("system", "expert"):
-            return record["test"].get(f"{of}_{self.name}")
+        if of == "expert":
+            return record["test"]["expert_accuracy"]
         return (record.get("baselines") or {}).get(of, {}).get(f"system_{self.name}")
 
     def text(self, value: float | None, sign: str = "") -> str:

@@ -35,6 +35,7 @@ class AnswerReader:
         renamed: Mapping[str, str | None] | None = None,
     ) -> None:
         self._ids, self._classes, self._references = ids, classes, references or {}
+        self._names = Names(classes)
         self._answers = {
             PASS: None,
             **{canonical(old): new for old, new in (renamed or {}).items()},
@@ -97,7 +98,7 @@ class AnswerReader:
         return found
 
     def answer(self, text: str) -> str | None:
-        key, place = canonical(text), Names(self._classes).find(text)
+        key, place = canonical(text), self._names.find(text)
         if place is not None:
             return self._classes[place]
         if key in self._answers:

@@ -42,6 +42,7 @@ class Inbox:
 
     def __init__(self, source: DataSource, cases: ShownCases, seed: int, folder: Path) -> None:
         self.cases, self.folder, self.classes = cases, folder, cases.dataset.classes
+        self._names = Names(self.classes)
         self._identity, self._fingerprint = source.case_identity(seed), source.fingerprint()
         self._label = canonical(label) if (label := getattr(source, "label", None)) else None
         self._splitting = getattr(source, "splitting", "stratified")
@@ -136,7 +137,7 @@ class Inbox:
         """A stored answer under today's name."""
         if answer is None:
             return None
-        place = Names(self.classes).find(answer)
+        place = self._names.find(answer)
         return (
             store.renamed.get(canonical(answer), answer) if place is None else self.classes[place]
         )

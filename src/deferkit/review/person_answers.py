@@ -12,6 +12,7 @@ from deferkit.core.errors import require
 from deferkit.core.records import QUERIES_FILE
 from deferkit.core.streams import case_uniforms, stream
 from deferkit.data.source import DataSource
+from deferkit.data.tables.splits import SPLITS
 from deferkit.deferral.ledger import Oracle, answer_count
 from deferkit.experts import Person
 from deferkit.methods.answer_source import AnswerSource
@@ -19,7 +20,7 @@ from deferkit.methods.recipe import Recipe
 from deferkit.policy.policy import Policy
 from deferkit.review.inbox import Inbox, unplaced_note
 from deferkit.review.question_files import PAGE_FILE, WORKBOOK_FILE
-from deferkit.review.shown_cases import SPLITS, ShownCases
+from deferkit.review.shown_cases import ShownCases
 
 
 class AnswersNeeded(Exception):

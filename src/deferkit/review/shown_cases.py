@@ -7,11 +7,11 @@ import numpy as np
 
 from deferkit.core.cases import Dataset
 from deferkit.core.errors import require
+from deferkit.data.tables.splits import SPLITS
 from deferkit.review.marks import Marks, marks_of
 from deferkit.review.page import shown_as_is
 from deferkit.sheets.labels import canonical
 
-SPLITS = ("train", "validation", "test")
 _CASES_AT_ONCE = 256
 _MOST_PASSES = 50
 

@@ -2,10 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,66 +15,21 @@ from deferkit.core.hashing import digest, file_digest
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import check_shares
 from deferkit.data.tables import targets
+from deferkit.data.tables.doubts import guessed_encoding, repeats_warning, untrained
 from deferkit.data.tables.entries import Entries, read_entries
 from deferkit.data.tables.repeats import one_row_each, repeated_rows
 from deferkit.data.tables.roles import Columns as Columns
 from deferkit.data.tables.roles import Roles
 from deferkit.data.tables.roles import as_names as as_names
+from deferkit.data.tables.rows import CaseRows, Inputs, Rows
 from deferkit.data.tables.slices import sliced
 from deferkit.data.tables.splits import SPLITS, divide, divide_by_time, groups_of, read_times
-from deferkit.preprocessing.base import Preprocessor
 from deferkit.preprocessing.encoders.files import encoder_fingerprint
 from deferkit.sheets.labels import folded
 from deferkit.sheets.reading import Sheet, first_rows, read_sheet
 from deferkit.sheets.sheet import listed
-from deferkit.sheets.text_encoding import is_code_page
 
 _MAY_SHARE = ({"id", "group"}, {"id", "image"}, {"id", "time"}, {"group", "time"})
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """A table whose labels are read and whose splits are drawn. It has one row for each case.
-
-    `of_answers` are the columns of a log that describe an answer, and so are no input.
-    """
-
-    sheet: Sheet
-    id_column: str | None
-    classes: tuple[str, ...]
-    labels: np.ndarray
-    splits: list[np.ndarray]
-    of_answers: tuple[str, ...] = ()
-
-    @property
-    def train(self) -> np.ndarray:
-        return self.splits[0]
-
-    @cached_property
-    def order(self) -> np.ndarray:
-        return np.concatenate(self.splits)
-
-
-class CaseRows(NamedTuple):
-    sheet: Sheet
-    groups: np.ndarray | None  # of cases that share a split
-    names: np.ndarray | None  # what a stable split goes by
-    of_answers: tuple[str, ...]
-    warnings: list[str]
-
-
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    """`values` are in `Rows.order`. `show` takes positions in the sheet."""
-
-    values: np.ndarray
-    preprocessor: Preprocessor
-    show: Callable[[np.ndarray], list[dict[str, Any]]]
-    notes: list[str]
-    warnings: list[str] = field(default_factory=list)
-    given_logits: bool = False
-    stakes: tuple[int, float, float] | None = None
-    answer_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -242,10 +196,10 @@ class LabelledTable(DataSource):
             show=_by_id(entries.ids, inputs.show),
             notes=self._notes(rows, roles, [*entries.notes, *inputs.notes]),
             warnings=(
-                *([] if self.encoding else _guessed_encoding(rows.sheet)),
+                *([] if self.encoding else guessed_encoding(rows.sheet)),
                 *entries.warnings,
                 *warnings,
-                *_untrained(rows),
+                *untrained(rows),
                 *inputs.warnings,
             ),
             stakes=inputs.stakes,
@@ -283,7 +237,7 @@ class LabelledTable(DataSource):
             ]
             if (twins := repeated_rows(sheet, inputs, labels)) is not None:
                 is_heeded = (is_stable or bool(self.time)) and not self.split
-                warnings.append(_repeats_warning(sheet, twins, is_heeded))
+                warnings.append(repeats_warning(sheet, twins, is_heeded))
                 groups, names = (twins, names[twins]) if is_heeded else (None, names)
         return CaseRows(sheet, groups, names if is_stable else None, of_answers, warnings)
 
@@ -333,34 +287,6 @@ class LabelledTable(DataSource):
         ]
         title = f"{sheet.source}: {len(sheet):,} cases ({sizes}), split by "
         return (title + (" and ".join(ways) or usual), *(f"  {line}" for line in lines))
-
-
-def _repeats_warning(sheet: Sheet, twins: np.ndarray, share_a_split: bool) -> str:
-    later = np.flatnonzero(twins != np.arange(len(twins)))
-    first, second = sheet.row_numbers[[twins[later[0]], later[0]]]
-    effect = "They are kept in one split" if share_a_split else "That flatters the test figures"
-    return (
-        f"{len(later):,} rows repeat the inputs of an earlier one, such as rows {first} and "
-        f"{second}. {effect}. If there is a row for each answer, name the case's column with "
-        "data.id and who answered with data.reviewer."
-    )
-
-
-def _guessed_encoding(sheet: Sheet) -> list[str]:
-    """Code pages can seldom be told apart for sure, so the reader is shown what came of it."""
-    texts = (text for name in sheet.names for text in (name, *sheet.distinct(name)[0]))
-    example = is_code_page(sheet.encoding) and next((t for t in texts if not t.isascii()), "")
-    warning = (
-        f"{sheet.source} is not UTF-8, and was read as {sheet.encoding}. If {str(example)[:60]!r} "
-        "looks wrong, name its encoding, as in data.encoding=cp1250."
-    )
-    return [warning] * bool(example)
-
-
-def _untrained(rows: Rows) -> list[str]:
-    absent = np.setdiff1d(rows.labels, rows.labels[rows.train])
-    names = listed([rows.classes[label] for label in absent])
-    return [f"No training case has these classes, so they cannot be learnt: {names}."] * bool(names)
 
 
 def _by_id(

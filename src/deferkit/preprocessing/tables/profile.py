@@ -140,10 +140,11 @@ def _events(
     sheet: Sheet, name: str, column: Profile, coding: Coding
 ) -> Iterator[tuple[str, float, np.ndarray]]:
     """Each event's wording, the least change that matters, and where it holds."""
-    kind, marks, blank = column["kind"], column["marks"], sheet.blanks(name)
-    if kind == "number":
-        values = sheet.numbers(name)
-        blank, known = np.isnan(values), values[~np.isnan(values)]
+    kind, marks = column["kind"], column["marks"]
+    values = sheet.numbers(name) if kind == "number" else None
+    blank = sheet.blanks(name) if values is None else np.isnan(values)
+    if values is not None:
+        known = values[~blank]
         least, most, *cuts = marks
         far = np.abs(known - (least + most) / 2) > most - least
         yield f"lie far outside {least:.6g} to {most:.6g}", _LEAST_CHANGE_OF_ODD, far
