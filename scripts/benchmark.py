@@ -7,6 +7,7 @@ range. Compare the ratios within a run; run nothing else meanwhile.
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 import time
@@ -32,6 +33,7 @@ from deferkit.data.cifar10 import Cifar10
 from deferkit.data.datamodule import DeferralDataModule
 from deferkit.modules import ClassifierModule
 from deferkit.networks import Architecture, PaperCNN
+from deferkit.training.containing import ASK_THE_DRIVER
 from deferkit.training.devices import device_for, precision_for
 from deferkit.training.loggers.csv_file import CsvTracker
 from deferkit.training.stage import Stage
@@ -160,6 +162,8 @@ def main() -> int:
         else [*benchmark_commands.rows(options.data.resolve(), options.repeats)]
     )
     whole = Cifar10(root=str(options.data), download=False).load(0)
+    # A plain script would not have imported Lightning, and so would not be slowed by this.
+    os.environ.pop(ASK_THE_DRIVER, None)
     speeds = {}
     for name, on_cpu in CPU_CASES.items():
         cases = options.cases or (on_cpu if DEVICE.type == "cpu" else len(whole.train))

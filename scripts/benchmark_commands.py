@@ -91,8 +91,10 @@ def rows(cifar: Path, repeats: int) -> Iterator[Row]:
         fit = ours(f"fit usual.csv {FIT} -o router force=true")
         yield ratio(f"fit on {ROWS:,} rows, against a plain script", fit, python(PLAIN_SCRIPT))
         predict = ours("predict router few.csv -o routes.csv")
-        needs = python("import torch, pyarrow.compute")
-        yield ratio("predict on 100 rows, against importing torch and Arrow", predict, needs)
+        needs = python("import pandas, pyarrow.compute, scipy.special")
+        yield ratio(
+            "predict on 100 rows, against importing pandas, Arrow and SciPy", predict, needs
+        )
         yield alone("--help", ours("--help"))
         yield alone("a misspelt key", ours("train epocs=1", status=2))
         smallest = "train method=selective epochs=1 force=true"
@@ -113,19 +115,17 @@ def rows(cifar: Path, repeats: int) -> Iterator[Row]:
 
 def one_case(folder: Path, repeats: int) -> Row:
     """This one is in the process itself, so it comes after those whose memory is measured."""
-    import torch
-
     from deferkit import Deferrer
 
     router, case = Deferrer.load(folder), table(1)
-    inputs, turns = torch.from_numpy(router.transform_inputs(case)), []
+    inputs, model, turns = router.transform_inputs(case), router.policy_.as_arrays(), []
     for _ in range(repeats):
         marks = [time.perf_counter()]
-        for call, given in ((router.should_defer, case), (router.policy_.front, inputs)):
+        for call, given in ((router.should_defer, case), (model.completed, inputs)):
             for _ in range(100):
                 call(given)
             marks.append(time.perf_counter())
         turns.append(10 * np.diff(marks))
-    whole, model = np.transpose(turns)
-    detail = f"the model's own time is {np.median(model):.2f} ms"
+    whole, own = np.transpose(turns)
+    detail = f"the model's own time is {np.median(own):.2f} ms"
     return Row("one case through a loaded router", whole.tolist(), " ms", detail)

@@ -16,7 +16,9 @@ def corrected(bias, slope):
     truth = 1 / (1 + np.exp(-odds - bias - slope * components[:, 0]))
     labels, logits = (generator.random(4000) < truth) * 1, np.column_stack([0 * odds, odds])
     correction, cooling, name = fit_correction(logits, components, labels)
-    found = correction(*(torch.tensor(each).float() for each in (logits / cooling, components)))
+    found = corrected(
+        correction, *(torch.tensor(each).float() for each in (logits / cooling, components))
+    )
     return name, np.abs(found.softmax(dim=1)[:, 1].numpy() - truth).mean()
 
 

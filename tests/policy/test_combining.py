@@ -8,6 +8,7 @@ import torch
 from deferkit import Deferrer
 from deferkit.core.task import Costs
 from deferkit.deferral.combining import Combiner
+from deferkit.formulas.combining import confusion_of, decisions_of, value_of_asking
 from deferkit.losses import Beliefs
 from tests.support import assert_refused, record_of, rows_of
 
@@ -21,8 +22,9 @@ def test_the_value_of_asking_is_that_of_the_best_of_all_ways_to_use_an_answer(ma
     errors = torch.rand(2, 3, 3) * (1 - torch.eye(3))
     combiner = Combiner(torch.rand(2, 3), errors, torch.tensor(0.5), torch.tensor(0.0))
     beliefs, costs = Beliefs(torch.randn(20, 3).softmax(dim=1)), Costs(matrix=matrix)
-    value, decisions = combiner(beliefs, costs)
-    confusion, table = combiner.confusion(beliefs).numpy(), costs.table(3)
+    value = value_of_asking(combiner, beliefs, costs)
+    decisions = decisions_of(combiner, beliefs, costs)
+    confusion, table = confusion_of(combiner, beliefs).numpy(), costs.table(3)
     assert confusion.sum(axis=3) == pytest.approx(1)
     for case, expert in itertools.product(range(20), range(2)):
         chances = beliefs.classes[case].numpy()

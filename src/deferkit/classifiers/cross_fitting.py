@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from deferkit.classifiers.front import LEAST_LOG_PROBABILITY
 from deferkit.core.streams import stream
+from deferkit.formulas.front import logits_of
 
 _FOLDS, _FOLDS_OF_MANY_CASES = 5, 3
 _MANY_CASES = 20_000
@@ -36,10 +36,3 @@ def held_out_logits(
     seen = np.unique(labels[known])
     chances = judge(fit(known), rows) if len(seen) > 1 else np.ones((len(rows), 1))
     return logits_of(chances, seen, classes)
-
-
-def logits_of(chances: np.ndarray, seen: np.ndarray, classes: int) -> np.ndarray:
-    """Log-probabilities of all the classes, from the probabilities of those in `seen`."""
-    logits = np.full((len(chances), classes), LEAST_LOG_PROBABILITY, dtype=np.float32)
-    logits[:, seen] = np.log(np.maximum(chances, np.exp(LEAST_LOG_PROBABILITY)))
-    return logits

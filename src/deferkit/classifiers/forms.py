@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor, nn
 
 from deferkit.classifiers.base import Outputs
-from deferkit.classifiers.cross_fitting import logits_of
 from deferkit.core.errors import require
+from deferkit.formulas.front import logits_of
 from deferkit.networks import Network
 from deferkit.networks.inference import on_arrays
 

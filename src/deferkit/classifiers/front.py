@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-# Keeps a class that the model never saw, or rules out, from giving an infinite logit.
-LEAST_LOG_PROBABILITY = float(np.log(1e-6))
+from deferkit.formulas.front import with_log_probabilities
 
 
 class Front(nn.Module):
@@ -80,17 +79,4 @@ class Front(nn.Module):
         return {"input_shape": self.input_shape, "levels": self.levels, "tensors": tensors}
 
     def forward(self, inputs: Tensor) -> Tensor:
-        features = (inputs.flatten(1).float() - self.centre) / self.scale
-        logits = features @ self.weight + self.bias
-        if len(self.roots):
-            logits = logits + self._leaf_values(features) @ self.tree_classes
-        return torch.cat([features, logits.log_softmax(dim=1).clamp(LEAST_LOG_PROBABILITY)], dim=1)
-
-    def _leaf_values(self, features: Tensor) -> Tensor:
-        node, settled = self.roots.expand(features.shape[0], -1), []
-        for trees in self.levels:
-            settled.append(node[:, trees:])
-            node = node[:, :trees]
-            above = features.gather(1, self.feature[node]) > self.threshold[node]
-            node = self.branches.flatten()[2 * node + above]
-        return self.value[torch.cat([node, *reversed(settled)], dim=1)]
+        return with_log_probabilities(self, inputs.flatten(1).float())

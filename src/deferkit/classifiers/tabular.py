@@ -10,9 +10,10 @@ import numpy as np
 from torch import nn
 
 from deferkit.classifiers.cross_fitting import folds_of, held_out_logits
-from deferkit.classifiers.front import LEAST_LOG_PROBABILITY, Front
+from deferkit.classifiers.front import Front
 from deferkit.core.errors import TrainingError, require
 from deferkit.core.task import Task
+from deferkit.formulas.front import LEAST_LOG_PROBABILITY
 from deferkit.networks import Given
 from deferkit.networks.inference import in_chunks
 

@@ -45,11 +45,11 @@ def run(arguments: Sequence[str]) -> int:
         f"The routes are written as CSV, so {options.output} will not do. End its name in .csv.",
     )
 
-    from deferkit.policy.routing import COLUMNS, DECISION, policy_at, read_cases, routed
+    from deferkit.policy.routing import COLUMNS, DECISION, read_cases, routed, router_at
     from deferkit.policy.watching import Watch
     from deferkit.sheets.sheet import listed
 
-    policy = policy_at(options.run, trusted=options.trust)
+    policy = router_at(options.run, options.trust)
     watch = Watch(policy)
     loads: Counter[str] = Counter()
 

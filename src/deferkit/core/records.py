@@ -22,6 +22,7 @@ METRICS_FILE = "metrics.csv"
 ANSWERS_FILE = "answers.csv"
 QUERIES_FILE = "queries.csv"
 FILLED_QUERY_FILES = (QUERIES_FILE, "queries.xlsx")
+STAGES_FOLDER = ".stages"
 POLICY_FILE = "policy.pt"
 # Marks a run that used an answer which has since been withdrawn or changed.
 OUTDATED_FILE = "outdated"

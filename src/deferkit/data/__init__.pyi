@@ -1,7 +1,7 @@
+from .case_pool import oracle_of as oracle_of
 from .cifar10 import Cifar10 as Cifar10
 from .cifar100 import Cifar100 as Cifar100
 from .datamodule import DeferralDataModule as DeferralDataModule
-from .datamodule import oracle_of as oracle_of
 from .digits import Digits as Digits
 from .half_spaces import HalfSpaces as HalfSpaces
 from .hatespeech import HateSpeech as HateSpeech

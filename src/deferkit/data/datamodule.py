@@ -1,6 +1,5 @@
-"""The DataModule: cases, and the answers that were paid for."""
+"""The DataModule: batches of cases, with the answers that were paid for."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -11,35 +10,23 @@ from pytorch_lightning import LightningDataModule
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from deferkit import parallel
-from deferkit.core.answers import ABSTAINED, NO_ANSWER, Answers
+from deferkit.core.answers import NO_ANSWER, Answers
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.hashing import array_digest
 from deferkit.core.task import Task
+from deferkit.data.case_pool import NO_TRAINING_ANSWERS, CasePool, oracle_of
 from deferkit.data.dataset_reading import dataset_from
 from deferkit.data.lazy_inputs import LazyInputs
 from deferkit.data.loader import Batch, BatchLoader, ResidentInputs, StreamedInputs
-from deferkit.deferral.ledger import Feedback, Ledger, Oracle, answer_count, random_questions
-from deferkit.experts import ColumnExpert, Expert
-from deferkit.preprocessing.restoring import features_of
+from deferkit.deferral.ledger import Feedback
+from deferkit.experts import ColumnExpert
 
-NO_TRAINING_ANSWERS = (
-    "No training case has an expert's answer, and this method needs some. Add answers, or use "
-    "method=label_aware, which also learns from those on validation cases."
-)
-# Among many experts, some look best by luck.
-_SMALL_TEAM, _ANSWERS_OF_THE_PRIOR = 10, 20
 _VALIDATION_BATCH = 256
 _VALIDATION_VALUES = 1 << 23
 
 
-def oracle_of(dataset: Dataset, expert: Expert, seed: int = 0) -> Oracle:
-    """The expert's answers to the training and validation cases."""
-    train, validation = (expert.triples(dataset, split, seed) for split in ("train", "validation"))
-    return Oracle(train.then(validation))
-
-
-class DeferralDataModule(LightningDataModule):
+class DeferralDataModule(CasePool, LightningDataModule):
     """Serves a data set's cases with the answers bought so far.
 
     It starts with an empty ledger: call `buy`, or let a `QueryCallback` fill it. The one that a
@@ -73,28 +60,15 @@ class DeferralDataModule(LightningDataModule):
         answered_only: bool = False,
         test_answers: Any = None,
     ) -> None:
-        super().__init__()
-        require(
-            not augment or dataset.train.inputs.ndim == 4, "augment=true needs images. Turn it off."
-        )
-        self.task = Task.of(dataset, experts)
-        kinds = enumerate(feature.kind for feature in features_of(dataset.preprocessing))
-        self.text_features = [place for place, kind in kinds if kind in ("word", "embedding")]
-        self.train, self.validation, self.test = dataset.train, dataset.validation, dataset.test
-        self.labels = np.concatenate([self.train.labels, self.validation.labels])
-        self.ledger = Ledger(np.concatenate([self.train.ids, self.validation.ids]), experts)
-        self.batch_size, self.seed, self.augment = batch_size, seed, augment
+        LightningDataModule.__init__(self)
+        CasePool.__init__(self, dataset, experts, batch_size=batch_size, seed=seed, augment=augment)
         self.answered_only = answered_only
         # Where each training case is in the user's own training set.
         self.train_positions = np.arange(len(self.train))
-        self.ledger_grows = False
-        # How often `impute` was called: validation costs compare only while this stays the same.
-        self.imputations = 0
         self._pairs = False
         # A user's own network may call `view`, which fails on channels-last images.
         self._contiguous = False
         self._test_answers = _checked(test_answers, len(self.test), self.task)
-        self._fixed_feedback: Feedback | None = None
         self._resident: dict[tuple[Cases, torch.device], ResidentInputs] = {}
 
     @classmethod
@@ -133,67 +107,11 @@ class DeferralDataModule(LightningDataModule):
             data.ledger.record(*questions, oracle.ask(*questions))
         return data
 
-    def buy(
-        self, oracle: Oracle, label_fraction: float | None = None, label_budget: int | None = None
-    ) -> None:
-        """Buy a random set of answers, from both splits. By default, all that there are."""
-        unbought = oracle.open_questions(self.ledger.bought)
-        count = answer_count(len(unbought[0]), label_fraction, label_budget)
-        keys = np.concatenate([self.train.keys, self.validation.keys])
-        rows, experts = random_questions(unbought, keys, len(self.train), count, self.seed)
-        self.ledger.record(rows, experts, oracle.ask(rows, experts))
-        if self.imputations:
-            self.impute(self.ledger.feedback(self.labels).filled_with(self.feedback().correct))
-
-    def view(self, *, answered_only: bool = False, feedback: Feedback | None = None) -> Self:
-        """The same cases and ledger for another stage, perhaps with other feedback."""
-        view = copy.copy(self)
-        view.answered_only, view.ledger_grows, view.imputations = answered_only, False, 0
-        view._fixed_feedback = self._fixed_feedback if feedback is None else feedback
-        return view
-
-    def without_answers(self) -> Self:
-        """A view that is the same whoever the experts are and whatever they said."""
-        nothing = np.zeros((len(self.labels), 1), dtype=bool)
-        return self.view(feedback=Feedback.imputed(nothing, nothing))
-
     def as_pairs(self) -> Self:
         """A view whose batches are (inputs, labels), for a LightningModule that expects those."""
         view = self.without_answers()
         view._pairs = True
         return view
-
-    @property
-    def takes_imputed_answers(self) -> bool:
-        return not self.answered_only and (self._fixed_feedback is None or self.imputations > 0)
-
-    def impute(self, feedback: Feedback) -> None:
-        """From the next epoch on, serve this feedback on the pool in place of the ledger's."""
-        self._fixed_feedback, self.imputations = feedback, self.imputations + 1
-
-    def feedback(self, rows: np.ndarray | None = None) -> Feedback:
-        """On these rows of the pool, or on all."""
-        rows = np.arange(len(self.labels)) if rows is None else rows
-        if self._fixed_feedback is None:
-            return Feedback.of(self.ledger.bought.take(rows), self.labels[rows])
-        return self._fixed_feedback.take(rows)
-
-    def validation_feedback(self) -> Feedback:
-        return self.feedback(np.arange(len(self.train), len(self.labels)))
-
-    def usual_accuracy(self) -> tuple[float, ...]:
-        """Each expert's accuracy on the feedback at hand, drawn a little towards the others'."""
-        if self._fixed_feedback is None:
-            bought, experts = self.ledger.bought, len(self.task.experts)
-            bought = bought.where(bought.values != ABSTAINED)
-            right = np.bincount(bought.experts, bought.values == self.labels[bought.rows], experts)
-            known = np.bincount(bought.experts, minlength=experts)
-        else:
-            right, known = (part.sum(axis=0, dtype=float) for part in self._fixed_feedback[:2])
-        # With one expert this is Laplace's rule.
-        others = (right.sum() - right + 1) / (known.sum() - known + 2)
-        weight = 2 if len(known) <= _SMALL_TEAM else _ANSWERS_OF_THE_PRIOR
-        return tuple(((right + weight * others) / (known + weight)).tolist())
 
     def fingerprint(self) -> list[Any]:
         """Everything here that a fit depends on."""

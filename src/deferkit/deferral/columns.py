@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from deferkit.deferral.fitted_buffers import FittedBuffers
+from deferkit.formulas.summary import DEVIATION
 
-# A number is scaled to this deviation, which an even flag of 0 and 1 has too.
-DEVIATION = 0.5
 _MOST_COLUMNS = 128
 # A team's weights take memory by the square of their number.
 _MOST_COVARIANCES = 1 << 18
 _FEWEST_COLUMNS = 16
-_OUTLIER = 4 * DEVIATION
 
 
 class Columns(FittedBuffers):
@@ -44,6 +42,3 @@ class Columns(FittedBuffers):
         columns.centre = torch.tensor(inputs.mean(axis=0)[places]).float()
         columns.scale = torch.tensor(scale[places]).float()
         return columns
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return ((inputs[:, self.places] - self.centre) / self.scale).clamp(-_OUTLIER, _OUTLIER)

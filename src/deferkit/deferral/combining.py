@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from deferkit.core.answers import WRONG, Answers
-from deferkit.core.task import Costs
-from deferkit.losses import Beliefs
+from deferkit.formulas.combining import SMALLEST_CHANCE
 
 # The value of asking is never negative, so it has to pass this share of a mistake's cost.
 MARGIN = 0.005
@@ -21,7 +20,6 @@ _MOST_CELLS = 20_000
 _STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 _TILTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
 _ANSWERS_OF_THE_PRIOR = 4
-_SMALLEST = 1e-6
 
 
 class Combiner(nn.Module):
@@ -70,31 +68,6 @@ class Combiner(nn.Module):
         errors = wrong + strength * _favourites(wrong.sum(axis=1)[:, None], np.arange(classes))
         return cls(*map(torch.tensor, (accuracy, errors, tilt, has_rejector / 2)))
 
-    def forward(self, beliefs: Beliefs, costs: Costs) -> tuple[Tensor, Tensor]:
-        """The value of asking each expert, (N, E), and each answer's decision, (N, E, K)."""
-        classes = beliefs.classes
-        joint = classes[:, None, :, None] * self.confusion(beliefs)
-        if costs.matrix is None:
-            best, decisions = joint.max(dim=2)
-            return best.sum(dim=2) - classes.amax(dim=1, keepdim=True), decisions
-        matrix = classes.new_tensor(costs.matrix)
-        least, decisions = (joint.mT @ matrix).min(dim=3)
-        return (classes @ matrix).amin(dim=1, keepdim=True) - least.sum(dim=2), decisions
-
-    def confusion(self, beliefs: Beliefs) -> Tensor:
-        """(N, E, K, K), by label and then by answer."""
-        right = beliefs.experts_by_label
-        if right is None:
-            right = self.accuracy.expand(beliefs.classes.shape[0], -1, -1)
-            if beliefs.experts is not None:
-                usual = beliefs.classes @ self.accuracy.T
-                shift = (beliefs.experts.logit(0.02) - usual.logit(0.02)).nan_to_num()
-                right = (right.logit() + self.heed * shift[..., None]).sigmoid()
-        plausible = beliefs.classes.clamp(min=_SMALLEST).pow(self.tilt)
-        errors = self.errors * plausible[:, None, None]
-        errors = errors * ((1 - right) / errors.sum(dim=3))[..., None]
-        return errors + right[..., None] * (self.errors[0] == 0)
-
 
 def obstacle(answers: Answers, classes: int) -> str | None:
     """Why these answers cannot be combined with a classifier, if they cannot."""
@@ -125,7 +98,7 @@ def _prior_of_errors(
     grid = np.array(list(itertools.product(np.array(_STRENGTHS) * wrong.shape[1], _TILTS)))
     fits = []
     for strength, tilt in grid:
-        shares = (others + strength * favourites) * np.maximum(chances, _SMALLEST) ** tilt
+        shares = (others + strength * favourites) * np.maximum(chances, SMALLEST_CHANCE) ** tilt
         fits.append(np.log((shares * own).sum(axis=1) / shares.sum(axis=1)).sum())
     weights = torch.tensor(fits).softmax(dim=0).numpy()
     return float(np.exp(weights @ np.log(grid[:, 0]))), float(weights @ grid[:, 1])

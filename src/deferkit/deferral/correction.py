@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from deferkit.classifiers.cross_fitting import folds_of
 from deferkit.deferral.fitted_buffers import FittedBuffers
@@ -29,14 +28,6 @@ class Correction(FittedBuffers):
         super().__init__()
         self.register_buffer("by_class", torch.zeros(0))
         self.register_buffer("of_top", torch.zeros(0))
-
-    def forward(self, logits: Tensor, components: Tensor) -> Tensor:
-        if not len(self.of_top):
-            return logits
-        top = one_hot(logits.argmax(dim=1), logits.shape[1]).to(logits.dtype)
-        case = torch.cat([torch.ones_like(top[:, :1]), components], dim=1)
-        lift = torch.cat([case, top], dim=1) @ self.of_top
-        return logits + case @ self.by_class + top * lift[:, None]
 
 
 class _Form(NamedTuple):

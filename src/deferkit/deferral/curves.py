@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from deferkit.deferral.fitted_buffers import FittedBuffers
+from deferkit.formulas.expert import with_bumps
 
 # By the number of inputs in a set, the rows of bumps that are tried along each: their count, and
 # in standard deviations their reach and width. One bump tells usual cases from unusual ones, and
@@ -46,13 +47,7 @@ class Bumps(FittedBuffers):
             self.register_buffer(name, tensor)
 
     def forward(self, features: Tensor) -> Tensor:
-        """The features, which end in the components, followed by the bumps."""
-        if not len(self.heights):
-            return features
-        components, pull = features[:, -self.centres.shape[1] :], self.precisions * self.centres
-        distance = components.square() @ self.precisions.T - 2 * components @ pull.T
-        distance = distance + (pull * self.centres).sum(dim=1)
-        return torch.cat([features, self.heights * (-distance / 2).exp()], dim=1)
+        return with_bumps(self, features)
 
 
 class Grid(NamedTuple):

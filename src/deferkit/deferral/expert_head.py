@@ -1,29 +1,23 @@
 """The label-aware expert model: a(x, y), the chance of a right answer given case and label."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from deferkit.deferral.curves import Bumps
 from deferkit.deferral.fitted_buffers import FittedBuffers
-from deferkit.losses import Beliefs
+from deferkit.formulas import expert
+from deferkit.formulas.beliefs import Beliefs, Summary
 
 # The work grows with the cube of the weights. Beyond this, the embedding speaks for the class.
 _MOST_CLASSES = 200
 
 
-class Summary(NamedTuple):
-    """All that the expert model sees of a batch of cases."""
-
-    probabilities: Tensor  # (N, K), calibrated
-    components: Tensor  # (N, C)
-
-
 def design(summary: Summary, labels: Tensor) -> Tensor:
     """The features of (x, y): a constant, y, how likely the classifier finds y, and x."""
     probabilities, components = summary
-    ease = _ease(probabilities.gather(1, labels[:, None]))
+    ease = expert.ease_of(probabilities.gather(1, labels[:, None]))
     label = labels[:, None] == torch.arange(
         label_weights(probabilities.shape[1]), device=labels.device
     )
@@ -33,10 +27,6 @@ def design(summary: Summary, labels: Tensor) -> Tensor:
 
 def label_weights(classes: int) -> int:
     return classes if classes <= _MOST_CLASSES else 0
-
-
-def _ease(probabilities: Tensor) -> Tensor:
-    return 2 * probabilities - 1
 
 
 class ExpertHead(FittedBuffers):
@@ -80,37 +70,15 @@ class ExpertHead(FittedBuffers):
         return features @ self.mean.T, variance.clamp(min=0)
 
     def moments_by_label(self, summary: Summary) -> tuple[Tensor, Tensor]:
-        """`moments` for every label, (N, E, K), without building K copies of the features."""
-        probabilities, components = summary
-        classes = self.mean.shape[1] - 2 - components.shape[1] - len(self.bumps.heights)
-        label, slope = slice(1, classes + 1), classes + 1
-        ease = _ease(probabilities)[:, None]
-        blank = torch.zeros_like(probabilities)
-        shared = torch.cat([blank[:, :1] + 1, blank[:, :classes], blank[:, :1], components], dim=1)
-        shared = self.expanded(shared)
-        mean = (shared @ self.mean.T)[..., None] + ease * self.mean[:, slope, None]
-        spread = (shared @ self.covariance).transpose(0, 1)
-        diagonal = self.covariance.diagonal(dim1=1, dim2=2)
-        variance = (spread * shared[:, None]).sum(dim=2, keepdim=True)
-        variance = variance + ease * (
-            2 * spread[..., slope, None] + ease * diagonal[:, slope, None]
-        )
-        if classes:
-            mean = mean + self.mean[:, label]
-            own = spread[..., label] + ease * self.covariance[:, label, slope]
-            variance = variance + 2 * own + diagonal[:, label]
-        return mean, variance.clamp(min=0)
+        """`moments` for every label, (N, E, K)."""
+        return expert.moments_by_label(self, summary)
 
     def forward(self, summary: Summary) -> Beliefs:
-        by_label = self.chance_right(*self.moments_by_label(summary))
-        experts = (by_label * summary.probabilities[:, None]).sum(dim=2).clamp(max=1)
-        return Beliefs(summary.probabilities, experts, experts_by_label=by_label)
+        return expert.label_aware_beliefs(self, summary)
 
     def chance_right(self, mean: Tensor, variance: Tensor) -> Tensor:
-        """a(x, y), averaged over the posterior, from the moments of its score."""
-        return 1 - self.lapse - self.span * torch.special.ndtr(-mean / (1 + variance).sqrt())
+        return expert.chance_right(self, mean, variance)
 
     @property
     def span(self) -> Tensor:
-        """From the least chance of a right answer to the greatest."""
-        return 1 - 2 * self.lapse - self.guess
+        return expert.span_of(self)

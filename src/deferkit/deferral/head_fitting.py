@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from deferkit.deferral.columns import DEVIATION
 from deferkit.deferral.curves import Bumps, Grid, bumps_over, screened
 from deferkit.deferral.expert_head import ExpertHead
 from deferkit.deferral.probit import ProbitFit, fit_probit
+from deferkit.formulas.summary import DEVIATION
 
 
 class _Prior(NamedTuple):

@@ -1,20 +1,22 @@
 """From beliefs to a prediction, a gain from deferring, and a route."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from deferkit.core.cases import KEPT
 from deferkit.core.errors import require
 from deferkit.core.task import Costs, Task
 from deferkit.deferral.assignment import assign
-from deferkit.deferral.combining import Combiner
-from deferkit.losses import Beliefs
+from deferkit.formulas.arrays import constant, namespace, picked
+from deferkit.formulas.beliefs import Beliefs
+from deferkit.formulas.combining import value_of_asking
 
-Array = TypeVar("Array", Tensor, np.ndarray)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = TypeVar("Array", "Tensor", np.ndarray)
 # 0.29 × 100 is 28.999… in floating point, and must still give 29 places.
 ROUNDING_SLACK = 1e-9
 # As a share of a mistake: to save an error is not worth over a thousand reviews.
@@ -31,6 +33,7 @@ class Verdicts(NamedTuple, Generic[Array]):
         gain: (N, E): positive where deferring is better.
 
     Example:
+        >>> from torch import Tensor
         >>> verdicts = Rule().verdicts(Beliefs(Tensor([[0.25, 0.75]]), experts=Tensor([[0.5]])))
         >>> verdicts.prediction.item(), verdicts.gain.item()
         (1, -0.25)
@@ -93,49 +96,52 @@ class Rule:
     def verdicts(
         self,
         beliefs: Beliefs,
-        stakes: Tensor | None = None,
-        combiner: Combiner | None = None,
-        given: Tensor | None = None,
-    ) -> Verdicts[Tensor]:
+        stakes: "Tensor | None" = None,
+        combiner: Any = None,
+        given: "Tensor | None" = None,
+    ) -> "Verdicts[Tensor]":
         """With a `combiner`, the gain is the value of asking.
 
         `given` are a model's own answers, which stay the prediction unless there is a cost matrix.
         """
         costs = Costs() if self.costs_in_loss else self.costs
         classes, experts, gain = beliefs.classes, beliefs.experts, beliefs.preference
+        xp = namespace(classes)
+        surest = xp.amax(classes, 1)[:, None]
         if costs.matrix is None:
-            best, prediction = classes.max(dim=1)
+            prediction = classes.argmax(1)
             if gain is None and experts is not None:
-                gain = experts - best[:, None]
+                gain = experts - surest
         else:
-            least, prediction = (classes @ classes.new_tensor(costs.matrix)).min(dim=1)
+            alone = classes @ constant(costs.matrix, classes)
+            least, prediction = xp.amin(alone, 1), alone.argmin(1)
             if experts is not None:
                 by_label = beliefs.experts_by_label
                 right = experts[:, :, None] if by_label is None else by_label
                 if_right, if_wrong = (
-                    classes.new_tensor(cost.tolist())
+                    constant(cost.tolist(), classes)
                     for cost in costs.of_right_and_wrong(classes.shape[1])
                 )
                 expected = classes[:, None] * (right * if_right + (1 - right) * if_wrong)
-                gain = least[:, None] - expected.sum(dim=2)
+                gain = least[:, None] - expected.sum(2)
         if gain is None:
             raise ValueError("Beliefs need either `experts` or `preference`.")
         if combiner is not None:
-            gain = combiner(beliefs, costs)[0]
+            gain = value_of_asking(combiner, beliefs, costs)
         if given is not None and self.costs.matrix is None:
-            gain = gain + classes.amax(dim=1, keepdim=True) - classes.gather(1, given[:, None])
+            gain = gain + surest - picked(classes, given[:, None])
             prediction = given
         if self.weighs_stakes and stakes is not None:
             gain = gain * stakes[:, None]
-        gain = gain - gain.new_tensor(costs.fees) - self.threshold
-        gain = torch.where(gain > self.tie, gain, gain.clamp(max=0)) if self.tie else gain
-        confidence = classes.gather(1, prediction[:, None])
+        gain = gain - constant(costs.fees, gain) - self.threshold
+        gain = xp.where(gain > self.tie, gain, gain.clip(max=0)) if self.tie else gain
+        confidence = picked(classes, prediction[:, None])
         if self.least_confidence is not None:
             # The best expert's gain is lifted just above 0, and further the less sure the model is.
-            best = gain.amax(dim=1, keepdim=True)
+            best = xp.amax(gain, 1)[:, None]
             lifted = gain - best + TIE * (self.least_confidence - confidence)
-            gain = torch.where((confidence < self.least_confidence) & (best <= 0), lifted, gain)
-        chances = torch.full_like(gain, torch.nan) if experts is None else experts
+            gain = xp.where((confidence < self.least_confidence) & (best <= 0), lifted, gain)
+        chances = xp.full_like(gain, xp.nan) if experts is None else experts
         return Verdicts(prediction, confidence[:, 0], chances, gain)
 
     def route(self, gain: np.ndarray, capacities: np.ndarray | None = None) -> np.ndarray:
@@ -145,8 +151,10 @@ class Rule:
         total, bar = self.room(len(gain))
         return assign(gain - bar, int(total), capacities)
 
-    def route_tensor(self, gain: Tensor) -> Tensor:
+    def route_tensor(self, gain: "Tensor") -> "Tensor":
         """`route` in operations that can be exported. It keeps one expert's capacity only."""
+        import torch
+
         best, expert = gain.max(dim=1)
         if self.max_defer is None and self.capacity is None:
             return torch.where(best > 0, expert, KEPT)

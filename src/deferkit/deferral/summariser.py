@@ -11,11 +11,13 @@ from deferkit import parallel
 from deferkit.classifiers import Classifier, NetworkClassifier, Outputs
 from deferkit.classifiers.forms import logits_and_views
 from deferkit.core.cases import Cases
+from deferkit.core.chunks import chunk_by_chunk
 from deferkit.core.task import Task
 from deferkit.deferral.columns import Columns
 from deferkit.deferral.correction import Correction, fit_correction
 from deferkit.deferral.expert_head import Summary, label_weights
-from deferkit.networks.inference import chunk_by_chunk, require_width, shared_out
+from deferkit.formulas.summary import components_of, projected, summary_of
+from deferkit.networks.inference import require_width, shared_out
 
 COMPONENTS = 16
 _SAMPLE_CASES = 4096
@@ -38,7 +40,7 @@ class Projection(nn.Module):
         self.register_buffer("basis", torch.zeros(width, components))
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - self.centre) @ self.basis
+        return projected(self, features)
 
 
 class CaseSummariser(nn.Module):
@@ -60,21 +62,12 @@ class CaseSummariser(nn.Module):
         self.calibration = "temperature"
 
     def forward(self, classifier: nn.Module, inputs: Tensor) -> Summary:
-        return self.summarise(*logits_and_views(classifier, inputs))
+        return summary_of(self, *logits_and_views(classifier, inputs))
 
     def of_cases(self, classifier: Classifier, inputs: np.ndarray) -> list[np.ndarray]:
         """The columns of a `Summary`, for a chunk of cases and any classifier."""
-        summary = self.summarise(*map(torch.from_numpy, classifier.outputs(inputs)))
+        summary = summary_of(self, *map(torch.from_numpy, classifier.outputs(inputs)))
         return [column.numpy() for column in summary]
-
-    def summarise(self, logits: Tensor, embedding: Tensor, flat: Tensor) -> Summary:
-        components = self.components(embedding, flat)
-        logits = self.correction(logits / self.temperature, components)
-        return Summary(logits.softmax(dim=1), components)
-
-    def components(self, embedding: Tensor, flat: Tensor) -> Tensor:
-        parts = self.of_embedding(embedding), self.of_input(flat), self.columns(flat)
-        return torch.cat(parts, dim=1)
 
     def block_widths(self, classes: int) -> tuple[int, ...]:
         """The widths of the groups of `design`'s columns. Each group has its own prior scale."""
@@ -150,7 +143,7 @@ def _correct(
 
     def described(inputs: np.ndarray) -> list[np.ndarray]:
         logits, *views = outputs(inputs)
-        return [logits, summariser.components(*map(torch.from_numpy, views)).numpy()]
+        return [logits, components_of(summariser, *map(torch.from_numpy, views)).numpy()]
 
     most = min(_CASES_FOR_CORRECTING, _LOGITS_FOR_CORRECTING // classes)
     step = math.ceil(sum(map(len, unseen)) / most)

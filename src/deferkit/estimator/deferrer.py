@@ -32,7 +32,7 @@ from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import COLUMNS, DECISION, policy_at, routed
 from deferkit.policy.watching import Watch
 from deferkit.preprocessing.own_model import OwnModel
-from deferkit.preprocessing.restoring import restore
+from deferkit.preprocessing.restoring import restore, table_of
 from deferkit.report.verdicts import bound_text
 
 
@@ -323,6 +323,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
     def _describe_fit(self) -> Self:
         stored = self.policy_.extras.get("estimator", {})
         self.classes_ = np.array(stored.get("classes", self.policy_.task.classes))
+        state = self.policy_.extras.get("preprocessing")
+        # Restoring it at every call would take longer than judging a case.
+        self._restored = state, table_of(state)
         if hasattr(self, "feature_names_in_"):
             delattr(self, "feature_names_in_")
         if stored.get("columns"):
@@ -342,7 +345,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             return inputs.as_images(X)
         stored = extras.get("estimator", {})
         sheet = inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True))
-        return restore(state).transform(sheet)
+        known, table = getattr(self, "_restored", (None, None))
+        return (table if table and known is state else restore(state)).transform(sheet)
 
     def _by_name(self, answers: Any) -> Any:
         experts, answers = list(self.policy_.task.experts), inputs.as_pandas(answers)

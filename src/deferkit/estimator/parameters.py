@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,8 +20,10 @@ from deferkit.estimator.own_estimator import is_estimator
 from deferkit.methods.recipe import PARTS, Recipe
 from deferkit.networks import Architecture, Given, as_architecture
 from deferkit.policy.policy import Policy
-from deferkit.training.fitting import Fitter
 from deferkit.training.loggers.lightning_logger import log_epoch
+
+if TYPE_CHECKING:
+    from deferkit.training.fitting import Fitter
 
 _SETTINGS = {field.name for field in dataclasses.fields(Settings)}
 _OF_LIGHTNING = ("optimizer", "scheduler", "callbacks", "logger", "trainer")
@@ -57,7 +59,11 @@ def recipe_of(parameters: dict[str, Any]) -> Recipe:
     )
 
 
-def fitter_of(recipe: Recipe, logger: Any) -> Fitter:
+def fitter_of(recipe: Recipe, logger: Any) -> "Fitter | None":
+    if not recipe.needs_lightning:
+        return None
+    from deferkit.training.fitting import Fitter
+
     listener = partial(log_epoch, logger.log_metrics) if logger else None
     return Fitter(recipe.hardware, listener, callbacks=recipe.callbacks, logger=logger or None)
 

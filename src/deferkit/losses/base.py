@@ -9,6 +9,7 @@ from torch import Tensor
 
 from deferkit.core.errors import require
 from deferkit.core.task import Costs
+from deferkit.formulas.beliefs import Beliefs
 
 
 class Targets(NamedTuple):
@@ -31,29 +32,6 @@ class Targets(NamedTuple):
     correct: Tensor
     observed: Tensor
     answers: Tensor | None
-
-
-class Beliefs(NamedTuple):
-    """What a trained model holds about a batch, before any cost is applied.
-
-    Args:
-        classes: (B, K): the chance of each label.
-        experts: (B, E): the chance that each expert is right. Some losses do not estimate it.
-        preference: (B, E): the method's own score, positive to defer, when it is not
-            `experts - max(classes)`.
-        experts_by_label: (B, E, K): the chance that each expert is right if the label is k.
-
-    Example:
-        >>> from deferkit.deferral import Rule
-        >>> beliefs = Beliefs(torch.tensor([[0.25, 0.75]]), experts=torch.tensor([[1.0]]))
-        >>> Rule().verdicts(beliefs).gain.item()
-        0.25
-    """
-
-    classes: Tensor
-    experts: Tensor | None = None
-    preference: Tensor | None = None
-    experts_by_label: Tensor | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

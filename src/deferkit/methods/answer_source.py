@@ -5,7 +5,7 @@ from typing import Self
 
 from deferkit.core.answers import Answers, repeats
 from deferkit.core.cases import Dataset
-from deferkit.data.datamodule import oracle_of
+from deferkit.data.case_pool import oracle_of
 from deferkit.deferral.ledger import Oracle, answer_count
 from deferkit.experts import Expert
 from deferkit.methods.recipe import Recipe

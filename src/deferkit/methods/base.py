@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from deferkit.methods.setup import TrainingSetup
 from deferkit.policy.policy import Policy
-from deferkit.training.stage import Stage
+
+if TYPE_CHECKING:
+    from deferkit.training.stage import Stage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ class Method(ABC):
     def fit(self, setup: TrainingSetup) -> Policy:
         """Train and choose on the setup's data. A method never sees a test case."""
 
-    def first_stage(self, setup: TrainingSetup) -> Stage:
+    def first_stage(self, setup: TrainingSetup) -> "Stage":
         """The stage between whose epochs live questions are asked. Its module has a `classifier`.
 
         It is trained before `fit`, which finds the module in `setup.first_module`.

@@ -4,13 +4,13 @@ import copy
 import math
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
-from deferkit.data.datamodule import NO_TRAINING_ANSWERS, DeferralDataModule
+from deferkit.data.case_pool import NO_TRAINING_ANSWERS, CasePool
 from deferkit.deferral.combining import obstacle
 from deferkit.deferral.ledger import Ledger
 from deferkit.deferral.pool_view import PoolView
@@ -25,7 +25,11 @@ from deferkit.methods.setup import TrainingSetup
 from deferkit.networks.inference import device_of
 from deferkit.policy.policy import Policy
 from deferkit.training.devices import explaining_full_memory, thread_limit
-from deferkit.training.fitting import Fitter
+from deferkit.training.idle_fitter import idle_fitter
+
+if TYPE_CHECKING:
+    from deferkit.data.datamodule import DeferralDataModule
+    from deferkit.training.fitting import Fitter
 
 
 class Built(NamedTuple):
@@ -37,7 +41,7 @@ class Built(NamedTuple):
 
 
 def build_policy(
-    dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: Fitter | None = None
+    dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: "Fitter | None" = None
 ) -> Built:
     """Buy answers, train, and choose on validation. The test cases are never read.
 
@@ -77,7 +81,9 @@ def build_policy(
     return built._replace(ledger=ledger, validation=dataset.validation)
 
 
-def _built(dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: Fitter | None) -> Built:
+def _built(
+    dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: "Fitter | None"
+) -> Built:
     dataset, recipe, fitted = cross_fitted(dataset, recipe)
     plain = setup = prepare(dataset, answers, recipe, fitter)
     rounds: list[Round] = []
@@ -111,7 +117,7 @@ def _built(dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: Fitt
 class Asker:
     """Asks the questions that `build_policy` would, and keeps the classifier between rounds."""
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, fitter: Fitter) -> None:
+    def __init__(self, dataset: Dataset, recipe: Recipe, fitter: "Fitter") -> None:
         self._dataset, self._recipe, self._fitter = dataset, recipe, fitter
         self._ready: tuple[Dataset, Recipe, PoolView] | None = None
 
@@ -129,11 +135,12 @@ class Asker:
 
 
 def prepare(
-    dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: Fitter | None = None
+    dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: "Fitter | None" = None
 ) -> TrainingSetup:
     """Raises `UserError` if the parts do not fit together. Nothing is asked or trained."""
     settings, held, train = recipe.settings, answers.held, len(dataset.train)
-    data = DeferralDataModule(
+    pool, fitter = _pool_and_fitter(recipe, fitter)
+    data = pool(
         replace(dataset, test=dataset.test.take(np.arange(0))),
         answers.experts,
         batch_size=settings.batch_size_for(train),
@@ -143,7 +150,7 @@ def prepare(
     data.ledger.record(held.rows, held.experts, held.values, held.rounds)
     setup = TrainingSetup(
         data,
-        fitter or Fitter(recipe.hardware, callbacks=recipe.callbacks),
+        fitter,
         recipe.model,
         recipe.rejector,
         recipe.loss,
@@ -160,7 +167,8 @@ def prepare(
         logged = getattr(dataset.recorded, "triples", {}).get("train", held)
         reason = obstacle(logged, len(dataset.classes)) or obstacle(held, len(dataset.classes))
         require(not reason, f"combine=true cannot be used: {reason}. Turn it off.")
-    setup.fitter.check(data, setup.optimisation)
+    if recipe.needs_lightning:
+        fitter.check(data, setup.optimisation)
     require(
         answers.are_prompt or recipe.strategy is None or recipe.strategy.live is not True,
         "active.live=true asks between epochs, and a person answers between commands. Remove it.",
@@ -178,6 +186,17 @@ def threads_for(
     cases, *shape = dataset.train.inputs.shape
     values = recipe.settings.batch_size_for(cases) * math.prod(shape)
     return thread_limit(recipe.hardware, values, share)
+
+
+def _pool_and_fitter(
+    recipe: Recipe, fitter: "Fitter | None"
+) -> "tuple[type[DeferralDataModule], Fitter]":
+    if not recipe.needs_lightning:
+        return cast("type[DeferralDataModule]", CasePool), fitter or idle_fitter(recipe.hardware)
+    from deferkit.data.datamodule import DeferralDataModule
+    from deferkit.training.fitting import Fitter
+
+    return DeferralDataModule, fitter or Fitter(recipe.hardware, callbacks=recipe.callbacks)
 
 
 def _query_loop(setup: TrainingSetup, answers: AnswerSource, recipe: Recipe) -> QueryLoop | None:

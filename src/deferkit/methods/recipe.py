@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from deferkit.active import QueryStrategy
+from deferkit.classifiers.tabular import CrossFitted
 from deferkit.core.components import build
 from deferkit.core.config_keys import OPTIONAL_GROUPS
 from deferkit.core.hardware import Hardware
@@ -11,8 +12,10 @@ from deferkit.core.settings import Settings
 from deferkit.deferral.rule import Rule
 from deferkit.losses import CrossEntropyLoss, DeferralLoss, RealizableLoss
 from deferkit.methods.base import Method
+from deferkit.methods.label_aware import LabelAware
+from deferkit.methods.selective import Selective
 from deferkit.modules import Optimisation
-from deferkit.networks import Architecture, Linear, as_architecture
+from deferkit.networks import Architecture, Given, Linear, as_architecture
 
 PARTS: dict[str, Any] = {
     "method": Method,
@@ -75,6 +78,15 @@ class Recipe:
         }
         parts |= {group: config.get(group) for group in OPTIONAL_GROUPS}
         return cls(Settings.of(config), hardware=Hardware.of(config["trainer"]), **parts)
+
+    @property
+    def needs_lightning(self) -> bool:
+        """False only where it is sure that no stage is trained and no Trainer setting is given."""
+        has_weights = type(self.model) is not Given and not isinstance(self.model, CrossFitted)
+        is_live = self.strategy is not None and self.strategy.live is True
+        is_set = self.hardware.flags or self.hardware.compile or self.callbacks
+        may_train = type(self.method) not in (LabelAware, Selective)
+        return bool(has_weights or is_live or is_set or may_train)
 
     @property
     def rule(self) -> Rule:

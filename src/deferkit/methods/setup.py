@@ -4,25 +4,27 @@ import copy
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from torch import nn
 
 from deferkit.core.cases import Cases
-from deferkit.data.datamodule import DeferralDataModule
 from deferkit.deferral.combining import MARGIN, Combiner
 from deferkit.deferral.pool_view import PoolView
 from deferkit.deferral.rule import TIE, Rule, Verdicts
 from deferkit.losses import DeferralLoss
 from deferkit.metrics.selection import CaseCosts
-from deferkit.modules import ClassifierModule, Optimisation
+from deferkit.modules import Optimisation
 from deferkit.networks import Architecture, Given, Network
 from deferkit.networks.inference import across_ranks
 from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import ConfidenceScorer, Scorer
-from deferkit.training.fitting import Fitter
-from deferkit.training.stage import Stage
+
+if TYPE_CHECKING:
+    from deferkit.data.datamodule import DeferralDataModule
+    from deferkit.training.fitting import Fitter
+    from deferkit.training.stage import Stage
 
 _SLIPS_FOR_THE_PRIOR = 1000
 # Of cases and experts. Beyond this, validation alone is plenty, and the rest would cost memory.
@@ -57,10 +59,11 @@ class TrainingSetup:
 
     Example:
         >>> from deferkit.core import Hardware
-        >>> from deferkit.data import Interval
+        >>> from deferkit.data import DeferralDataModule, Interval
         >>> from deferkit.losses import CrossEntropyLoss
         >>> from deferkit.networks import Linear
         >>> from deferkit.policy import ConfidenceScorer
+        >>> from deferkit.training import Fitter
         >>> data = DeferralDataModule(Interval(cases=100).load(0))
         >>> fitter = Fitter(Hardware(progress=False))
         >>> setup = TrainingSetup(data, fitter, Linear(), Linear(), CrossEntropyLoss(), epochs=2)
@@ -70,8 +73,8 @@ class TrainingSetup:
         0.0
     """
 
-    data: DeferralDataModule
-    fitter: Fitter
+    data: "DeferralDataModule"
+    fitter: "Fitter"
     model: Architecture
     rejector: Architecture
     loss: DeferralLoss
@@ -96,11 +99,18 @@ class TrainingSetup:
 
     def fit_classifier(self, stage: str, loss: DeferralLoss | None = None) -> Network:
         """Trains a new classifier on all cases, with cross-entropy unless `loss` is given."""
+        if type(self.model) is Given:
+            return self.model.classifier(self.data.task, self.data.seed)
         training = self.classifier_stage(stage, loss)
         self.fitter.fit(training)
         return cast(Network, training.module.classifier)
 
-    def classifier_stage(self, name: str = "classifier", loss: DeferralLoss | None = None) -> Stage:
+    def classifier_stage(
+        self, name: str = "classifier", loss: DeferralLoss | None = None
+    ) -> "Stage":
+        from deferkit.modules import ClassifierModule
+        from deferkit.training.stage import Stage
+
         classifier = self.model.classifier(self.data.task, self.data.seed)
         module = ClassifierModule(classifier, self.optimisation, loss)
         return Stage(name, module, self.data.without_answers(), self.epochs, shared=True)

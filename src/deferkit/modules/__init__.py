@@ -1,22 +1,6 @@
 """LightningModules, one for each training objective."""
 
-from deferkit.modules.base import StageModule
-from deferkit.modules.classifier import ClassifierModule
-from deferkit.modules.expert import ExpertModule
-from deferkit.modules.joint import JointModule
-from deferkit.modules.optimisation import Optimisation
-from deferkit.modules.schedules import Constant, Cosine, Schedule, Step
-from deferkit.modules.triage import TriageModule
+import lazy_loader
 
-__all__ = [
-    "ClassifierModule",
-    "Constant",
-    "Cosine",
-    "ExpertModule",
-    "JointModule",
-    "Optimisation",
-    "Schedule",
-    "StageModule",
-    "Step",
-    "TriageModule",
-]
+# The names are listed in the stub beside this file, and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from pytorch_lightning import Trainer
 from torch.optim import Optimizer, lr_scheduler
 
 from deferkit.core.errors import require
 from deferkit.core.instantiating import instantiate, parameters_of, target_in
 from deferkit.modules.schedules import Cosine, Schedule
+
+if TYPE_CHECKING:
+    from pytorch_lightning import Trainer
 
 # Keys of a scheduler's description that speak to Lightning.
 _TIMING = ("interval", "frequency", "monitor")
@@ -69,7 +71,7 @@ class Optimisation:
             fit: Any = SimpleNamespace(max_epochs=10, max_steps=-1, estimated_stepping_batches=100)
             self._scheduler_for(optimizer, fit)
 
-    def configured(self, parameters: list[Any], trainer: Trainer) -> Any:
+    def configured(self, parameters: list[Any], trainer: "Trainer") -> Any:
         """What `configure_optimizers` returns."""
         # Lightning cannot clip the gradients of a fused optimizer under mixed precision.
         may_fuse = not trainer.gradient_clip_val or trainer.precision == "32-true"
@@ -109,7 +111,7 @@ class Optimisation:
         cooled = (progress - self.warmup) / (1 - self.warmup)
         return schedule.factor(cooled, epochs * (1 - self.warmup))
 
-    def _scheduler_for(self, optimizer: Optimizer, trainer: Trainer) -> dict[str, Any]:
+    def _scheduler_for(self, optimizer: Optimizer, trainer: "Trainer") -> dict[str, Any]:
         if schedule := self._schedule():
 
             def factor(steps: int) -> float:
@@ -157,11 +159,11 @@ def _maker(given: Any, key: str) -> tuple[Any, Any, set[str]]:
     return given, given, set()
 
 
-def _is_endless(trainer: Trainer) -> bool:
+def _is_endless(trainer: "Trainer") -> bool:
     return (trainer.max_epochs or -1) < 0 and trainer.max_steps < 0
 
 
-def _position(trainer: Trainer) -> tuple[float, float]:
+def _position(trainer: "Trainer") -> tuple[float, float]:
     """The share of the fit that is done after the current batch, and the fit's length in epochs."""
     batches = trainer.fit_loop.epoch_loop.batch_idx + 1
     done = trainer.current_epoch + batches / trainer.num_training_batches

@@ -41,3 +41,8 @@ class Given(Architecture):
 
     def rejector(self, task: Task, seed: int = 0) -> Network:
         raise UserError("Only a classifier can be given. Choose rejector=mlp or rejector=linear.")
+
+
+def is_given(network: object) -> bool:
+    """Whether it only reads out the last features."""
+    return type(network) is Network and type(network.body) is _LastFeatures

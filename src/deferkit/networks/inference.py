@@ -1,6 +1,5 @@
 """Running a model over many cases in bounded memory."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -9,12 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from deferkit import parallel
+from deferkit.core.chunks import OnArrays, chunk_by_chunk
 from deferkit.core.errors import UserError
 
-_VALUES_IN_A_CHUNK = 1 << 20
-_MOST_CASES_IN_A_CHUNK = 2048
-
-OnArrays = Callable[[np.ndarray], Sequence[np.ndarray]]
 OnTensors = Callable[[Tensor], Sequence[Tensor]]
 
 
@@ -44,25 +40,6 @@ def require_width(role: str, shape: Sequence[int], width: int) -> None:
             f"The {role} gives outputs of shape {tuple(shape)}, where (N, {width}) is needed: the "
             "classifier has a logit for each class, and the rejector one for each expert."
         )
-
-
-def chunk_by_chunk(function: OnArrays, inputs: np.ndarray) -> list[np.ndarray]:
-    """Each of the function's outputs for all inputs."""
-    size = min(_MOST_CASES_IN_A_CHUNK, max(1, _VALUES_IN_A_CHUNK // math.prod(inputs.shape[1:])))
-    starts = range(0, max(1, len(inputs)), size)
-    if hasattr(inputs, "batches") and len(inputs):
-        # A lazy Dataset's workers read ahead.
-        rows = np.split(np.arange(len(inputs)), starts[1:])
-        parts = (function(batch.numpy()) for batch in inputs.batches(rows))
-    else:
-        parts = (function(np.array(inputs[start : start + size])) for start in starts)
-    # Filled in place: holding the chunks too would double the memory.
-    whole: list[np.ndarray] = []
-    for start, part in zip(starts, parts, strict=True):
-        whole = whole or [np.empty((len(inputs), *a.shape[1:]), a.dtype) for a in part]
-        for array, piece in zip(whole, part, strict=True):
-            array[start : start + size] = piece
-    return whole
 
 
 def shared_out(function: OnArrays, inputs: np.ndarray) -> list[np.ndarray]:

@@ -1,6 +1,6 @@
 """The one evaluator. It reads the test cases after every choice has been made."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +24,7 @@ from deferkit.metrics.intervals import (
 )
 from deferkit.policy.answer_selection import selection_of
 from deferkit.policy.policy import Policy
+from deferkit.policy.router import named, rounded
 from deferkit.sheets.writing import write_csv
 
 # A larger team's decisions file has no columns for each member.
@@ -170,13 +171,3 @@ def _figures(scores: Scores) -> BaselineScores:
         system_cost=scores["system_cost"],
         coverage=scores["coverage"],
     )
-
-
-def named(names: Sequence[str], positions: np.ndarray) -> np.ndarray:
-    """The name at each position, and an empty text for `NO_ANSWER` or `KEPT`."""
-    assert NO_ANSWER == KEPT == -1
-    return np.array([*names, ""], dtype=object)[positions]
-
-
-def rounded(confidences: np.ndarray) -> np.ndarray:
-    return confidences.astype(float).round(6)

@@ -16,18 +16,19 @@ from deferkit.core.records import check_format
 from deferkit.core.task import Task
 from deferkit.deferral.combining import Combiner
 from deferkit.deferral.rule import Rule, Verdicts
+from deferkit.formulas.combining import decisions_of
 from deferkit.networks.base import restoring
+from deferkit.networks.given import is_given
 from deferkit.networks.inference import in_chunks
 from deferkit.networks.module import ModuleInstance
-from deferkit.policy.scorers import Scorer
+from deferkit.policy.array_policy import ArrayPolicy
+from deferkit.policy.router import POLICY_FORMAT, Router
+from deferkit.policy.scorers import ConfidenceScorer, LabelAwareScorer, Scorer
 from deferkit.policy.tensor_files import load_tensors, save_tensors
 from deferkit.preprocessing.restoring import for_storing, from_storage
 
-POLICY_FORMAT = 2
-_CASES_DECIDED = 2048
 
-
-class Policy(nn.Module):
+class Policy(nn.Module, Router):
     """A trained router. `extras` are plain values stored with it.
 
     `baseline`, if there is one, is an ordinary classifier that defers below a threshold: the
@@ -81,26 +82,27 @@ class Policy(nn.Module):
         )
 
     def verdicts(self, inputs: np.ndarray) -> Verdicts[np.ndarray]:
-        return Verdicts(*in_chunks(self, self, inputs))
+        arrays = self.as_arrays()
+        return arrays.verdicts(inputs) if arrays else Verdicts(*in_chunks(self, self, inputs))
 
     def decisions(self, inputs: Tensor) -> Tensor:
         """(N, E, K): a combining policy's decision if each expert gave each answer."""
         assert self.combiner is not None
-        return self.combiner(self.scorer(self.completed(inputs)), self.rule.costs)[1]
+        return decisions_of(self.combiner, self.scorer(self.completed(inputs)), self.rule.costs)
 
-    def decided(self, inputs: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """(N, E) answers, each replaced by the decision that it leads to if it is a class."""
-        if self.combiner is None:
-            return answers
-        decided, rows = answers.copy(), np.flatnonzero((answers >= 0).any(axis=1))
-        for part in (
-            rows[start : start + _CASES_DECIDED] for start in range(0, len(rows), _CASES_DECIDED)
-        ):
-            (table,) = in_chunks(lambda x: [self.decisions(x)], self, inputs[part])
-            given = answers[part]
-            found = np.take_along_axis(table, given.clip(min=0)[..., None], axis=2)[..., 0]
-            decided[part] = np.where(given >= 0, found, given)
-        return decided
+    def as_arrays(self) -> ArrayPolicy | None:
+        """The same policy on NumPy, if it has no network. On the CPU, they share their weights."""
+        scorer, front = self.scorer, self.front
+        is_known = type(scorer) in (LabelAwareScorer, ConfidenceScorer) and type(self.rule) is Rule
+        if not (is_known and type(self) is Policy and is_given(scorer.classifier)):
+            return None
+        weights = {name: tensor.numpy(force=True) for name, tensor in self.named_buffers()}
+        if isinstance(scorer, ConfidenceScorer):
+            weights["scorer.accuracy"] = np.array(scorer.accuracy, np.float32)
+        shape = (
+            None if front is None else {"input_shape": front.input_shape, "levels": front.levels}
+        )
+        return ArrayPolicy(scorer.task, weights, shape, self.rule, self.extras)
 
     def note_demand(self, gain: np.ndarray) -> None:
         """Remember how many held-out cases were worth deferring, to compare new ones with."""
@@ -108,7 +110,9 @@ class Policy(nn.Module):
 
     def save(self, path: Path) -> None:
         baseline = self.baseline and self.baseline._content()
-        save_tensors(path, {"format": POLICY_FORMAT, **self._content(), "baseline": baseline})
+        content, arrays = self._content(), self.as_arrays()
+        entries = arrays.entries(content["extras"]) if arrays else {}
+        save_tensors(path, {"format": POLICY_FORMAT, **content, "baseline": baseline}, entries)
 
     @classmethod
     def load(cls, path: Path, *, trusted: Collection[str] = (), **modules: nn.Module) -> "Policy":
@@ -131,6 +135,11 @@ class Policy(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         # As a submodule, the baseline would be moved and exported with the policy.
         (object if name == "baseline" else nn.Module).__setattr__(self, name, value)
+
+    def _decision_table(self, inputs: np.ndarray) -> np.ndarray:
+        if arrays := self.as_arrays():
+            return arrays._decision_table(inputs)
+        return in_chunks(lambda x: [self.decisions(x)], self, inputs)[0]
 
     def _with_preprocessing(self, change: Callable[[Any], Any]) -> dict[str, Any]:
         return {k: change(v) if k == "preprocessing" else v for k, v in self.extras.items()}

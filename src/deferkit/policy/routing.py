@@ -4,17 +4,16 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from torch import nn
 
 from deferkit.core.cases import KEPT
 from deferkit.core.errors import UserError, require
 from deferkit.core.records import POLICY_FILE, RESULT_FILE, newest_run, read_record
 from deferkit.deferral.rule import Verdicts
-from deferkit.policy.evaluation import named, rounded
-from deferkit.policy.policy import Policy
+from deferkit.policy.array_policy import ArrayPolicy
+from deferkit.policy.router import Router, named, rounded
 from deferkit.policy.watching import Watch
 from deferkit.preprocessing.restoring import features_of, restore, table_of
 from deferkit.preprocessing.tables.answer_columns import read_answers
@@ -23,6 +22,11 @@ from deferkit.sheets.labels import ABSTENTIONS
 from deferkit.sheets.reading import first_rows, stream_sheet
 from deferkit.sheets.sheet import Sheet, listed
 from deferkit.sheets.text_encoding import is_code_page
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from deferkit.policy.policy import Policy
 
 COLUMNS = ("id", "prediction", "defer", "expert", "model_confidence", "expert_confidence")
 DECISION = "decision"
@@ -33,25 +37,34 @@ _MOST_ROWS_IN_A_CHUNK = 50_000
 Chunk = tuple[np.ndarray, ...]
 
 
-def policy_at(path: Path, *, trusted: Collection[str] = (), **modules: nn.Module) -> Policy:
+def policy_at(path: Path, *, trusted: Collection[str] = (), **modules: "nn.Module") -> "Policy":
     """From a run's folder, an `output_dir` or a policy file. The rest is as for `Policy.load`."""
+    from deferkit.policy.policy import Policy
+
+    return Policy.load(_policy_file(path), trusted=trusted, **modules)
+
+
+def router_at(path: Path, trusted: Collection[str] = ()) -> Router:
+    """`policy_at` for routing alone. A policy with no network is then read without torch."""
+    return ArrayPolicy.load(_policy_file(path), trusted) or policy_at(path, trusted=trusted)
+
+
+def _policy_file(path: Path) -> Path:
     require(path.exists(), f"There is no {path}. Give the folder of a finished run.")
     path = newest_run(path)
-    if path.is_file():
-        return Policy.load(path, trusted=trusted, **modules)
     if (path / RESULT_FILE).is_file():
         status = read_record(path)["status"]
         require(status == "finished", f"The run in {path} is {status}. Run its command again.")
-    return Policy.load(path / POLICY_FILE, trusted=trusted, **modules)
+    return path if path.is_file() else path / POLICY_FILE
 
 
-def table_features(policy: Policy) -> tuple[Feature, ...]:
+def table_features(policy: Router) -> tuple[Feature, ...]:
     """What each input means, if the policy was trained on a table."""
     return features_of(policy.extras.get("preprocessing"))
 
 
 def read_cases(
-    policy: Policy,
+    policy: Router,
     path: Path,
     answers: Sequence[str] = (),
     watch: Watch | None = None,
@@ -93,7 +106,7 @@ def read_cases(
         yield (ids, inputs, np.column_stack(said)) if said else (ids, inputs)
 
 
-def encoding_for(policy: Policy, path: Path) -> str | None:
+def encoding_for(policy: Router, path: Path) -> str | None:
     """Training's code page, if it had one and this file is not Unicode either."""
     table = table_of(policy.extras.get("preprocessing"))
     usual = table.encoding if table else None
@@ -109,7 +122,7 @@ class _Judged(NamedTuple):
 
 
 def routed(
-    policy: Policy,
+    policy: Router,
     chunks: Iterable[Chunk],
     max_defer: float | None = None,
     capacity: Mapping[str, int] | None = None,
@@ -151,7 +164,7 @@ def routed(
 
 
 def _judged(
-    policy: Policy,
+    policy: Router,
     watch: Watch | None,
     ids: np.ndarray,
     inputs: np.ndarray,
@@ -171,7 +184,7 @@ def _judged(
     return _Judged(ids, verdicts, policy.decided(inputs, answers))
 
 
-def _columns(policy: Policy, judged: _Judged, assigned: np.ndarray) -> dict[str, np.ndarray]:
+def _columns(policy: Router, judged: _Judged, assigned: np.ndarray) -> dict[str, np.ndarray]:
     ids, verdicts, decided = judged
     rows = np.arange(len(ids))
     considered = np.where(assigned == KEPT, verdicts.gain.argmax(axis=1), assigned)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from deferkit.core.task import Task
 from deferkit.deferral.expert_head import ExpertHead
 from deferkit.deferral.summariser import CaseSummariser
+from deferkit.formulas.expert import constant_beliefs
 from deferkit.losses import Beliefs, DeferralLoss
 from deferkit.networks import Architecture
 
@@ -129,8 +130,8 @@ class ConfidenceScorer(Scorer):
         self.accuracy = accuracy
 
     def forward(self, inputs: Tensor) -> Beliefs:
-        classes = self.classifier(inputs).softmax(dim=1)
-        return Beliefs(classes, torch.ones_like(classes[:, :1]) * classes.new_tensor(self.accuracy))
+        logits = self.classifier(inputs)
+        return constant_beliefs(logits.new_tensor(self.accuracy), logits)
 
 
 class LabelAwareScorer(Scorer):

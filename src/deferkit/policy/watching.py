@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deferkit.policy.policy import Policy
+from deferkit.policy.router import Router
 from deferkit.preprocessing.restoring import table_of
 from deferkit.preprocessing.tables.profile import Tally, differ
 from deferkit.sheets.sheet import Sheet
@@ -15,7 +15,7 @@ _FAR, _LEAST_CHANGE = 0.1, 0.03
 class Watch:
     """Sees a file's rows and their gains, a chunk at a time."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Router) -> None:
         table = table_of(policy.extras.get("preprocessing"))
         self._tally = Tally(table.codings, table.profile) if table else None
         self._ways = table.ways if table else {}

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import sys
 import zipfile
 from collections.abc import Collection
 from typing import Any
@@ -43,6 +44,7 @@ def dumped(estimator: Any) -> str:
 
 def loaded(text: str, trusted: Collection[str]) -> Any:
     """`trusted` are the full names of further types."""
+    _import_skops_without_torch()
     import skops.io
 
     try:
@@ -63,3 +65,14 @@ def loaded(text: str, trusted: Collection[str]) -> Any:
             f"This file's model cannot be loaded ({reason_of(error)}). Install the libraries that "
             "it was saved with, or train again."
         ) from error
+
+
+def _import_skops_without_torch() -> None:
+    """skops imports every package of scikit-learn, one of which takes seconds to import torch."""
+    bridge = "sklearn.externals.array_api_compat.torch"
+    if "torch" not in sys.modules:
+        sys.modules[bridge] = None  # type: ignore[assignment]
+        try:
+            import skops.io  # noqa: F401
+        finally:
+            del sys.modules[bridge]

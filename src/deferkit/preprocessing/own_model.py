@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from deferkit.classifiers.cross_fitting import logits_of
 from deferkit.core.errors import UserError, reason_of, require
+from deferkit.formulas.front import logits_of
 from deferkit.preprocessing import estimator_files
 from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
 from deferkit.preprocessing.tables.features import Feature

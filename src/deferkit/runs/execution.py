@@ -4,7 +4,7 @@ import shutil
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from deferkit.core.records import (
     OUTDATED_FILE,
     RECORD_FORMAT,
     RESULT_FILE,
+    STAGES_FOLDER,
     Record,
     read_record,
     write_record,
@@ -37,10 +38,14 @@ from deferkit.runs.identity import Run, code_of
 from deferkit.runs.provenance import code_record
 from deferkit.runs.recording import new_record, rank_failures, record_error, store_results
 from deferkit.sheets.writing import write_csv
+from deferkit.training.idle_fitter import idle_fitter
+from deferkit.training.locking import held
 from deferkit.training.loggers.base import Logger, Tracker
 from deferkit.training.loggers.lightning_logger import logger_of
 from deferkit.training.progress import tell
-from deferkit.training.stage_cache import STAGES_FOLDER, CachingFitter, held
+
+if TYPE_CHECKING:
+    from deferkit.training.fitting import Fitter
 
 # A policy is passed around, so it holds the config less what names this machine's folders.
 _WITH_PATHS = ("data", "expert", "logger", "callbacks", "trainer", "output_dir")
@@ -121,7 +126,11 @@ def _begin(
     return logger.open(run, sweep)
 
 
-def fitter_for(run: Run, recipe: Recipe, tracker: Tracker | None) -> CachingFitter:
+def fitter_for(run: Run, recipe: Recipe, tracker: Tracker | None) -> "Fitter":
+    if not recipe.needs_lightning:
+        return idle_fitter(recipe.hardware)
+    from deferkit.training.stage_cache import CachingFitter
+
     private = run.folder / STAGES_FOLDER
     shared = run.folder.parent / STAGES_FOLDER if recipe.settings.stage_cache else private
     listener = tracker.epoch if tracker else None

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 if TYPE_CHECKING:
@@ -21,11 +22,24 @@ def plain_cells(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray
 
 
 def cells_of(series: "pd.Series") -> pa.Array | pa.ChunkedArray:
+    if (
+        isinstance(kind := series.dtype, np.dtype)
+        and kind.kind in "biuf"
+        and kind.itemsize <= 8
+        and kind.isnative
+    ):
+        # Arrow's own look at a Series takes ten times as long, which shows on a single case.
+        return pa.array(series.to_numpy(), from_pandas=True)
     series = series.sparse.to_dense() if hasattr(series, "sparse") else series
     try:
         return plain_cells(pa.array(series, from_pandas=True))
     except (pa.ArrowException, OverflowError, TypeError):
         return _as_text(series)
+
+
+def is_category(series: "pd.Series") -> bool:
+    kind = series.dtype
+    return not isinstance(kind, np.dtype) and str(kind).startswith(("category", "dictionary"))
 
 
 def declared_categories(schema: pa.Schema) -> frozenset[str]:

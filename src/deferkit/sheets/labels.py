@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Context, Decimal
+from functools import lru_cache
 
 # A leading zero marks a code such as 007, and 1,000 may be one or a thousand: both stay as text.
 _NUMBER = re.compile(
@@ -39,6 +40,7 @@ TRUTH = dict.fromkeys(_TRUE, 1) | dict.fromkeys(_FALSE, 0)
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\ufeff"))
 
 
+@lru_cache(maxsize=4096)
 def folded(text: str) -> str:
     """The text without differences of letter case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).translate(_INVISIBLE).casefold().split())

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deferkit.core.errors import UserError, require
-from deferkit.sheets.column_types import cells_of
+from deferkit.sheets.column_types import cells_of, is_category
 from deferkit.sheets.conventions import Conventions, Learnt
 from deferkit.sheets.dates import parse_dates
 from deferkit.sheets.header import PADDING, column_names
@@ -50,20 +50,16 @@ class Sheet:
     def from_frame(cls, dataframe: "pd.DataFrame", source: str = "X") -> Self:
         """Rows are numbered from 0, as `iloc` takes them."""
         names = column_names([str(name) for name in dataframe.columns], source)
-        table = pa.table([cells_of(series) for _, series in dataframe.items()], names=names)
-        rows = len(dataframe)
-        kinds = zip(names, dataframe.dtypes, strict=True)
-        categories = frozenset(
-            n for n, kind in kinds if str(kind).startswith(("category", "dictionary"))
-        )
+        columns, rows = [series for _, series in dataframe.items()], len(dataframe)
+        table = pa.Table.from_arrays([*map(cells_of, columns)], names)
+        categories = frozenset(n for n, s in zip(names, columns, strict=True) if is_category(s))
         short = np.zeros(rows, bool)
         return cls(table, source, np.arange(rows), short, Conventions(table), categories=categories)
 
     def knowing(self, learnt: Learnt) -> Self:
         """`learnt` is `ways` of the training table, and settles what is ambiguous here."""
         own = {found: ways for name, ways in learnt.items() if (found := self.find(name))}
-        known = replace(self, conventions=self.conventions.knowing(own))
-        return known if own else self
+        return replace(self, conventions=self.conventions.knowing(own)) if own else self
 
     def ways(self, column: str, is_date: bool) -> dict[str, Any]:
         """How a column of numbers or dates is written, in plain values."""
@@ -165,7 +161,9 @@ class Sheet:
         """Floats, with NaN for a blank or a mark such as `n/a`."""
         column, notation = self.require(column), self.conventions.notation
         cells = self._in_its_unit(column)
-        if self.holds_numbers(column) or cells.type in (pa.int64(), pa.bool_()):
+        if cells.type == pa.float64():
+            values = cells.to_numpy()
+        elif self.holds_numbers(column) or cells.type in (pa.int64(), pa.bool_()):
             values = cells.cast(pa.float64(), safe=False).to_numpy()
         elif (values := parse_plain(self._cells(column), notation(column))) is None:
             values = self._parsed(column, lambda texts: parse_each(texts, notation(column)))

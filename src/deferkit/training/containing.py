@@ -1,6 +1,7 @@
 """Keeping a Lightning fit from changing the process round it."""
 
 import logging
+import os
 import signal
 import threading
 import warnings
@@ -29,6 +30,9 @@ _NOISE = (
     "Precision .* is not supported by the model summary",
 )
 
+# Lightning sets this. With no NVIDIA driver, each optimizer step then searches the disk for one.
+ASK_THE_DRIVER = "PYTORCH_NVML_BASED_CUDA_CHECK"
+
 
 class LeaveSigtermAlone(Callback):
     """Lightning would answer SIGTERM by exiting with status 0, before Slurm can requeue."""
@@ -50,6 +54,7 @@ def contained(device: torch.device, *, is_quiet: bool) -> Iterator[None]:
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     for name, level in _LEVELS.items():
         logging.getLogger(name).setLevel(level)
+    asking = None if torch.cuda.device_count() else os.environ.pop(ASK_THE_DRIVER, None)
     try:
         with warnings.catch_warnings(), own_random_state(device):
             ignored = "" if is_quiet else f".*({'|'.join(_NOISE)})"
@@ -64,6 +69,8 @@ def contained(device: torch.device, *, is_quiet: bool) -> Iterator[None]:
         signal.signal(signal.SIGINT, on_interrupt)
         raise KeyboardInterrupt from None
     finally:
+        if asking is not None:
+            os.environ[ASK_THE_DRIVER] = asking
         if torch.are_deterministic_algorithms_enabled() != was_deterministic:
             torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
         for name, level in levels.items():

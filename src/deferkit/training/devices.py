@@ -1,15 +1,10 @@
-"""From the `trainer` settings to a device, and to Lightning's view of the ranks."""
+"""From the `trainer` settings to a device, its precision and its threads."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
-from pytorch_lightning.accelerators import AcceleratorRegistry
-from pytorch_lightning.plugins import MixedPrecision
-from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from threadpoolctl import threadpool_limits
 
 from deferkit import parallel
@@ -18,13 +13,19 @@ from deferkit.core.hardware import Hardware
 
 # Below this many input values in a batch, more threads cost more than they save.
 _SMALL_BATCH = 1 << 15
-_USUAL = ("auto", "cpu", "gpu", "cuda", "mps")
+USUAL_ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
 
 
 def device_for(hardware: Hardware) -> torch.device:
     """This rank's device."""
-    if (name := hardware.accelerator) not in _USUAL:
-        known = [other for other in AcceleratorRegistry if other in _USUAL or hasattr(torch, other)]
+    if (name := hardware.accelerator) not in USUAL_ACCELERATORS:
+        from pytorch_lightning.accelerators import AcceleratorRegistry
+
+        known = [
+            other
+            for other in AcceleratorRegistry
+            if other in USUAL_ACCELERATORS or hasattr(torch, other)
+        ]
         require(
             name in known, f"trainer.accelerator is {name!r}. Choose auto, gpu, {', '.join(known)}."
         )
@@ -44,7 +45,7 @@ def device_for(hardware: Hardware) -> torch.device:
         f"The trainer needs {wanted} CUDA GPU(s), and {gpus} can be seen. Use trainer=cpu or "
         "trainer=ddp_cpu, or lower trainer.devices.",
     )
-    return torch.device("cuda", _local_rank())
+    return torch.device("cuda", local_rank())
 
 
 def precision_for(hardware: Hardware, device: torch.device) -> str:
@@ -95,45 +96,5 @@ def explaining_full_memory(batch_size: int) -> Iterator[None]:
         ) from error
 
 
-def trainer_arguments(hardware: Hardware, device: torch.device) -> dict[str, Any]:
-    ranks = parallel.world_size()
-    arguments: dict[str, Any] = {
-        "accelerator": device.type,
-        "devices": ranks // hardware.nodes,
-        "num_nodes": hardware.nodes,
-        "precision": precision_for(hardware, device),
-        "strategy": DDPStrategy() if ranks > 1 else "auto",
-        "plugins": [_JoinedRanks(ranks // hardware.nodes)],
-        "use_distributed_sampler": False,
-    }
-    if device.type not in _USUAL:
-        arguments["strategy"] = SingleDeviceStrategy(device)
-    if (device.type, arguments["precision"]) == ("cpu", "16-mixed"):
-        # Asked by name, Lightning would use bf16 instead.
-        arguments["plugins"].append(MixedPrecision(arguments.pop("precision"), "cpu"))
-    return arguments
-
-
-class _JoinedRanks(LightningEnvironment):
-    """The ranks already exist and know each other.
-
-    Left to itself, Lightning would start more processes, or take over Slurm's signals.
-    """
-
-    def __init__(self, ranks_on_a_node: int) -> None:
-        super().__init__()
-        self._ranks_on_a_node = ranks_on_a_node
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
-
-    def local_rank(self) -> int:
-        return _local_rank()
-
-    def node_rank(self) -> int:
-        return parallel.rank() // self._ranks_on_a_node
-
-
-def _local_rank() -> int:
+def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0)) if parallel.world_size() > 1 else 0

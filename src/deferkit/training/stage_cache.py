@@ -5,12 +5,9 @@ folder holds the two latest checkpoints; afterwards, only `result.pt`.
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
@@ -19,12 +16,12 @@ from deferkit import parallel
 from deferkit.core.hardware import Hardware
 from deferkit.policy.tensor_files import load_tensors, save_tensors
 from deferkit.training.fitting import EpochListener, Fitter
+from deferkit.training.locking import held
 from deferkit.training.progress import tell
 from deferkit.training.recorder import EpochRecorder
 from deferkit.training.stage import Stage
 
 STAGE_FORMAT = 1
-STAGES_FOLDER = ".stages"
 _LATEST, _PREVIOUS, _RESULT = "latest.ckpt", "previous.ckpt", "result.pt"
 
 
@@ -95,28 +92,6 @@ class CachingFitter(Fitter):
     def _last_good_checkpoint(self, folder: Path) -> str | None:
         paths = (folder / name for name in (_LATEST, _PREVIOUS))
         return next((str(path) for path in paths if self._usable(path) is not None), None)
-
-
-@contextmanager
-def held(folder: Path, waiting_message: str) -> Iterator[None]:
-    """Rank 0 holds the folder's lock. The system frees it if the process is killed."""
-    lock = FileLock(folder / ".lock")
-
-    def acquire() -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            tell(waiting_message)
-            lock.acquire()
-        for leftover in folder.glob(".partial-*"):
-            leftover.unlink()
-
-    parallel.from_first_rank(acquire)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class _SaveEpochs(Checkpoint):

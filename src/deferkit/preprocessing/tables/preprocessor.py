@@ -159,7 +159,7 @@ class TablePreprocessor(Preprocessor):
         ends = np.cumsum([0, *(len(coding.features()) for coding in self.codings)]).tolist()
         return list(map(slice, ends, ends[1:]))
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for coding in self.codings for name in coding.columns()))
 
@@ -177,7 +177,7 @@ class TablePreprocessor(Preprocessor):
         places = np.arange(len(sheet)) if order is None else np.argsort(order)
         size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // width))
         for start in range(0, len(sheet), size):
-            chunk = sheet.take(slice(start, start + size))
+            chunk = sheet if len(sheet) <= size else sheet.take(slice(start, start + size))
             block = np.zeros((len(chunk), width), dtype=np.float32)
             for coding, span in zip(self.codings, self.spans, strict=True):
                 coding.write(chunk, block[:, span])

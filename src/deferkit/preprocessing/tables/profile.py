@@ -96,11 +96,15 @@ def differ(counts: Sequence[int] | np.ndarray, least: float, level: float) -> bo
     """Whether two shares, each a count and its total, differ by `least` and by more than chance."""
     if _change(counts) < least:
         return False
-    from scipy.stats import hypergeom
+    # Fisher's exact test. Importing scipy.stats for it would take longer than a whole `predict`.
+    from scipy.special import gammaln, softmax
 
     now, cases, before, earlier = counts
-    drawn = hypergeom(cases + earlier, now + before, cases)
-    return bool(2 * min(drawn.cdf(now), drawn.sf(now - 1)) < level)
+    events = now + before
+    drawn = np.arange(max(0, events - earlier), min(events, cases) + 1)
+    cells = np.array([drawn, cases - drawn, events - drawn, earlier - events + drawn])
+    chances = softmax(-gammaln(cells + 1).sum(axis=0))
+    return bool(2 * min(chances[drawn <= now].sum(), chances[drawn >= now].sum()) < level)
 
 
 def _change(counts: Sequence[int] | np.ndarray) -> float:

@@ -1,10 +1,9 @@
 """Any of Lightning's loggers, such as TensorBoard's, as a choice of the `logger` group."""
 
 import importlib.util
+import sys
 from dataclasses import dataclass
-from typing import Any
-
-from pytorch_lightning import loggers
+from typing import TYPE_CHECKING, Any
 
 from deferkit.core.components import build
 from deferkit.core.errors import require
@@ -13,10 +12,15 @@ from deferkit.core.records import Record
 from deferkit.training.loggers.base import LoggedRun, Logger, Tracker, summary_of
 from deferkit.training.loggers.csv_file import CsvTracker
 
+if TYPE_CHECKING:
+    from pytorch_lightning import loggers
+
 
 def logger_of(description: dict[str, Any]) -> Logger:
     target = target_in(description, "logger")
-    if not (isinstance(target, type) and issubclass(target, loggers.Logger)):
+    # If the target is one of Lightning's, finding it has imported them.
+    loggers = sys.modules.get("pytorch_lightning.loggers")
+    if not (loggers and isinstance(target, type) and issubclass(target, loggers.Logger)):
         return build(description, Logger, "logger")
     require(
         target is not loggers.TensorBoardLogger
@@ -33,6 +37,8 @@ class LightningLogger(Logger):
     description: dict[str, Any]
 
     def open(self, run: LoggedRun, sweep: str | None) -> Tracker:
+        from pytorch_lightning import loggers
+
         target, given = target_in(self.description, "logger"), dict(self.description)
         takes = parameters_of(target)
         if "name" not in takes:
@@ -50,7 +56,7 @@ def log_epoch(log_metrics: Any, stage: str, figures: dict[str, float]) -> None:
 
 
 class _LightningTracker(CsvTracker):
-    def __init__(self, logger: loggers.Logger, run: LoggedRun) -> None:
+    def __init__(self, logger: "loggers.Logger", run: LoggedRun) -> None:
         super().__init__(run.folder)
         self.lightning_logger = logger
         self._log = logger.log_metrics

@@ -1,0 +1,48 @@
+"""Deciding from an answer and the classifier together, with the weights of a `Combiner`."""
+
+from typing import Any
+
+from deferkit.core.task import Costs
+from deferkit.formulas.arrays import Array, constant, namespace, special
+from deferkit.formulas.beliefs import Beliefs
+
+SMALLEST_CHANCE = 1e-6
+_SUREST = 0.02, 0.98
+
+
+def value_of_asking(combiner: Any, beliefs: Beliefs, costs: Costs) -> Array:
+    """(N, E)."""
+    xp, classes = namespace(beliefs.classes), beliefs.classes
+    alone = -classes if costs.matrix is None else classes @ constant(costs.matrix, classes)
+    return xp.amin(alone, 1)[:, None] - xp.amin(_losses(combiner, beliefs, costs), 3).sum(2)
+
+
+def decisions_of(combiner: Any, beliefs: Beliefs, costs: Costs) -> Array:
+    """(N, E, K): the decision if each expert gave each answer."""
+    return _losses(combiner, beliefs, costs).argmin(3)
+
+
+def confusion_of(combiner: Any, beliefs: Beliefs) -> Array:
+    """(N, E, K, K), by label and then by answer."""
+    classes, right = beliefs.classes, beliefs.experts_by_label
+    xp, curves = namespace(classes), special(classes)
+    if right is None:
+        right = xp.broadcast_to(combiner.accuracy, (classes.shape[0], *combiner.accuracy.shape))
+        if beliefs.experts is not None:
+            usual = classes @ combiner.accuracy.T
+            shift = curves.logit(beliefs.experts.clip(*_SUREST)) - curves.logit(
+                usual.clip(*_SUREST)
+            )
+            right = curves.expit(
+                curves.logit(right) + combiner.heed * xp.nan_to_num(shift)[..., None]
+            )
+    plausible = classes.clip(min=SMALLEST_CHANCE) ** combiner.tilt
+    errors = combiner.errors * plausible[:, None, None]
+    errors = errors * ((1 - right) / errors.sum(3))[..., None]
+    return errors + right[..., None] * (combiner.errors[0] == 0)
+
+
+def _losses(combiner: Any, beliefs: Beliefs, costs: Costs) -> Array:
+    """By answer and then by decision, its cost times the answer's chance, up to a constant."""
+    joint = (beliefs.classes[:, None, :, None] * confusion_of(combiner, beliefs)).swapaxes(2, 3)
+    return -joint if costs.matrix is None else joint @ constant(costs.matrix, joint)

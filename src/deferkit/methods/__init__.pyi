@@ -1,0 +1,12 @@
+from .answer_source import AnswerSource as AnswerSource
+from .base import Method as Method
+from .building import build_policy as build_policy
+from .joint import Joint as Joint
+from .label_aware import LabelAware as LabelAware
+from .recipe import Recipe as Recipe
+from .selective import Selective as Selective
+from .semi_supervised import SemiSupervised as SemiSupervised
+from .setup import TrainingSetup as TrainingSetup
+from .setup import cheapest as cheapest
+from .staged import Staged as Staged
+from .triage import Triage as Triage

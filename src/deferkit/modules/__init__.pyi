@@ -1,0 +1,10 @@
+from .base import StageModule as StageModule
+from .classifier import ClassifierModule as ClassifierModule
+from .expert import ExpertModule as ExpertModule
+from .joint import JointModule as JointModule
+from .optimisation import Optimisation as Optimisation
+from .schedules import Constant as Constant
+from .schedules import Cosine as Cosine
+from .schedules import Schedule as Schedule
+from .schedules import Step as Step
+from .triage import TriageModule as TriageModule

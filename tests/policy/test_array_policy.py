@@ -1,0 +1,107 @@
+"""A policy with no network routes on NumPy as it does on torch, and imports only what it needs."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import hypergeom
+from sklearn.linear_model import LogisticRegression
+
+from deferkit import Deferrer, Policy
+from deferkit.policy.array_policy import ArrayPolicy
+from deferkit.policy.routing import router_at
+from deferkit.preprocessing.tables.profile import differ
+from tests.support import assert_refused, run_process
+
+MATRIX = [[0, 1, 4], [2, 0, 1], [1, 3, 0]]
+
+
+def table(count=500):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(count, 3)).round(3)
+    y = np.digitize(x[:, 0] * x[:, 1] + generator.normal(size=count) / 2, [-0.4, 0.4])
+    guesses = generator.integers(3, size=(2, count))
+    answers = np.where([np.abs(x[:, 2]) < 0.7, y == 0], y, guesses)
+    return pd.DataFrame(x).add_prefix("x").assign(y=y, ann=answers[0], bo=answers[1])
+
+
+def fitted(**settings):
+    frame = table()
+    router = Deferrer(**{"model": "auto"} | settings)
+    return router.fit(frame.filter(like="x"), frame["y"], frame[["ann", "bo"]])
+
+
+def loaded_by(*arguments):
+    report = "print(*{'torch', 'pytorch_lightning'} & {*sys.modules}, file=sys.stderr)"
+    code = f"import sys; from deferkit.cli.main import main; assert not main(); {report}"
+    done = run_process(*arguments, command=[sys.executable, "-c", code])
+    assert done.status == 0, done.err
+    return done.err.splitlines()[-1].split()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"combine": True, "cost_matrix": MATRIX},
+        {"cost_matrix": MATRIX, "defer_cost": [0.1, 0.2]},
+        {"method": "selective", "combine": True},
+        {"model": LogisticRegression(), "max_error": 0.7},
+    ],
+    ids=str,
+)
+def test_the_arrays_in_the_file_judge_as_the_tensors_do(settings, tmp_path):
+    router = fitted(**settings)
+    router.save(tmp_path / "router.pt")
+    arrays, policy = router_at(tmp_path / "router.pt"), Policy.load(tmp_path / "router.pt")
+    inputs = router.transform_inputs(table(800).filter(like="x"))
+    assert type(arrays) is ArrayPolicy
+    assert (arrays.task, arrays.rule) == (policy.task, policy.rule)
+    for found, expected in zip(arrays.verdicts(inputs), policy(torch.tensor(inputs)), strict=True):
+        assert found == pytest.approx(expected.numpy(), abs=1e-4)
+    if policy.combiner:
+        expected = policy.decisions(torch.tensor(inputs))[..., 1].numpy()
+        assert (arrays.decided(inputs, np.ones((800, 2), int)) == expected).all()
+
+
+def test_a_network_is_never_taken_for_arrays(tmp_path):
+    fitted(model="linear", epochs=1).save(tmp_path / "network.pt")
+    fitted(method="staged", epochs=1).save(tmp_path / "rejector.pt")
+    assert [type(router_at(path)) for path in tmp_path.iterdir()] == [Policy, Policy]
+
+
+def test_a_file_that_torch_wrote_again_routes_the_same_and_a_damaged_one_not(deferkit, tmp_path):
+    whole, again, cases = (tmp_path / name for name in ("whole.pt", "again.pt", "cases.csv"))
+    fitted(max_defer=0.2).save(whole)
+    torch.save(torch.load(whole, weights_only=True), again)
+    table().to_csv(cases, index=False)
+    for path in (whole, again):
+        assert deferkit("predict", path, cases, "-o", path.with_suffix(".csv")).status == 0
+    assert type(router_at(again)) is Policy
+    assert whole.with_suffix(".csv").read_text() == again.with_suffix(".csv").read_text()
+
+    content = bytearray(whole.read_bytes())
+    content[content.index(b"arrays/scorer.head.covariance.npy") + 300] ^= 1
+    whole.write_bytes(content)
+    assert_refused(deferkit("predict", whole, cases, "-o", tmp_path / "no.csv"), "damaged")
+
+
+def test_fit_needs_no_lightning_and_predict_no_torch(tmp_path):
+    cases, router, routes = (tmp_path / name for name in ("cases.csv", "router", "routes.csv"))
+    table().to_csv(cases, index=False)
+    assert loaded_by("fit", cases, "--label", "y", "--expert", "ann,bo", "-o", router) == ["torch"]
+    assert loaded_by("predict", router, cases, "-o", routes) == []
+    fitted(model=LogisticRegression()).save(tmp_path / "own.pt")
+    assert loaded_by("predict", tmp_path / "own.pt", cases, "-o", routes) == []
+
+
+def test_shares_differ_by_fishers_exact_test():
+    generator = np.random.default_rng(0)
+    for cases, earlier in generator.integers(1, [60, 400], size=(100, 2)):
+        now, before = generator.integers([cases + 1, earlier + 1])
+        drawn = hypergeom(cases + earlier, now + before, cases)
+        chance, counts = 2 * min(drawn.cdf(now), drawn.sf(now - 1)), (now, cases, before, earlier)
+        assert differ(counts, 0, chance * 1.001)
+        assert not differ(counts, 0, chance * 0.999)
