@@ -76,6 +76,8 @@ MOVED = {
     "runs.supply.Supply": "methods.answer_source.AnswerSource",
     "runs.trackers": "training.loggers",
 }
+# These imported all their modules, so a program may reach one as an attribute.
+_ONCE_EAGER = ("deferkit.active", "deferkit.methods", "deferkit.modules")
 
 
 def current_name(name: str) -> str:
@@ -101,7 +103,9 @@ class _Finder(MetaPathFinder):
             except ModuleNotFoundError:
                 is_module = False
             return ModuleSpec(name, _Aliasing(None), is_package=True) if is_module else None
-        if any(f"deferkit.{old}".rpartition(".")[0] == name for old in MOVED):
+        if name in _ONCE_EAGER or any(
+            f"deferkit.{old}".rpartition(".")[0] == name for old in MOVED
+        ):
             spec = PathFinder.find_spec(name, path)
             if spec is not None:
                 spec.loader = _Aliasing(spec.loader)
@@ -131,6 +135,8 @@ class _Aliasing(Loader):
                 found = resolve_name(new)
                 is_old_module = getattr(found, "__name__", None) == new
                 return importlib.import_module(old) if is_old_module else found
+            if module.__name__ in _ONCE_EAGER and find_spec(old):
+                return importlib.import_module(old)
             if own is not None:
                 return own(name)
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")

@@ -79,6 +79,19 @@ def test_with_costs_the_verdict_is_about_cost(fit, deferkit, tmp_path):
     assert f"better ({saving['estimate']:+.3f}," in deferkit("report", tmp_path / "router").out
 
 
+def test_without_baselines_nothing_is_claimed_of_the_model_alone(fit):
+    said, _, _ = fit(claims(), f"{FLAGS} baselines=false")
+    assert "That beats its own classifier." in said
+    assert "model alone" not in said
+
+
+def test_probabilities_of_the_wrong_class_get_no_verdict(fit):
+    table = claims()
+    said, _, _ = fit(table.assign(p_yes=1 - table["p_yes"]), FLAGS)
+    assert said.startswith("Do not deploy yet: your model's probabilities do worse than chance")
+    assert "with 'p_yes' as the chance of yes" in said
+
+
 def test_a_fee_counts_in_the_verdict(fit):
     said, record, _ = fit(claims(), f"{FLAGS} defer_cost=0.2")
     assert record["intervals"]["gain_over_expert"]["estimate"] < 0.05

@@ -9,13 +9,14 @@ import importlib
 import inspect
 import json
 import re
+import sys
 from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
 
 from tests.pages import run_page
-from tests.support import QUICK, ROOT, decisions_of
+from tests.support import QUICK, ROOT, decisions_of, run_process
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
 CONF = json.loads((RELEASE / "conf.json").read_text())
@@ -119,3 +120,12 @@ def test_a_users_method_decides_as_the_one_it_copies(name, asking, outputs, monk
     common = [*QUICK, f"method={method}", *asking, "stage_cache=false"]
     own = outputs.train(*common, f"method._target_=own_{method}.{name}")
     assert decisions_of(own) == decisions_of(outputs.train(*common))
+
+
+def test_a_package_still_has_its_modules_as_attributes():
+    code = (
+        "import deferkit.active as a, deferkit.methods as m, deferkit.modules as n;"
+        "print(a.callback.QueryCallback, m.triage.Triage, n.expert.ExpertModule)"
+    )
+    done = run_process("-c", code, command=[sys.executable])
+    assert done.out.count("<class") == 3, done.err

@@ -66,6 +66,30 @@ def test_the_arrays_in_the_file_judge_as_the_tensors_do(settings, tmp_path):
         assert (arrays.decided(inputs, np.ones((800, 2), int)) == expected).all()
 
 
+@pytest.mark.parametrize("limit", [{"max_defer": 0.2}, {"max_error": 0.15, "defer_cost": 0.5}])
+def test_no_bar_rests_on_a_value_that_many_cases_share(limit):
+    generator = np.random.default_rng(0)
+    kind = generator.integers(8, size=3000)
+    y = np.where(
+        generator.random(3000) < 0.5 + kind / 15, kind % 3, generator.integers(3, size=3000)
+    )
+    X = np.eye(8)[kind]
+    router = Deferrer("selective", model=LogisticRegression().fit(X, y), **limit).fit(X, y, y)
+    rule, found = router.policy_.rule, router.policy_.verdicts(router.transform_inputs(np.eye(8)))
+    bar = rule.lone_threshold or rule.least_confidence
+    values = found.gain if rule.lone_threshold else found.model_confidence
+    assert 1e-6 < np.abs(values - bar).min() < 1e-4
+
+
+def test_a_wrong_shape_and_a_changed_head_are_not_passed_over():
+    policy, inputs = fitted(model="logistic").policy_, np.ones((3, 3), np.float32)
+    with pytest.raises(ValueError, match="reshape"):
+        policy.verdicts(inputs[0])
+    policy.scorer.classifier.head = torch.nn.Linear(3, 3)
+    surest = policy.probabilities(inputs).max(axis=1)
+    assert policy.verdicts(inputs).model_confidence == pytest.approx(surest)
+
+
 def test_a_network_is_never_taken_for_arrays(tmp_path):
     fitted(model="linear", epochs=1).save(tmp_path / "network.pt")
     fitted(method="staged", epochs=1).save(tmp_path / "rejector.pt")

@@ -3,7 +3,7 @@
 import textwrap
 
 from deferkit.cli.summary import particulars
-from deferkit.core.records import Record
+from deferkit.core.records import WORSE_THAN_CHANCE, Record
 from deferkit.report.verdicts import Measure, bound_text, verdict_on
 
 _WIDTH = 100
@@ -17,13 +17,16 @@ def advice(record: Record, cases: str = "held-out") -> str:
         _recommendation(record, measure, 1 - test["coverage"]),
         *([bound_text(bound)] if (bound := record.get("error_bound")) else []),
         "",
-        f"On {test['cases']:,} {cases} cases, {test['answered_cases']:,} of them reviewed. Ranges "
-        f"are {record['intervals']['level']:.0%} sure.",
+        f"On {test['cases']:,} {cases} cases, {test['answered_cases']:,} with a reviewer's answer. "
+        f"Ranges are {record['intervals']['level']:.0%} sure.",
         f"  The team's {figure}: {measure.with_span(measure.team(record))}",
     ]
-    rivals = {"reviewing nothing": ("classifier", "model_alone")}
+    rivals = {"its own classifier (no baseline was trained)": ("classifier", "model_alone")}
     if record.get("baselines"):
-        rivals["a confidence threshold"] = "threshold", "threshold"
+        rivals = {
+            "reviewing nothing": ("classifier", "model_alone"),
+            "a confidence threshold": ("threshold", "threshold"),
+        }
     for name, (over, of) in (rivals | {"reviewing everything": ("expert", "expert")}).items():
         theirs = measure.figure(record, of)
         name += f" ({measure.text(theirs)})" * (theirs is not None)
@@ -37,6 +40,11 @@ def _recommendation(record: Record, measure: Measure, load: float) -> str:
         measure.gain(record, over) for over in ("classifier", "threshold", "expert")
     )
     share = f"{load:.0%}" if load >= 0.01 else "under 1%"
+    if any(text.startswith(WORSE_THAN_CHANCE) for text in record.get("warnings", [])):
+        return (
+            "Do not deploy yet: your model's probabilities do worse than chance, so they may have "
+            "been read the wrong way round. See the warning below."
+        )
     if bound := record.get("error_bound"):
         is_kept = bound["supported"]
         return (
@@ -60,7 +68,8 @@ def _recommendation(record: Record, measure: Measure, load: float) -> str:
             f"Do not deploy yet: reviewing {share} of the cases is not clearly better than "
             "reviewing none. More labelled, reviewed cases would settle it."
         )
-    text = f"Deploy it, with {share} of the cases reviewed. That beats the model alone"
+    alone = "the model alone" if record.get("baselines") else "its own classifier"
+    text = f"Deploy it, with {share} of the cases reviewed. That beats {alone}"
     if verdict_on(threshold):
         text += " and a confidence threshold"
     elif threshold is not None and threshold["estimate"] is not None:

@@ -3,6 +3,7 @@
 import argparse
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +40,10 @@ _SECTIONS = {
     "routing": "routing",
     "asking": "with few answers, or none",
 }
+_NO_VERDICT = (
+    "These answers train the router. To learn how good it is as well, add expert.test_answers=40, "
+    "now or later."
+)
 _SINGLE = ("COL", "NAME")
 _SETTINGS = ("max_defer", "max_error", "combine", "seed")
 _KEY = re.compile(rf"\bdata\.(label|{'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
@@ -84,6 +89,8 @@ def _fit(options: argparse.Namespace) -> int:
     )
     refuse_a_lost_setting(job)
     if job.config["expert"].get("name") == "person":
+        if not job.config["expert"].get("test_answers") and not data.get("expert"):
+            print(_NO_VERDICT, file=sys.stderr)
         record = go_on(Run.of(job.config), options)
     else:
         idle = [f for f in ("question", "guidance", "port", "answers") if getattr(options, f)]

@@ -124,7 +124,12 @@ def _loads(record: Record, measure: Measure) -> list[str]:
     titles = f"team {measure.name}", "with a threshold"
     rows = [["reviewed", *titles[: len(sides)]]]
     rows += [[f"{row['load']:.0%}", *(measure.with_span(row[s]) for s in sides)] for row in loads]  # type: ignore[literal-required]
-    return ["", _aligned(rows)]
+    own, load = measure.with_span(measure.team(record)), 1 - record["test"]["coverage"]
+    place = 1 + sum(row["load"] <= load for row in loads)
+    rows.insert(place, [f"{load:.0%} (its own)", own, ""][: 1 + len(sides)])
+    has_bounds = any(row[s] and row[s]["estimate"] is None for row in loads for s in sides)  # type: ignore[literal-required]
+    note = "A range alone: too few of those cases have an answer for a figure."
+    return ["", _aligned(rows), *[note] * has_bounds]
 
 
 def _rare_classes(record: Record) -> list[str]:

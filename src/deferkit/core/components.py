@@ -97,7 +97,10 @@ def resolve(target: str, *, may_import: bool = True) -> Any:
     try:
         return getattr(importlib.import_module(module_name), class_name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"Cannot find the class {target}: {error}. Check _target_.") from error
+        raise UserError(
+            f"Cannot find the class {target}: {error}. Check _target_, and that your own module's "
+            "folder is on PYTHONPATH."
+        ) from error
 
 
 def convert(value: Any, annotation: Any, key: str, may_import: bool) -> Any:

@@ -26,6 +26,8 @@ STAGES_FOLDER = ".stages"
 POLICY_FILE = "policy.pt"
 # Marks a run that used an answer which has since been withdrawn or changed.
 OUTDATED_FILE = "outdated"
+# How the warning starts that leaves every comparison with a given model in doubt.
+WORSE_THAN_CHANCE = "The given probabilities are right for only"
 
 
 class Scores(TypedDict):

@@ -1,3 +1,3 @@
 """The package version. It is part of every run's identity."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

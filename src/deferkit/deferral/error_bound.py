@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
+from deferkit.formulas.arrays import CLEARANCE
+
 _STEPS = 100
 # A smaller share kept would be no use, so no more cases are asked for on its account.
 _LEAST_USEFUL_SHARE = 0.1
@@ -59,7 +61,8 @@ def bounded(
     sure = planning.confidence[planning.confidence >= 0]
     if not len(sure):
         return Bound(None)
-    bars = np.unique([0.0, *np.quantile(sure, np.arange(1, _STEPS) / _STEPS, method="lower")])[::-1]
+    steps = np.quantile(sure, np.arange(1, _STEPS) / _STEPS, method="lower")
+    bars = np.unique([0.0, *steps * (1 - CLEARANCE)])[::-1]
     errors, kept = planning.tally(bars)
     # The model's own expectation steadies the rate that few errors give.
     foreseen = planning._replace(wrong=1 - planning.confidence, groups=None).tally(bars)

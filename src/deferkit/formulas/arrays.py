@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 Array = Any  # a tensor or a NumPy array
+# A bar keeps this far from the values that set it, since NumPy, torch and ONNX round differently.
+CLEARANCE = 1e-5
 
 
 def namespace(array: Array) -> Any:

@@ -13,6 +13,7 @@ from deferkit.core.cases import Cases
 from deferkit.deferral.combining import MARGIN, Combiner
 from deferkit.deferral.pool_view import PoolView
 from deferkit.deferral.rule import TIE, Rule, Verdicts
+from deferkit.formulas.arrays import CLEARANCE
 from deferkit.losses import DeferralLoss
 from deferkit.metrics.selection import CaseCosts
 from deferkit.modules import Optimisation
@@ -199,7 +200,9 @@ class TrainingSetup:
             rule = replace(rule, tie=TIE * unit)
         gain = verdicts.gain - rule.threshold
         gain = np.where(gain > rule.tie, gain, gain.clip(max=0))
-        policy.rule = replace(rule, lone_threshold=rule.cap_threshold(gain))
+        bar = rule.cap_threshold(gain)
+        bar += CLEARANCE * (unit + float(gain.max())) if bar else 0
+        policy.rule = replace(rule, lone_threshold=bar)
         cost = policy.extras["selection_cost"] = costs.mean(policy.rule.route(gain))
         policy.note_demand(gain)
         return Candidate(policy, cost)

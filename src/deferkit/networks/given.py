@@ -45,4 +45,6 @@ class Given(Architecture):
 
 def is_given(network: object) -> bool:
     """Whether it only reads out the last features."""
-    return type(network) is Network and type(network.body) is _LastFeatures
+    if type(network) is not Network or network.standardise.has_statistics:
+        return False
+    return (type(network.body), type(network.head)) == (_LastFeatures, nn.Identity)

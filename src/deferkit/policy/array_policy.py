@@ -61,7 +61,8 @@ class ArrayPolicy(Router):
         inputs = inputs.astype(np.float32, copy=False)
         if not self._front or inputs.shape[1:] == self.scored.input_shape:
             return inputs
-        return with_log_probabilities(self._front, inputs.reshape(-1, len(self._front.weight)))
+        flat = inputs.reshape(len(inputs), len(self._front.weight))
+        return with_log_probabilities(self._front, flat)
 
     def entries(self, stored_extras: Mapping[str, Any]) -> dict[str, bytes]:
         """What `load` needs to find in the policy's archive."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from deferkit.core.errors import require
+from deferkit.core.records import WORSE_THAN_CHANCE
 from deferkit.data.tables.labelled import Columns, Inputs, LabelledTable, Rows, as_names
 from deferkit.data.tables.leaks import leaking_columns
 from deferkit.preprocessing.tables.codings import CategoryCoding, NumberCoding, StakesCoding
@@ -112,8 +113,8 @@ class Table(LabelledTable):
         shown = set(preprocessor.columns) - set(leaks) - set(given.columns() if given else ())
         show = partial(_cells, sheet.select(name for name in sheet.names if name in shown))
         warnings = [_leak_warning(name, accuracy, given) for name, accuracy in leaks.items()]
-        if self.probabilities:
-            warnings += _worse_than_chance(train[:, preprocessor.spans[-1]], labels)
+        if isinstance(given, ProbabilityCoding):
+            warnings += _worse_than_chance(train[:, preprocessor.spans[-1]], labels, given)
         notes = _notes(preprocessor, roles["ignore"])
         if rows.of_answers:
             notes.append(f"left out, since they differ within a case: {listed(rows.of_answers)}")
@@ -192,11 +193,15 @@ def _leak_warning(column: str, accuracy: float, given: _Given | None) -> str:
     )
 
 
-def _worse_than_chance(logits: np.ndarray, labels: np.ndarray) -> list[str]:
+def _worse_than_chance(
+    logits: np.ndarray, labels: np.ndarray, given: ProbabilityCoding
+) -> list[str]:
     accuracy = np.mean(logits.argmax(axis=1) == labels)
     if accuracy >= 1 / logits.shape[1]:
         return []
+    pairs = zip(given.sources, given.classes, strict=True)
+    read = listed([f"{source!r} as the chance of {name}" for source, name in pairs if source], 3)
     return [
-        f"The given probabilities are right for only {accuracy:.1%} of the training cases. Check "
-        "that each column of data.probabilities is matched to its class."
+        f"{WORSE_THAN_CHANCE} {accuracy:.1%} of the training cases, with {read}. Check that each "
+        f"column is matched to its class: a name such as p_{given.classes[0]} settles it."
     ]

@@ -11,7 +11,7 @@ from deferkit.data.tables.roles import Roles
 from deferkit.preprocessing.tables.answer_columns import read_answers, read_words
 from deferkit.preprocessing.tables.answer_columns import require_filled as require_filled
 from deferkit.preprocessing.tables.codings import case_pairs, places_among, spellings
-from deferkit.sheets.labels import ABSTENTIONS, Names, canonical, in_order, is_numeral
+from deferkit.sheets.labels import ABSTENTIONS, TRUTH, Names, canonical, in_order, is_numeral
 from deferkit.sheets.limits import MAX_CLASSES
 from deferkit.sheets.sheet import Sheet, listed
 
@@ -21,8 +21,8 @@ _LONGEST_JOINT_ID = 60
 # A spelling in under this share of the rows is a slip, and is merged without a word.
 _STRAYS = 0.05
 _PENDING = ("pending", "tbd", "unknown", "not known", "not yet known", "not known yet", "?", "n/a")
-_RIGHT = ("1", "true", "yes", "y", "t", "right", "correct", "wahr", "vrai", "verdadero", "waar")
-_WRONG = ("0", "false", "no", "n", "f", "wrong", "incorrect", "falsch", "faux", "falso", "onwaar")
+_RIGHT = ("1", "right", "correct", *(word for word in TRUTH if TRUTH[word]))
+_WRONG = ("0", "wrong", "incorrect", *(word for word in TRUTH if not TRUTH[word]))
 
 
 def read_ids(sheet: Sheet, column: str | None) -> np.ndarray:
