@@ -6,10 +6,11 @@ from scipy import stats
 from deferkit import Deferrer
 from deferkit.deferral.correction import fit_correction
 from deferkit.deferral.probit import fit_probit
+from deferkit.formulas.summary import corrected
 from scripts.curved_experts import share_of_gain
 
 
-def corrected(bias, slope):
+def correction_for(bias, slope):
     """The true log odds are the model's, plus a bias, plus a slope in the first component."""
     generator = np.random.default_rng(0)
     odds, components = 2 * generator.normal(size=4000), generator.normal(size=(4000, 3)) / 2
@@ -26,7 +27,7 @@ def corrected(bias, slope):
     ("bias", "slope", "name"), [(0, 0, "temperature"), (1, 0, None), (0, 2, "kind of case")]
 )
 def test_the_correction_finds_the_true_chances_and_leaves_right_ones_alone(bias, slope, name):
-    found, error = corrected(bias, slope)
+    found, error = correction_for(bias, slope)
     assert error < 0.02
     assert found == (name or found)
 
