@@ -8,6 +8,8 @@ defaults:
 data:
   train_cases: 10000
 epochs: 4
+# Each further α would cost another epoch of the wide rejector.
+alpha: 0.5
 
 hydra:
   sweeper:
