@@ -1,8 +1,8 @@
 """Times deferkit's training against a conventional loop and a bare one, on CIFAR-10.
 
 The three loops take turns in one process, on the same network, images and threads. Each epoch ends
-with a validation pass. Then come whole commands. Each figure is the median of its turns, with their
-range. Compare the ratios within a run; run nothing else meanwhile.
+with a validation pass. Whole commands are timed too. Each figure is the median of its turns, with
+their range. Compare the ratios within a run; run nothing else meanwhile.
 """
 
 import argparse
@@ -155,7 +155,6 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--loops-only", action="store_true", help="do not time whole commands")
     options = parser.parse_args()
-    # A child's peak memory counts its parent's, so the commands go before the data is loaded.
     rows = (
         []
         if options.loops_only

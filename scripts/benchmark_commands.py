@@ -1,6 +1,5 @@
 """The part of benchmark.py that times what people wait for around training."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -29,6 +28,14 @@ sure, own = model.predict_proba(held[inputs]).max(1), model.predict(held[inputs]
 score = lambda bar: (np.where(sure < bar, held["reviewer"], own) == held["outcome"]).mean()
 print(max(np.linspace(0.5, 1, 51), key=score))
 """
+# A process's peak memory starts at its parent's, so a small go-between starts each command.
+STOPWATCH = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+ending = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+seconds = time.perf_counter() - started
+print(ending, seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Row(NamedTuple):
@@ -56,14 +63,11 @@ def table(count: int) -> pd.DataFrame:
 
 def cost(folder: Path, *command: str, status: int = 0) -> tuple[float, float]:
     """The seconds and peak gigabytes of one process."""
-    started = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    _, ending, usage = os.wait4(subprocess.Popen(command, cwd=folder, **quiet).pid, 0)
-    if os.waitstatus_to_exitcode(ending) != status:
+    printed = subprocess.check_output([sys.executable, "-c", STOPWATCH, *command], cwd=folder)
+    ending, seconds, peak = map(float, printed.split())
+    if ending != status:
         raise OSError(f"{' '.join(command)} failed.")
-    return time.perf_counter() - started, usage.ru_maxrss / (
-        1e9 if sys.platform == "darwin" else 1e6
-    )
+    return seconds, peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
 def rows(cifar: Path, repeats: int) -> Iterator[Row]:
@@ -114,7 +118,6 @@ def rows(cifar: Path, repeats: int) -> Iterator[Row]:
 
 
 def one_case(folder: Path, repeats: int) -> Row:
-    """This one is in the process itself, so it comes after those whose memory is measured."""
     from deferkit import Deferrer
 
     router, case = Deferrer.load(folder), table(1)

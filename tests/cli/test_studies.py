@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from deferkit.cli.composing import HydraCommand
 from deferkit.methods.recipe import Recipe
 from deferkit.runs.identity import Run
-from scripts import benchmark
+from scripts import benchmark, benchmark_commands
 from tests.data.test_cifar10_formats import LABELS, write_parquet
 from tests.data.test_hatespeech import write_votes
 from tests.support import choices, record_of, rows_of
@@ -83,3 +83,13 @@ def test_the_benchmark_divides_the_cases_trained_by_the_time_taken(root, capfd, 
     loops = dict.fromkeys(["conventional", "bare", "deferkit"], 130 / 2)
     speeds = json.loads(capfd.readouterr().out)["samples_per_second"]
     assert speeds == dict.fromkeys(["cnn-1", "cnn-20", "cnn-100-wide"], loops)
+
+
+def test_a_commands_peak_memory_is_its_own_and_not_the_benchmarks(tmp_path):
+    def peak(code):
+        return benchmark_commands.cost(tmp_path, sys.executable, "-c", code)[1]
+
+    assert peak("pass") < 0.1
+    assert 0.29 < peak("b'x' * 300_000_000") < 0.4
+    with pytest.raises(OSError, match="failed"):
+        peak("raise SystemExit(1)")
