@@ -52,6 +52,12 @@ def test_the_expert_is_asked_once_and_within_the_budget(ranks, name):
     assert len(asked) == len(set(asked)) == len(ranks[0][name]["ledger"]) == 17
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_of_gloo_is_left_to_abort_a_rank_as_python_ends(ranks):
+    assert all(rank["threads within"] for rank in ranks)
+    assert [rank["threads after"] for rank in ranks] == [0, 0]
+
+
 def test_both_ranks_stop_to_wait_for_a_person(ranks):
     assert [seen["person"]["status"] for seen in ranks] == ["waiting", "waiting"]
     assert len(rows_of(Path(ranks[0]["person"]["run"]) / "queries.csv")) == 5

@@ -3,13 +3,13 @@
 import json
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
 from torch import nn
 
-from deferkit import parallel
 from deferkit.cli.composing import HydraCommand
 from deferkit.core.hardware import Hardware
 from deferkit.core.hashing import array_digest
@@ -93,12 +93,23 @@ def attempt(folder, overrides, stop_at=None):
     return seen | {"status": status}
 
 
+def gloo_threads():
+    count = 0
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # a thread may end meanwhile
+            count += "gloo" in name.read_text()
+    return count
+
+
 if __name__ == "__main__":
     root = Path(sys.argv[1])
-    with joined(Hardware(accelerator="cpu", devices=2)):
+    # A real rank keeps its watchdog to the end, in a signal handler.
+    with joined(Hardware(accelerator="cpu", devices=2)) as watchdog:
         seen = {name: attempt(root / "runs", overrides) for name, overrides in CASES.items()}
         seen["person"] = attempt(root / "person", ["expert=person", *CASES["staged dod"]])
         for name in ("joint dod", "frozen dod"):
             seen[f"stopped {name}"] = attempt(root / name, CASES[name], stop_at=10)
             seen[f"resumed {name}"] = attempt(root / name, CASES[name])
-        (root / f"rank{parallel.rank()}.json").write_text(json.dumps(seen))
+        seen["threads within"] = gloo_threads()
+    seen["threads after"] = gloo_threads()
+    (root / f"rank{os.environ['RANK']}.json").write_text(json.dumps(seen))

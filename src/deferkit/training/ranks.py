@@ -94,9 +94,13 @@ def joined(
     """Join the process group that the environment describes.
 
     If a rank fails and this one does not end by itself, `on_lost` is told why and the process ends.
+
+    A group's threads run until nothing refers to it, and one that frees a tensor while Python shuts
+    down aborts the process. So nothing may keep a group past the end of this block.
     """
     import torch
     import torch.distributed as dist
+    import torch.distributed.nn  # imported any later, it keeps the group in its default arguments
 
     from deferkit.training.devices import device_for
     from deferkit.training.watchdog import Watchdog

@@ -47,6 +47,7 @@ class Watchdog:
         self._state = self._state or _DONE
         self._changed.set()
         self._thread.join()
+        self._group = None  # or its threads would outlive `destroy_process_group`
         return self._failure is None
 
     def give_up(self) -> None:
