@@ -14,19 +14,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from deferkit.active import DoD, EntropyQueries
 from deferkit.core.cases import KEPT, Cases
 from deferkit.core.errors import require
 from deferkit.core.records import newest_run
 from deferkit.data.splitting import numbered_ids
-from deferkit.deferral.ledger import Oracle
-from deferkit.deferral.query_loop import QueryLoop
 from deferkit.estimator import inputs, own_estimator, parameters
 from deferkit.estimator.problem import classes_for, problem_of
+from deferkit.estimator.questions import next_questions
 from deferkit.losses import DeferralLoss
 from deferkit.methods import Method, build_policy
-from deferkit.methods.building import prepare, threads_for
-from deferkit.methods.cross_fitted import cross_fitted
 from deferkit.networks import Architecture
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import COLUMNS, DECISION, policy_at, routed
@@ -278,19 +274,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         dataset, answers, positions, recipe = problem_of(
             inputs.as_pandas(X), y, expert, self.model, self.validation_share, recipe
         )
-        dataset, recipe, _ = cross_fitted(dataset, recipe)
-        setup = prepare(dataset, answers, recipe)
-        data, anyone = setup.data, Oracle(np.zeros(answers.held.shape, dtype=int))
-        most = int((~data.ledger.observed[: len(data.train)]).sum())
-        require(1 <= n <= most, f"n is {n}, but there are {most} question(s) left to ask.")
-        questions: dict[tuple[int, int], None] = {}
-        # Once the expert models agree everywhere, the rest are the least predictable cases.
-        with threads_for(dataset, recipe):
-            for strategy in (DoD(), EntropyQueries()):
-                loop = QueryLoop(data, anyone, strategy, len(data.ledger) + n, setup.rule)
-                questions |= dict.fromkeys(zip(*loop.propose(setup.pool_view, n), strict=True))
-        rows, experts = np.array(list(questions)[:n]).T
-        names = np.array(data.task.experts)[experts]
+        rows, names = next_questions(dataset, answers, recipe, n)
         return (positions[rows], names) if return_experts else positions[rows]
 
     def save(self, path: str | PathLike[str]) -> None:
