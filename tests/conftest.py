@@ -4,6 +4,7 @@ import tempfile
 # Two test workers share two cores, and nothing here may report to a server or use a real cache.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 _cache = tempfile.TemporaryDirectory(prefix="deferkit-test-cache-")
 os.environ["DEFERKIT_CACHE"] = _cache.name
 
