@@ -20,6 +20,7 @@ defaults:
 seed: 0
 epochs: 100
 batch_size: 128
+min_epoch_steps: 0
 learning_rate: 0.001
 weight_decay: 0.01
 warmup: 0.0

@@ -1,2 +1,3 @@
 name: semi_supervised
 _target_: deferkit.methods.SemiSupervised
+pretrain_rejector: false

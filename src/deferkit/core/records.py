@@ -40,6 +40,10 @@ class Scores(TypedDict):
     coverage: float
     classifier_accuracy: float
     expert_accuracy: float | None
+    kept_accuracy: NotRequired[float | None]
+    deferred_accuracy: NotRequired[float | None]
+    oracle_accuracy: NotRequired[float | None]  # with a perfect rejector
+    curve_area: NotRequired[float | None]  # under team accuracy against coverage
 
 
 class Interval(TypedDict):
@@ -215,6 +219,7 @@ class Record(TypedDict):
     slices: NotRequired[list[SliceRow]]
     error_bound: NotRequired[ErrorBound | None]
     coverage_curve: NotRequired[list[CoveragePoint]]
+    threshold_curve: NotRequired[list[CoveragePoint]]  # the same for the threshold baseline
     by_class: NotRequired[list[ClassRow]]
     by_expert: NotRequired[list[ExpertRow]]
     calibration: NotRequired[Calibration | None]

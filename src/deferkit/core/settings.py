@@ -18,6 +18,7 @@ class Settings:
         seed: Fixes the weights, the shuffling and every other draw.
         epochs: Passes over the training cases, or `auto` for about 2,000 steps.
         batch_size: Cases in a step, over all ranks, or `auto`.
+        min_epoch_steps: An epoch repeats its cases until it has at least this many steps.
         learning_rate: The optimizer's, before any schedule, or `auto`.
         weight_decay: The optimizer's.
         warmup: The share of each stage's steps over which the rate rises.
@@ -47,6 +48,7 @@ class Settings:
     seed: int = 0
     epochs: int | Literal["auto"]
     batch_size: int | Literal["auto"]
+    min_epoch_steps: int = 0
     learning_rate: float | Literal["auto"]
     weight_decay: float = 0.01
     warmup: float = 0.0
@@ -76,6 +78,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name, count in (("epochs", self.epochs), ("batch_size", self.batch_size)):
             require(count == "auto" or count >= 1, f"{name} must be 1 or more, but it is {count}.")
+        require(self.min_epoch_steps >= 0, "min_epoch_steps must be 0 or more.")
         require(
             not isinstance(self.alpha, int | float) or 0 <= self.alpha <= 1,
             f"alpha must be from 0 to 1, or auto, but it is {self.alpha}.",

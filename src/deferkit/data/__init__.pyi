@@ -3,6 +3,7 @@ from .cifar10 import Cifar10 as Cifar10
 from .cifar100 import Cifar100 as Cifar100
 from .datamodule import DeferralDataModule as DeferralDataModule
 from .digits import Digits as Digits
+from .fashion_mnist import FashionMnist as FashionMnist
 from .half_spaces import HalfSpaces as HalfSpaces
 from .hatespeech import HateSpeech as HateSpeech
 from .image_folder import ImageFolder as ImageFolder

@@ -38,6 +38,7 @@ class CasePool:
         batch_size: int,
         seed: int,
         augment: bool,
+        min_epoch_steps: int = 0,
     ) -> None:
         require(
             not augment or dataset.train.inputs.ndim == 4, "augment=true needs images. Turn it off."
@@ -49,6 +50,7 @@ class CasePool:
         self.labels = np.concatenate([self.train.labels, self.validation.labels])
         self.ledger = Ledger(np.concatenate([self.train.ids, self.validation.ids]), experts)
         self.batch_size, self.seed, self.augment = batch_size, seed, augment
+        self.min_epoch_steps = min_epoch_steps
         self.answered_only = False
         self.ledger_grows = False
         # How often `impute` was called: validation costs compare only while this stays the same.

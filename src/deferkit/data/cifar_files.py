@@ -7,6 +7,7 @@ import pickle
 import socket
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,15 +58,14 @@ CIFAR100 = Edition(
 
 def find_files(root: Path, download: bool, edition: Edition = CIFAR10) -> dict[str, list[Path]]:
     """The files of the `train` and `test` splits, downloading them if none is there."""
-    fallback = data_cache() / "downloads"
     if found := _official(root, edition) or _parquet(root, edition):
         return found
-    nearest = next(folder for folder in (root, *root.parents) if folder.exists())
-    writable = os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222
-    target = root if writable else fallback
+    target = download_folder(root)
     if found := _official(target, edition):
         return found
-    reason = _download(target, edition) if download else "data.download is false"
+    reason = "data.download is false"
+    if download:
+        reason = try_download(lambda: _official(target, edition) or _fetch(target, edition))
     if found := _official(target, edition):
         return found
     raise UserError(
@@ -123,15 +123,21 @@ def _parquet(root: Path, edition: Edition) -> dict[str, list[Path]] | None:
     return None
 
 
-def _download(target: Path, edition: Edition) -> str:
-    """Returns why it failed, if it did."""
+def download_folder(root: Path) -> Path:
+    """The root itself, or a folder in the cache if the root is read-only."""
+    nearest = next(folder for folder in (root, *root.parents) if folder.exists())
+    writable = os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222
+    return root if writable else data_cache() / "downloads"
+
+
+def try_download(fetch: Callable[[], object]) -> str:
+    """Runs one download at a time. Returns why it failed, if it did."""
     data_cache().mkdir(parents=True, exist_ok=True)
     patience = socket.getdefaulttimeout()
     socket.setdefaulttimeout(_DOWNLOAD_PATIENCE_SECONDS)
     try:
         with FileLock(data_cache() / "download.lock"), contextlib.redirect_stdout(sys.stderr):
-            if not _official(target, edition):
-                _fetch_and_unpack(target, edition)
+            fetch()
     except (OSError, RuntimeError) as error:
         return str(error)
     finally:
@@ -139,7 +145,7 @@ def _download(target: Path, edition: Edition) -> str:
     return ""
 
 
-def _fetch_and_unpack(target: Path, edition: Edition) -> None:
+def _fetch(target: Path, edition: Edition) -> None:
     from torchvision import datasets
 
     published = getattr(datasets, f"CIFAR{edition.classes}")

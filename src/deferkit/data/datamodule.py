@@ -38,6 +38,7 @@ class DeferralDataModule(CasePool, LightningDataModule):
         batch_size: Cases in a training step, over all ranks.
         seed: Fixes the shuffling and the choice of random answers.
         augment: Whether to mirror and shift training images.
+        min_epoch_steps: An epoch repeats its cases until it has at least this many steps.
         answered_only: Whether training skips the cases that no expert has answered.
         test_answers: (N,) or (N, E) answers to the test cases, for `trainer.test` alone.
 
@@ -57,11 +58,20 @@ class DeferralDataModule(CasePool, LightningDataModule):
         batch_size: int = 128,
         seed: int = 0,
         augment: bool = False,
+        min_epoch_steps: int = 0,
         answered_only: bool = False,
         test_answers: Any = None,
     ) -> None:
         LightningDataModule.__init__(self)
-        CasePool.__init__(self, dataset, experts, batch_size=batch_size, seed=seed, augment=augment)
+        CasePool.__init__(
+            self,
+            dataset,
+            experts,
+            batch_size=batch_size,
+            seed=seed,
+            augment=augment,
+            min_epoch_steps=min_epoch_steps,
+        )
         self.answered_only = answered_only
         # Where each training case is in the user's own training set.
         self.train_positions = np.arange(len(self.train))
@@ -119,7 +129,7 @@ class DeferralDataModule(CasePool, LightningDataModule):
         settings = [self.batch_size, self.seed, self.augment, self.answered_only, self._pairs]
         bought = self.ledger.bought
         told = self._fixed_feedback or (bought.shape, bought.rows, bought.experts, bought.values)
-        return [*cases, array_digest(*map(np.asarray, told)), *settings]
+        return [*cases, array_digest(*map(np.asarray, told)), *settings, self.min_epoch_steps]
 
     def inputs_on(self, cases: Cases, device: torch.device) -> ResidentInputs | StreamedInputs:
         if isinstance(cases.inputs, LazyInputs):
@@ -136,6 +146,7 @@ class DeferralDataModule(CasePool, LightningDataModule):
         if self.answered_only:
             self.require_training_answers()
             rows = self._answered_training_rows()
+        rows = np.tile(rows, max(1, math.ceil(self.min_epoch_steps * self.batch_size / len(rows))))
         trainer, smallest = self.trainer, 0
         module = trainer.lightning_module if trainer else None
         if module and any(isinstance(layer, _BatchNorm) for layer in module.modules()):

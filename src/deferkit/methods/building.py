@@ -146,6 +146,7 @@ def prepare(
         batch_size=settings.batch_size_for(train),
         seed=settings.seed,
         augment=settings.augment,
+        min_epoch_steps=settings.min_epoch_steps,
     )
     data.ledger.record(held.rows, held.experts, held.values, held.rounds)
     setup = TrainingSetup(

@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from typing import cast
 
+import numpy as np
+
+from deferkit.deferral.ledger import Feedback
 from deferkit.methods.joint import Joint
 from deferkit.methods.setup import TrainingSetup
+from deferkit.modules import JointModule
 from deferkit.networks import Network
 from deferkit.training.stage import Stage
 
@@ -21,7 +25,22 @@ class SemiSupervised(Joint):
         (40,)
     """
 
+    pretrain_rejector: bool = False
+
     def warm_start(self, setup: TrainingSetup) -> tuple[Network, Network]:
+        if self.pretrain_rejector:
+            wrong = Feedback.imputed(np.zeros((len(setup.data.labels), 1)))
+            networks = (
+                setup.model.classifier(setup.data.task, setup.data.seed),
+                setup.starting_rejector(),
+            )
+            module = JointModule(*networks, setup.loss, setup.optimisation)
+            setup.fitter.fit(
+                Stage(
+                    "warm_start", module, setup.data.view(feedback=wrong), setup.epochs, shared=True
+                )
+            )
+            return networks
         stage = self.first_stage(setup)
         setup.fitter.fit(stage)
         return cast(Network, stage.module.classifier), setup.starting_rejector()

@@ -142,9 +142,10 @@ class TrainingSetup:
         """The first release's form of `with_imputed_answers`. Each method has its own copy."""
         object.__setattr__(self, "data", self.with_imputed_answers().data)
 
-    def outputs(self, network: nn.Module) -> np.ndarray:
-        """The network's output for each training case and then each validation case."""
-        network, splits = network.to(self.fitter.device), (self.data.train, self.data.validation)
+    def outputs(self, network: nn.Module, *splits: Cases) -> np.ndarray:
+        """The network's outputs, by default for the training and then the validation cases."""
+        network = network.to(self.fitter.device)
+        splits = splits or (self.data.train, self.data.validation)
         parts = [across_ranks(lambda x: [network(x)], network, c.inputs)[0] for c in splits]
         return np.concatenate(parts)
 

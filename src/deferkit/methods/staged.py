@@ -1,7 +1,9 @@
 """Staged learning (Raghu et al., 2019)."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from deferkit.deferral.summariser import temperature
 from deferkit.methods.base import Method
 from deferkit.methods.setup import TrainingSetup
 from deferkit.modules import ExpertModule
@@ -14,15 +16,32 @@ from deferkit.training.stage import Stage
 class Staged(Method):
     """A classifier on all cases, then a network that predicts where the expert is right.
 
+    Args:
+        calibrate: Whether to scale the classifier's logits by a temperature fitted on validation.
+
     Example:
-        >>> Staged().trains_rejector
+        >>> from deferkit import Deferrer
+        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
+        >>> router = Deferrer(Staged(calibrate=True), epochs=1).fit(X, y, expert=y)
+        >>> router.policy_.choices["temperature"] > 0
         True
     """
 
+    calibrate: bool = False
+
     def fit(self, setup: TrainingSetup) -> Policy:
-        scorer = StagedScorer(setup.data.task, setup.model, setup.rejector)
-        scorer.classifier, scorer.rejector = setup.trained_classifier(), setup.starting_rejector()
-        module = ExpertModule(scorer.rejector, setup.optimisation)
-        answered = setup.data.view(answered_only=True)
+        data, classifier, rejector = (
+            setup.data,
+            setup.trained_classifier(),
+            setup.starting_rejector(),
+        )
+        module = ExpertModule(rejector, setup.optimisation)
+        answered = data.view(answered_only=True)
         setup.fitter.fit(Stage("expert", module, answered, setup.epochs, shared=True))
-        return setup.candidate(scorer).policy
+        choices: dict[str, Any] = {}
+        if self.calibrate:
+            logits = setup.outputs(classifier, data.validation)
+            choices["temperature"] = temperature(logits, data.validation.labels)
+        scorer = StagedScorer(data.task, setup.model, setup.rejector, **choices)
+        scorer.classifier, scorer.rejector = classifier, rejector
+        return setup.candidate(scorer, **choices).policy

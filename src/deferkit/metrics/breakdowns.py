@@ -33,6 +33,12 @@ def coverage_curve(decisions: Decisions, gain: np.ndarray) -> list[CoveragePoint
     return points
 
 
+def curve_area(curve: list[CoveragePoint]) -> float | None:
+    """By the trapezoid rule, or None if any point is unknown."""
+    points = np.array([(point["coverage"], point["system_accuracy"]) for point in curve], float)
+    return None if np.isnan(points).any() else float(np.trapezoid(points[:, 1], points[:, 0]))
+
+
 def by_class(decisions: Decisions, classes: tuple[str, ...]) -> list[ClassRow]:
     deferred = (decisions.assigned != KEPT).astype(float)
     model = decisions.right(decisions.predictions)

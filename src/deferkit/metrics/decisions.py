@@ -92,11 +92,25 @@ class Decisions:
             coverage=float((self.assigned == KEPT).mean()),
             classifier_accuracy=float((self.predictions == self.labels).mean()),
             expert_accuracy=self.expert_alone().system_accuracy(),
+            kept_accuracy=self._accuracy_on(self.assigned == KEPT),
+            deferred_accuracy=self._accuracy_on(self.assigned != KEPT),
+            oracle_accuracy=self.oracle_accuracy(),
         )
+
+    def oracle_accuracy(self) -> float | None:
+        """The accuracy with a perfect rejector. It needs every answer on the model's errors."""
+        missed = self.predictions != self.labels
+        answers = (self.answers if self.decided is None else self.decided)[missed]
+        if (answers == NO_ANSWER).any():
+            return None
+        return 1 - int((answers != self.labels[missed, None]).all(axis=1).sum()) / len(missed)
 
     def goes_by_cost(self, costs: Costs) -> bool:
         """Whether the user set a measure other than accuracy."""
         return not costs.is_plain or self.stakes is not None
+
+    def _accuracy_on(self, cases: np.ndarray) -> float | None:
+        return self.take(cases).system_accuracy() if cases.any() else None
 
     def _estimated(
         self, values: np.ndarray, if_right: Any, if_wrong: Any, limits: tuple[Any, Any]

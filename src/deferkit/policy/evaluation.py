@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from deferkit.core.answers import answer_names
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases, Slices
-from deferkit.core.records import Alternative, Baselines, BaselineScores, Scores
+from deferkit.core.records import Alternative, Baselines, BaselineScores, CoveragePoint, Scores
 from deferkit.deferral.rule import Verdicts
 from deferkit.metrics import breakdowns
 from deferkit.metrics.decisions import Decisions
@@ -83,7 +84,12 @@ class Evaluation:
         return cls(policy, cases, verdicts, decisions)
 
     def scores(self) -> Scores:
-        return self.decisions.scores(self.policy.rule.costs, len(self.policy.task.classes))
+        scores = self.decisions.scores(self.policy.rule.costs, len(self.policy.task.classes))
+        return {**scores, "curve_area": breakdowns.curve_area(self.curve)}
+
+    @cached_property
+    def curve(self) -> list[CoveragePoint]:
+        return breakdowns.coverage_curve(self.decisions, self.verdicts.gain)
 
     def details(self, slices: Slices | None = None) -> dict[str, Any]:
         """The keys of a record that describe the test cases beyond their scores."""
@@ -99,7 +105,8 @@ class Evaluation:
             "error_bound": self._error_bound(),
             "baselines": self.baseline and self.baseline._as_baselines(),
             "intervals": intervals(decisions, other.decisions if other else None, *pricing),
-            "coverage_curve": breakdowns.coverage_curve(decisions, self.verdicts.gain),
+            "coverage_curve": self.curve,
+            "threshold_curve": other.curve if other else [],
             "by_class": breakdowns.by_class(decisions, task.classes),
             "by_expert": breakdowns.by_expert(decisions, task.experts),
             "calibration": breakdowns.calibration(decisions, self.verdicts.expert_confidence),
@@ -111,7 +118,7 @@ class Evaluation:
         other = self._routed(policy, self.cases, own.answers, own.selection)
         pair = [own, other.decisions][:: 1 if own.goes_by_cost(policy.rule.costs) else -1]
         gain = gain_over(pair[0], pair[1], self._measure())
-        return Alternative(**_figures(other.scores()), gain=gain)
+        return Alternative(**other._headline(), gain=gain)
 
     def write_decisions(self, path: Path) -> None:
         columns = dict(self._columns())
@@ -141,7 +148,15 @@ class Evaluation:
 
     def _as_baselines(self) -> Baselines:
         alone = replace(self, decisions=self.decisions.model_alone())
-        return Baselines(model_alone=_figures(alone.scores()), threshold=_figures(self.scores()))
+        return Baselines(model_alone=alone._headline(), threshold=self._headline())
+
+    def _headline(self) -> BaselineScores:
+        scores = self.decisions.scores(self.policy.rule.costs, len(self.policy.task.classes))
+        return BaselineScores(
+            system_accuracy=scores["system_accuracy"],
+            system_cost=scores["system_cost"],
+            coverage=scores["coverage"],
+        )
 
     def _columns(self) -> Iterator[tuple[str, np.ndarray]]:
         decisions, verdicts, task = self.decisions, self.verdicts, self.policy.task
@@ -163,11 +178,3 @@ class Evaluation:
             yield f"answer:{name}", answers[decisions.answers[:, position]]
             yield f"confidence:{name}", rounded(verdicts.expert_confidence[:, position])
             yield f"gain:{name}", verdicts.gain[:, position].astype(float)
-
-
-def _figures(scores: Scores) -> BaselineScores:
-    return BaselineScores(
-        system_accuracy=scores["system_accuracy"],
-        system_cost=scores["system_cost"],
-        coverage=scores["coverage"],
-    )

@@ -79,6 +79,7 @@ class StagedScorer(Scorer):
     Args:
         model: The classifier's architecture.
         rejector: The rejector's.
+        temperature: Divides the classifier's logits.
 
     Example:
         >>> from deferkit.networks import Linear
@@ -87,12 +88,15 @@ class StagedScorer(Scorer):
         torch.Size([5, 3])
     """
 
-    def __init__(self, task: Task, model: Architecture, rejector: Architecture) -> None:
-        super().__init__(task, model=model, rejector=rejector)
+    def __init__(
+        self, task: Task, model: Architecture, rejector: Architecture, temperature: float = 1.0
+    ) -> None:
+        super().__init__(task, model=model, rejector=rejector, temperature=temperature)
         self.classifier, self.rejector = model.classifier(task), rejector.rejector(task)
 
     def forward(self, inputs: Tensor) -> Beliefs:
-        return Beliefs(self.classifier(inputs).softmax(dim=1), self.rejector(inputs).sigmoid())
+        logits = self.classifier(inputs) / self.parts["temperature"]
+        return Beliefs(logits.softmax(dim=1), self.rejector(inputs).sigmoid())
 
 
 class GateScorer(StagedScorer):

@@ -1,0 +1,18 @@
+# @package _global_
+# `figure2_fashion` on the paper's data set.
+defaults:
+  - override /data: cifar10
+  - override /rejector: cnn-20
+
+epochs: 10
+learning_rate: 0.001
+alpha: 0.1
+baselines: false
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      seed: range(3)
+      model: cnn-1,cnn-4,cnn-20,cnn-100
+      method: joint,staged
