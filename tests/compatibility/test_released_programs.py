@@ -1,14 +1,16 @@
 """A program written against a release keeps working.
 
-`release-0.1.0` was taken from commit 24242ea, and is never edited. `names.txt` lists its public
-names and their arguments, `conf.json` its YAML files, `manual` the code blocks of its manual, and
-`methods` three of its methods, which stand for users' own.
+The folders `release-0.1.0` (commit 24242ea) and `release-0.2.0` (c2e7d35) are never edited.
+`names.txt` lists a release's public names and their arguments, `conf.json` its YAML files,
+`flags.json` its commands, and `manual` the code blocks of its manual. `examples` and `methods`
+stand for users' own programs.
 """
 
 import importlib
 import inspect
 import json
 import re
+import runpy
 import sys
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,7 +21,8 @@ from tests.pages import run_page
 from tests.support import QUICK, ROOT, decisions_of, run_process
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
-CONF = json.loads((RELEASE / "conf.json").read_text())
+SECOND = RELEASE.with_name("release-0.2.0")
+both = pytest.mark.parametrize("release", [RELEASE, SECOND], ids=lambda path: path.name)
 LINE = re.compile(r"([\w.]+)\.(\w+)(?::(\w+))?(?:\((.*)\))?")
 
 # The insides of a run, which no `__all__`, YAML file, page or method named.
@@ -59,15 +62,17 @@ def mismatch(line):
     return f"{line}: {moved} changed places" if moved else None
 
 
-def test_every_name_is_there_and_takes_its_arguments():
-    lines = (RELEASE / "names.txt").read_text().splitlines()
-    assert len(lines) > 900
+@both
+def test_every_name_is_there_and_takes_its_arguments(release):
+    lines = (release / "names.txt").read_text().splitlines()
+    assert len(lines) > {RELEASE: 900, SECOND: 350}[release]
     offered = [line for line in lines if not line.startswith(MACHINERY)]
     assert [*filter(None, map(mismatch, offered))] == []
 
 
-def test_every_target_is_there():
-    targets = set(re.findall(r'"_target_": "([\w.]+)"', json.dumps(CONF)))
+@both
+def test_every_target_is_there(release):
+    targets = set(re.findall(r'"_target_": "([\w.]+)"', (release / "conf.json").read_text()))
     assert len(targets) > 40
     assert [*filter(None, map(mismatch, targets))] == []
 
@@ -80,7 +85,12 @@ def test_an_old_name_is_the_new_thing_itself():
         was, now = (
             resolve_name(name) for name in (f"deferkit.{old}", current_name(f"deferkit.{old}"))
         )
-        assert was is now or inspect.ismodule(now)
+        if inspect.ismodule(now) and was is not now:
+            own = [name for name in vars(now) if name[0] != "_" and f"{old}.{name}" not in MOVED]
+            own = [name for name in own if not inspect.ismodule(getattr(now, name))]
+            assert all(getattr(was, name) is getattr(now, name) for name in own), old
+        else:
+            assert was is now
     names = {}
     exec("from deferkit.methods.workbench import *", names)
     assert (
@@ -98,16 +108,36 @@ def keys(config, prefix=""):
     return found
 
 
-def test_every_choice_and_key_is_there():
+@both
+def test_every_choice_and_key_is_there(release):
     import yaml
 
-    for name, released in CONF.items():
+    for name, released in json.loads((release / "conf.json").read_text()).items():
         now = yaml.safe_load((ROOT / "conf" / f"{name}.yaml").read_text())
         assert keys(released) <= keys(now), name
 
 
+def test_every_command_has_its_flags(deferkit, capfd):
+    for command, flags in json.loads((SECOND / "flags.json").read_text()).items():
+        with pytest.raises(SystemExit):
+            deferkit(command, "--help")
+        assert {*flags} <= {*re.findall(r"--[\w-]+", capfd.readouterr().out)}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", sorted(RELEASE.glob("manual/*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize("script", sorted(SECOND.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_a_released_example_runs(script, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script), run_name="__main__")
+    assert re.search(r"team gets [89]\d\.|test_team_accuracy\D+0\.[89]", capfd.readouterr().out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    sorted(RELEASE.parent.glob("release-*/manual/*.md")),
+    ids=lambda page: f"{page.parents[1].name}-{page.stem}",
+)
 def test_the_released_manual_runs(page, deferkit, tmp_path, monkeypatch):
     run_page(page, deferkit, tmp_path, monkeypatch)
 

@@ -12,12 +12,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from pytorch_lightning import Trainer
 
-from deferkit import Deferrer
-from tests.support import record_of, rows_of
+from deferkit import DeferralDataModule, Deferrer, DoD, JointModule, QueryCallback
+from deferkit.data import Interval
+from deferkit.runs.identity import Run
+from deferkit.training.loggers.wandb_id import id_of
+from tests.support import QUIET, record_of, rows_of
 
 HERE = Path(__file__).parent
 RELEASE = HERE / "release-0.1.0"
+SECOND = HERE / "release-0.2.0"
 RUNS = sorted(HERE.glob("*/runs/*"))
 TABLE = ["data=table", "data.id=case", "data.label=outcome"]
 
@@ -33,11 +38,14 @@ def test_a_stored_policy_decides_as_it_did(run, deferkit, tmp_path):
     stored = rows_of(run / "test_decisions.csv")
     cases = loans_in(run.parents[1]).set_index("case").loc[[row["id"] for row in stored]]
     cases.to_csv(tmp_path / "cases.csv")
-    done = deferkit("predict", run, tmp_path / "cases.csv", "-o", tmp_path / "routes.csv")
+    answers = ["--answers", "reviewer"] if "decision" in stored[0] else []
+    done = deferkit("predict", run, tmp_path / "cases.csv", "-o", tmp_path / "routes.csv", *answers)
     assert done.status == 0, done.err
     for route, before in zip(rows_of(tmp_path / "routes.csv"), stored, strict=True):
         for column in ("id", "prediction", "defer", "expert"):
             assert route[column] == before[column]
+        if answers and route["defer"] == "1":
+            assert route["decision"] == before["decision"]
         confidence = float(before["model_confidence"])
         assert float(route["model_confidence"]) == pytest.approx(confidence, abs=1e-4)
 
@@ -45,9 +53,9 @@ def test_a_stored_policy_decides_as_it_did(run, deferkit, tmp_path):
 def test_stored_records_are_reported(deferkit, tmp_path):
     done = deferkit("report", *HERE.glob("*/runs"), "-o", tmp_path / "report.html")
     assert f"{len(RUNS)} finished runs" in done.out
-    reported = {row["run"]: row for row in rows_of(tmp_path / "report_files" / "runs.csv")}
+    reported = {Path(row["folder"]): row for row in rows_of(tmp_path / "report_files" / "runs.csv")}
     for run in RUNS:
-        assert float(reported[run.name]["coverage"]) == record_of(run)["test"]["coverage"]
+        assert float(reported[run.resolve()]["coverage"]) == record_of(run)["test"]["coverage"]
 
 
 @pytest.mark.parametrize("student", [[], ["--model", "linear"]])
@@ -117,3 +125,69 @@ def test_a_stored_stage_is_taken_up(name, epochs, outputs):
         name
     ] in done.err
     assert max(int(row["epoch"]) for row in rows_of(outputs.runs()[0] / "metrics.csv")) == 30
+
+
+@pytest.mark.parametrize("run", sorted(SECOND.glob("runs/*")), ids=lambda run: run.name)
+def test_a_stored_policy_and_its_baseline_score_as_they_did(run, deferkit, tmp_path):
+    ids = [row["id"] for row in rows_of(run / "test_decisions.csv")]
+    loans_in(SECOND).set_index("case").loc[ids].to_csv(tmp_path / "cases.csv")
+    done = deferkit("evaluate", run, tmp_path / "cases.csv", "--json")
+    assert done.status == 0, done.err
+    now, before = json.loads(done.out), record_of(run)
+    assert {name: now["test"][name] for name in before["test"]} == pytest.approx(before["test"])
+    for name, scores in before["baselines"].items():
+        assert now["baselines"][name] == pytest.approx(scores, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["estimator", "logistic"])
+def test_a_second_release_deferrer_routes_and_exports_as_it_did(name, deferkit, tmp_path):
+    saved = SECOND / "routers" / f"{name}.pt"
+    router, cases = Deferrer.load(saved), loans_in(SECOND)[:100]
+    before = pd.read_csv(saved.with_suffix(".csv"), keep_default_na=False)
+    router.save(tmp_path / "again.pt")
+    for each in (router, Deferrer.load(tmp_path / "again.pt")):
+        routes = each.route(cases)[before.columns]
+        pd.testing.assert_frame_equal(routes, before, check_dtype=False, atol=1e-4)
+    inputs = np.load(saved.with_name(f"{name}_inputs.npy"))
+    np.testing.assert_allclose(router.transform_inputs(cases), inputs, atol=1e-5)
+    assert deferkit("export", saved, "-o", tmp_path / "new.pt2").status == 0
+    exported = torch.export.load(tmp_path / "new.pt2").module()(torch.from_numpy(inputs))
+    assert exported["defer"].int().tolist() == before["defer"].tolist()
+
+
+def test_a_stored_module_and_its_answers_file_are_taken_up(tmp_path):
+    folder = Path(shutil.copytree(SECOND / "lightning", tmp_path / "copy"))
+    module = JointModule.load_from_checkpoint(folder / "joint.ckpt")
+    gains = module(torch.linspace(0, 1, 11)[:, None]).gain[:, 0].tolist()
+    assert gains == pytest.approx(json.loads((folder / "gains.json").read_text()), abs=1e-5)
+
+    paid, asked = (
+        {row for row, *_ in json.loads((folder / "answers.json").read_text())["answers"]},
+        [],
+    )
+
+    def ask(positions):
+        asked.extend(positions)
+        return positions % 2
+
+    data = DeferralDataModule(Interval(cases=200).load(0))
+    queries = QueryCallback(ask, DoD(), 10, answers_file=folder / "answers.json")
+    trainer = Trainer(max_epochs=3, callbacks=[queries], **QUIET)
+    trainer.fit(module, datamodule=data, ckpt_path=folder / "joint.ckpt", weights_only=True)
+    assert (asked, {*data.ledger.bought.rows}) == ([], paid)
+    again = queries.loop.oracle.ask(np.array(sorted(paid)), np.zeros(10, int))
+    assert (asked, again.tolist()) == ([], [row % 2 for row in sorted(paid)])
+
+
+def test_a_second_release_answer_store_and_wandb_id_are_used(outputs):
+    shutil.copytree(SECOND / "answers", outputs.folder / ".answers")
+    table = [
+        *TABLE,
+        f"data.path={SECOND}/loans.csv",
+        "data.ignore=[reviewer,second,guess,p_refuse]",
+    ]
+    run = outputs.train(
+        *table, "expert=person", "method=label_aware", "model=logistic", "label_budget=5"
+    )
+    assert record_of(run)["expert_answers_used"] == 5
+    assert id_of(Run({}, SECOND)) == json.loads((SECOND / "wandb.json").read_text())["id"]
