@@ -30,6 +30,12 @@ def run(arguments: Sequence[str]) -> int:
         metavar="KEY=VALUE",
         help="add each setting's paired difference from this one, such as method=staged",
     )
+    parser.add_argument(
+        "--columns",
+        default="",
+        metavar="NAMES",
+        help="the metrics that the tables show, such as system_accuracy,coverage,curve_area",
+    )
     options = parser.parse_args(arguments)
     require(len(options.baseline) < 2, "Give --baseline once. For another, write another report.")
 
@@ -38,7 +44,8 @@ def run(arguments: Sequence[str]) -> int:
     from deferkit.report.publishing import publish
     from deferkit.report.terminal import report_text
 
-    report = gather_report(options.folders, *options.baseline)
+    columns = options.columns.replace(",", " ").split()
+    report = gather_report(options.folders, next(iter(options.baseline), None), columns)
     page = options.output or options.folders[0] / "report.html"
     publish(report, page)
     print(f"{report_text(report)}\nReport: {page}")

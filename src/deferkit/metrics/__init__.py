@@ -1,1 +1,6 @@
-"""Figures computed from decisions, in NumPy."""
+"""Metrics on arrays, so that any method's routes can be scored."""
+
+import lazy_loader
+
+# The names are listed in the stub beside this file, and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

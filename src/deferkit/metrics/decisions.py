@@ -92,8 +92,8 @@ class Decisions:
             coverage=float((self.assigned == KEPT).mean()),
             classifier_accuracy=float((self.predictions == self.labels).mean()),
             expert_accuracy=self.expert_alone().system_accuracy(),
-            kept_accuracy=self._accuracy_on(self.assigned == KEPT),
-            deferred_accuracy=self._accuracy_on(self.assigned != KEPT),
+            kept_accuracy=self.accuracy_on(self.assigned == KEPT),
+            deferred_accuracy=self.accuracy_on(self.assigned != KEPT),
             oracle_accuracy=self.oracle_accuracy(),
         )
 
@@ -109,7 +109,7 @@ class Decisions:
         """Whether the user set a measure other than accuracy."""
         return not costs.is_plain or self.stakes is not None
 
-    def _accuracy_on(self, cases: np.ndarray) -> float | None:
+    def accuracy_on(self, cases: np.ndarray) -> float | None:
         return self.take(cases).system_accuracy() if cases.any() else None
 
     def _estimated(

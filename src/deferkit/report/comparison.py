@@ -11,6 +11,7 @@ from deferkit.report.grouping import Group
 from deferkit.report.leads import leaders
 from deferkit.report.scores import (
     BASELINE_SCORES,
+    SIDE_SCORES,
     TEST_SCORES,
     has_model_alone,
     score_of,
@@ -41,9 +42,11 @@ _COSTS = {
 _NO_BASELINE = Cell("no baseline", kind="unsure")
 
 
-def comparison_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
+def comparison_table(
+    groups: Sequence[Group], keys: Sequence[str], columns: Sequence[str] = ()
+) -> Table:
     runs = [run for group in groups for run in group.runs]
-    titles = score_titles(runs)
+    titles = score_titles(runs, columns)
     table = Table(
         "comparison",
         "Comparison",
@@ -64,7 +67,8 @@ def comparison_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
         for name, title in costs.items():
             cells[title] = Cell(number_text(group.score(name)))
         judged = "Team's cost" if group.measure.is_cost else "Team"
-        cells[judged] = replace(cells[judged], is_lead=is_lead)
+        if judged in cells:
+            cells[judged] = replace(cells[judged], is_lead=is_lead)
         cells["Answers used"] = Cell(count_text(group.answers_used()))
         if some_stopped:
             cells["Epochs trained"] = text_cell(epochs_text(group.runs))
@@ -107,7 +111,7 @@ def _comparison_data(group: Group) -> dict[str, Any]:
         "calibration_error": summarise(each["error"] for each in calibrations if each).mean,
         "warnings": " | ".join(_warnings(group)),
     }
-    for name in BASELINE_SCORES:
+    for name in (*BASELINE_SCORES, *SIDE_SCORES):
         data |= group.score(name).columns(name)
     epochs = summarise(epochs_data(run)["epochs_trained"] for run in group.runs)
     return data | epochs.columns("epochs_trained")

@@ -30,14 +30,16 @@ class Report:
     rules: list[tuple[str, str]]
 
 
-def gather_report(folders: Sequence[Path], baseline: str | None = None) -> Report:
+def gather_report(
+    folders: Sequence[Path], baseline: str | None = None, columns: Sequence[str] = ()
+) -> Report:
     runs, left_out = find_runs(folders)
     groups = group_runs(runs)
     pairs = pair_joint_with_staged(groups)
     settings = [group.settings for group in groups]
     keys = telling_keys(settings)
     tables = [
-        comparison.comparison_table(groups, keys),
+        comparison.comparison_table(groups, keys, columns),
         comparison.verdict_table(groups, keys),
         operating.load_table(groups, keys),
         operating.class_table(groups, keys),
@@ -47,7 +49,7 @@ def gather_report(folders: Sequence[Path], baseline: str | None = None) -> Repor
         details.expert_table(groups, keys),
         details.student_table(groups, keys),
         details.left_out_table(left_out),
-        details.run_table(groups, keys),
+        details.run_table(groups, keys, columns),
     ]
     charts = [
         sweep_charts.capacity_chart(pairs),
@@ -73,6 +75,6 @@ def gather_report(folders: Sequence[Path], baseline: str | None = None) -> Repor
         shared_settings(settings),
         {table.name: table for table in tables},
         charts,
-        [each["method"] for each in settings if "method" in each],
+        [*(each["method"] for each in settings if "method" in each), "threshold"],
         details.student_rules(groups),
     )

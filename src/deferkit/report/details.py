@@ -7,7 +7,7 @@ from deferkit.report.comparison import interval_data, share_cell
 from deferkit.report.epochs import epochs_data, epochs_text, stopped_early
 from deferkit.report.finding import LeftOut
 from deferkit.report.grouping import Group
-from deferkit.report.scores import BASELINE_SCORES, TEST_SCORES, score_of, score_titles
+from deferkit.report.scores import BASELINE_SCORES, SIDE_SCORES, TEST_SCORES, score_of, score_titles
 from deferkit.report.summary import summarise
 from deferkit.report.table import Cell, Table, text_cell
 from deferkit.report.wording import count_text, number_text, percent, printable, value_text
@@ -72,10 +72,10 @@ def student_rules(groups: Sequence[Group]) -> list[tuple[str, str]]:
     ]
 
 
-def run_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
+def run_table(groups: Sequence[Group], keys: Sequence[str], columns: Sequence[str] = ()) -> Table:
     table = Table("runs", "Finished runs", "Test accuracy and coverage of each run, in percent.")
     runs = [run for group in groups for run in group.runs]
-    titles, some_stopped = score_titles(runs), any(map(stopped_early, runs))
+    titles, some_stopped = score_titles(runs, columns), any(map(stopped_early, runs))
     for run in runs:
         answers, choices = run.record["expert_answers_used"], run.record["choices"]
         chosen = ", ".join(f"{key}={_choice_text(value)}" for key, value in choices.items())
@@ -99,6 +99,7 @@ def run_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
             "folder": str(run.folder),
             **{name: score_of(run, name) for name in BASELINE_SCORES},
             **epochs_data(run),
+            **{name: score_of(run, name) for name in SIDE_SCORES},
         }
         table.add(run.settings, keys, cells, data)
     return table

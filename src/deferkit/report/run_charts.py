@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,24 +10,43 @@ from deferkit.core.records import CalibrationBin
 from deferkit.report.chart import COVERAGE, TEAM_ACCURACY, Axis, Chart, Line, Points
 from deferkit.report.finding import Run
 from deferkit.report.grouping import Group
+from deferkit.report.settings import identity, without
 from deferkit.report.summary import Summary, summarise
 
 _POOLED_BINS = 10
+_NOT_OF_THE_BASELINE = (
+    "method",
+    "loss",
+    "alpha",
+    "rejector",
+    "active",
+    "labels",
+    "post_hoc_fee",
+    "student",
+)
 
 
 def coverage_chart(groups: Sequence[Group]) -> Chart:
+    lines = [
+        Line(group.settings, points, _working_point(group))
+        for group in groups
+        if (points := _coverage_points(group, "coverage_curve"))
+    ]
+    # Methods that share a classifier share the baseline's curve, which is drawn once.
+    baselines = {}
+    for group in groups:
+        if points := _coverage_points(group, "threshold_curve"):
+            settings = {**without(group.settings, *_NOT_OF_THE_BASELINE), "method": "threshold"}
+            baselines[identity(settings)] = Line(settings, points)
     return Chart(
         "coverage",
         "Accuracy against coverage",
         "Coverage is the share of cases that the model keeps: at 0 the expert decides them all, "
-        "at 100 the policy's own classifier does. A diamond marks the policy as it was trained.",
+        "at 100 the policy's own classifier does. A diamond marks the policy as it was trained. "
+        "The threshold is an ordinary classifier that defers its least confident cases first.",
         COVERAGE,
         TEAM_ACCURACY,
-        [
-            Line(group.settings, points, _working_point(group))
-            for group in groups
-            if (points := _coverage_points(group))
-        ],
+        [*lines, *baselines.values()],
     )
 
 
@@ -89,8 +109,8 @@ def _working_point(group: Group) -> tuple[float, float] | None:
     return None if coverage is None or accuracy is None else (coverage, accuracy)
 
 
-def _coverage_points(group: Group) -> Points:
-    curves = [np.array(curve).T for run in group.runs if (curve := _coverage_curve(run))]
+def _coverage_points(group: Group, key: str) -> Points:
+    curves = [np.array(curve).T for run in group.runs if (curve := _coverage_curve(run, key))]
     if not curves:
         return []
     # Seeds need not share their coverages, so each curve is read off at those of the finest.
@@ -102,10 +122,10 @@ def _coverage_points(group: Group) -> Points:
     ]
 
 
-def _coverage_curve(run: Run) -> list[tuple[float, float]]:
+def _coverage_curve(run: Run, key: str) -> list[tuple[float, float]]:
     return sorted(
         (point["coverage"], point["system_accuracy"])
-        for point in run.record["coverage_curve"]
+        for point in cast(Any, run.record)[key]
         if point["coverage"] is not None and point["system_accuracy"] is not None
     )
 

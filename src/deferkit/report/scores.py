@@ -3,9 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
+from deferkit.core.errors import require
 from deferkit.report.finding import Run
 
 TEST_SCORES = ("system_accuracy", "classifier_accuracy", "expert_accuracy", "coverage")
+# What `--columns` chooses from, and the headings.
+COLUMNS = {
+    "system_accuracy": "Team",
+    "model_alone": "Model alone",
+    "threshold": "Threshold",
+    "classifier_accuracy": "Own classifier",
+    "expert_accuracy": "Expert alone",
+    "coverage": "Coverage",
+    "kept_accuracy": "On kept",
+    "deferred_accuracy": "On deferred",
+    "curve_area": "Curve area",
+    "oracle_accuracy": "Perfect rejector",
+}
+SIDE_SCORES = ("kept_accuracy", "deferred_accuracy", "curve_area", "oracle_accuracy")
 BASELINE_SCORES = (
     "model_alone",
     "model_alone_cost",
@@ -38,11 +53,14 @@ def has_model_alone(run: Run) -> bool:
     return bool(run.record["baselines"]) or (is_ordinary and not run.settings["student"])
 
 
-def score_titles(runs: Sequence[Run]) -> dict[str, str]:
-    """The figures that a table of these runs shows, and their headings."""
-    titles = {"system_accuracy": "Team", "model_alone": "Model alone"}
-    if any(run.record["baselines"] for run in runs):
-        titles["threshold"] = "Threshold"
-    if not all(map(has_model_alone, runs)):
-        titles["classifier_accuracy"] = "Own classifier"
-    return {**titles, "expert_accuracy": "Expert alone", "coverage": "Coverage"}
+def score_titles(runs: Sequence[Run], columns: Sequence[str] = ()) -> dict[str, str]:
+    """The metrics that a table of these runs shows, and their headings."""
+    for name in columns:
+        require(name in COLUMNS, f"--columns has no {name!r}. Choose from {', '.join(COLUMNS)}.")
+    hidden = {name for name in SIDE_SCORES if all(score_of(run, name) is None for run in runs)}
+    hidden.add("oracle_accuracy")
+    if not any(run.record["baselines"] for run in runs):
+        hidden.add("threshold")
+    if all(map(has_model_alone, runs)):
+        hidden.add("classifier_accuracy")
+    return {name: COLUMNS[name] for name in columns or [n for n in COLUMNS if n not in hidden]}
