@@ -19,6 +19,7 @@ PACKAGES = (
     "experts",
     "losses",
     "methods",
+    "metrics",
     "modules",
     "networks",
     "policy",

@@ -1,4 +1,4 @@
 name: adamw
-_target_: torch.optim.AdamW
+_target_: deferkit.modules.optimisation.AdamW
 lr: ${learning_rate}
 weight_decay: ${weight_decay}

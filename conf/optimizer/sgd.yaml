@@ -1,5 +1,5 @@
 name: sgd
-_target_: torch.optim.SGD
+_target_: deferkit.modules.optimisation.SGD
 lr: ${learning_rate}
 weight_decay: ${weight_decay}
 momentum: 0.9

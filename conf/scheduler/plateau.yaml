@@ -1,5 +1,5 @@
 name: plateau
-_target_: torch.optim.lr_scheduler.ReduceLROnPlateau
+_target_: deferkit.modules.optimisation.ReduceLROnPlateau
 factor: 0.3
 patience: 2
 monitor: validation_cost

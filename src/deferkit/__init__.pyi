@@ -1,9 +1,17 @@
 from .active import DoD as DoD
 from .active import QueryCallback as QueryCallback
+from .cli.hydra_app import register_configs as register_configs
+from .cli.hydra_app import train as train
 from .core.errors import UserError as UserError
 from .core.version import __version__ as __version__
+from .data import CIFAR10DataModule as CIFAR10DataModule
+from .data import DigitsDataModule as DigitsDataModule
+from .data import IntervalDataModule as IntervalDataModule
 from .data.datamodule import DeferralDataModule as DeferralDataModule
 from .estimator.deferrer import Deferrer as Deferrer
 from .methods import build_policy as build_policy
 from .modules import JointModule as JointModule
+from .modules import SemiSupervisedModule as SemiSupervisedModule
+from .modules import StagedModule as StagedModule
 from .policy.policy import Policy as Policy
+from .runs.finished import FinishedRun as FinishedRun

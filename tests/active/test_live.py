@@ -97,7 +97,7 @@ def test_a_budget_that_cannot_be_spent_is_explained():
         def on_validation_end(self, trainer, module):
             trainer.should_stop = not trainer.sanity_checking
 
-    with pytest.warns(UnspentBudget, match="25 of 50 answers were bought: training stopped early"):
+    with pytest.warns(UnspentBudget, match="5 of 50 answers were bought: training stopped early"):
         fit(QueryCallback(ask, DoD(), budget=50), Stop(), max_epochs=20)
 
 
@@ -116,7 +116,7 @@ def test_a_run_asks_during_its_first_stage_unless_told_not_to(outputs, method, f
         for r in rows_of(live / "metrics.csv")
         if (r["stage"], r["figure"]) == (first, "answers_used")
     ]
-    assert list(map(float, used)) == ([10, 15, 20, 20] if method == "joint" else [5, 10, 15, 20])
+    assert list(map(float, used)) == ([5, 15, 20, 20] if method == "joint" else [5, 10, 15, 20])
     assert (
         record_of(live)["baselines"]["model_alone"] == record_of(frozen)["baselines"]["model_alone"]
     )

@@ -11,14 +11,17 @@ import torch
 
 from deferkit import Deferrer
 from deferkit.cli.composing import HydraCommand
+from deferkit.core import Hardware
 from deferkit.data import Digits
 from deferkit.losses import CrossEntropyLoss
 from deferkit.policy import Policy
 from deferkit.policy.exporting import export
 from deferkit.runs.execution import execute
 from deferkit.runs.identity import Run
+from deferkit.training.trainer_devices import trainer_arguments
 from tests.devices.pretend import DEVICE, Pretend
 from tests.devices.recipes import COMMON, RECIPES
+from tests.modules.plain_scripts import MODULES, outcome
 from tests.support import interrupted_at
 
 
@@ -78,6 +81,12 @@ if __name__ == "__main__":
         ]
         for r in routers
     ]
+
+    seen["modules"] = {
+        name: outcome(name, **trainer_arguments(Hardware(accelerator="pretend"), DEVICE))
+        for name in MODULES
+    }
+    seen["learned"] = train("learned", "loss._target_=tests.losses.test_own_losses.WithField")
 
     Pretend.most_elements = 100_000
     seen["full"] = train("full", "method=selective model.width=1000 batch_size=777")

@@ -9,6 +9,7 @@ RECIPES = {
     **{loss: f"loss={loss}" for loss in choices("loss") if loss != "cross_entropy"},
     "live joint": f"{ASKING}=dod",
     "live staged": f"method=staged {ASKING}=committee",
+    "shared": f"rejector=shared {ASKING}=dod",
     "frozen": f"{ASKING}=dod active.live=false",
     "label_aware dod": f"method=label_aware {ASKING}=dod",
     "costs": "defer_cost=0.1 max_defer=0.3 post_hoc_fee=true cost_matrix="

@@ -9,6 +9,7 @@ import pytest
 from torch.utils import backend_registration
 
 from tests.devices.recipes import COMMON, RECIPES
+from tests.modules.plain_scripts import MODULES, outcome
 from tests.support import ROOT, decisions_of, run_process
 
 pytestmark = pytest.mark.slow
@@ -36,6 +37,16 @@ def test_a_recipe_runs_there_and_decides_as_on_the_cpu(seen, name, outputs):
     there, here = (pd.read_csv(run / "test_decisions.csv") for run in runs)
     assert (there["prediction"] == here["prediction"]).mean() > 0.99
     assert (there["gain"] - here["gain"]).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_module_in_a_plain_trainer_learns_there_as_on_the_cpu(seen, name):
+    *counts, weights = outcome(name)
+    assert seen["modules"][name] == [*map(pytest.approx, counts), pytest.approx(weights, abs=1e-3)]
+
+
+def test_a_loss_with_parameters_trains_there(seen):
+    assert seen["learned"]["message"] is None
 
 
 def test_a_run_resumes_there(seen):

@@ -19,19 +19,23 @@ from deferkit.deferral.pool_view import PoolView
 from deferkit.deferral.query_loop import QueryLoop
 from deferkit.deferral.rule import Rule
 from deferkit.deferral.strategies.base import QueryStrategy
+from deferkit.deferral.strategies.dod import DoD
+from deferkit.modules import JointModule
 
 
 class QueryCallback(Callback):
     """Between epochs, asks about chosen cases and imputes an answer for all the others.
 
-    It looks at the pool through the module's `classifier` as it stands. It asks a round after
-    each epoch, or as many as it takes to spend the budget while there is still time to learn from
-    them. `rounds` holds the answers used and the share of the pool in disagreement after each.
+    It looks at the pool through the module's `classifier` as it stands. It asks one small batch
+    before the first epoch. After each epoch it asks one round, or as many as it takes to spend the
+    budget while there is still time to learn from the answers. `rounds` holds the answers used and
+    the fraction of the pool in disagreement after each.
 
     Args:
         oracle: A function from positions in the training set to the expert's answers, or an
-            `Oracle`. For a team, the function is also given whom to ask about each.
-        strategy: How to choose the questions.
+            `Oracle`. For a team, the function is also given whom to ask about each. By default,
+            the DataModule's expert is asked.
+        strategy: How to choose the questions, by default `DoD()`.
         budget: The most answers that the ledger may come to hold.
         start_epoch: Questions begin once so many epochs are done; with 0, before the first.
         rule: The fees and limits under which cases will be routed. By default, the module's.
@@ -40,12 +44,10 @@ class QueryCallback(Callback):
             after a crash, however old the last checkpoint is.
 
     Example:
-        >>> from deferkit import DoD, JointModule
-        >>> from deferkit.data import Interval
-        >>> from deferkit.losses import CrossEntropyLoss
-        >>> data = DeferralDataModule(Interval(cases=200).load(0))
-        >>> module = JointModule(nn.Linear(1, 2), nn.Linear(1, 1), CrossEntropyLoss())
-        >>> queries = QueryCallback(lambda positions: positions % 2, DoD(), budget=20)
+        >>> from deferkit import IntervalDataModule
+        >>> data = IntervalDataModule(cases=200, label_fraction=0)
+        >>> module = JointModule(nn.Linear(1, 2), nn.Linear(1, 1))
+        >>> queries = QueryCallback(strategy=DoD(), budget=20)
         >>> quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
         >>> Trainer(max_epochs=2, callbacks=[queries], **quiet).fit(module, datamodule=data)
         >>> len(data.ledger)
@@ -54,15 +56,21 @@ class QueryCallback(Callback):
 
     def __init__(
         self,
-        oracle: Oracle | Callable[..., Any],
-        strategy: QueryStrategy,
-        budget: int,
+        oracle: Oracle | Callable[..., Any] | None = None,
+        strategy: QueryStrategy | None = None,
+        budget: int = 50,
         *,
         start_epoch: int = 0,
         rule: Rule | None = None,
         view: PoolView | None = None,
         answers_file: str | PathLike[str] | None = None,
     ) -> None:
+        strategy = strategy or DoD()
+        require(
+            oracle is None or callable(oracle) or hasattr(oracle, "ask"),
+            f"QueryCallback's first argument is whom to ask, and {oracle!r} is no function or "
+            "Oracle. Give an Expert to the DataModule, and a strategy as strategy=…",
+        )
         require(
             strategy.live is not False or view is not None,
             "With live=False, give view=PoolView(a trained classifier, the DataModule).",
@@ -96,18 +104,29 @@ class QueryCallback(Callback):
         )
         if getattr(self, "_data", data).ledger is not data.ledger:
             self._start_afresh()
-        oracle: Any = self.oracle
+        oracle: Any = self.oracle or getattr(data, "oracle", None)
+        require(oracle, "This DataModule has no expert. Give QueryCallback a function to ask.")
         if not hasattr(oracle, "available"):
             oracle = FunctionOracle(oracle, data)
         if self.answers_file is not None:
             oracle = RememberingOracle(oracle, Path(self.answers_file), data)
         rule = self.rule or getattr(pl_module, "rule", None)
         self.loop = QueryLoop(data, oracle, self.strategy, self.budget, rule)
+        if isinstance(pl_module, JointModule):
+            self.loop.rejector = pl_module
         self._data, data.ledger_grows = data, True
         # Without this, Lightning goes on serving the cases that were answered at the start.
         trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self.rounds and len(self._data.ledger) >= self.budget:
+            warnings.warn(
+                UnspentBudget(
+                    f"The DataModule already holds {len(self._data.ledger)} answers, which use up "
+                    f"the budget of {self.budget}, so nothing is asked. Set label_fraction=0."
+                ),
+                stacklevel=1,
+            )
         if self.start_epoch == 0 and not self.rounds:
             self._between_epochs(trainer, pl_module, 0)
 
@@ -118,6 +137,8 @@ class QueryCallback(Callback):
             figures["disagreement"] = self.rounds[-1]["disagreement"]
         for name, value in figures.items():
             pl_module.log(name, float(value), sync_dist=parallel.world_size() > 1, reduce_fx="max")
+        # Every rank must reduce them now. Lightning's progress bar would do it on rank 0 alone.
+        _ = trainer.callback_metrics
         # An answer bought after the last epoch would never be trained on.
         is_last = trainer.should_stop or done >= _planned_epochs(trainer, self._data)
         if done >= self.start_epoch and not is_last:
@@ -157,7 +178,9 @@ class QueryCallback(Callback):
         epochs, rounds = _planned_epochs(trainer, data), loop.rounds_left()
         # An epoch on answers imputed from too few is largely wasted, so those are bought sooner.
         spread = min(epochs - done, max(2, epochs / 10)) if imputes else epochs - done
-        for _ in range(min(rounds, max(1, math.ceil(rounds / spread)))):
+        # An untrained network knows nothing of the cases, so it gets only a starting batch.
+        due = 1 if done == 0 and epochs > 1 else max(1, math.ceil(rounds / spread))
+        for _ in range(min(rounds, due)):
             self.finished = not loop.step(view)
             if self.finished:
                 break

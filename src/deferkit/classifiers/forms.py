@@ -13,10 +13,14 @@ from deferkit.core.errors import require
 from deferkit.formulas.front import logits_of
 from deferkit.networks import Network
 from deferkit.networks.inference import on_arrays
+from deferkit.networks.shared import SharedNetwork
 
 
 def logits_and_views(classifier: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The classifier's logits, its embedding, and the inputs as flat features."""
+    if isinstance(classifier, SharedNetwork):
+        logits, embedding, flat = logits_and_views(classifier.network, inputs)
+        return logits[:, : -classifier.experts], embedding, flat
     if isinstance(classifier, Network):
         standardised = classifier.standardise(inputs)
         return *classifier.logits_and_embedding(standardised), standardised.flatten(1)

@@ -7,9 +7,11 @@ hashes and that a policy stores.
 
 import dataclasses
 import importlib
+import inspect
 import sys
 import typing
-from collections.abc import Mapping
+from abc import ABCMeta
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import pydantic
@@ -26,10 +28,42 @@ _LENIENT = pydantic.ConfigDict(
 )
 
 
+class _Configurable(ABCMeta):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        extra = NOT_FIELDS & kwargs.keys()
+        if not extra or extra <= cls.__signature__.parameters.keys():
+            return super().__call__(*args, **kwargs)
+        fields = {key: _builtin(value) for key, value in kwargs.items() if key not in extra}
+        return from_fields(typing.cast(type, cls), fields)
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        signature = inspect.signature(cls.__init__)  # type: ignore[misc]
+        return signature.replace(parameters=[*signature.parameters.values()][1:])
+
+
+class Component(metaclass=_Configurable):
+    """A part that `hydra.utils.instantiate` can build from its YAML file, `name` and all."""
+
+
+def _builtin(value: Any) -> Any:
+    """OmegaConf's containers as dicts and lists."""
+    if isinstance(value, Mapping):
+        return {key: _builtin(item) for key, item in value.items()}
+    is_list = isinstance(value, Sequence) and not isinstance(value, str)
+    return [*map(_builtin, value)] if is_list else value
+
+
+def is_learnable(value: Any) -> bool:
+    """Whether it is a torch module or parameter, told without importing torch."""
+    return hasattr(value, "named_parameters") or type(value).__name__ == "Parameter"
+
+
 def describe(value: Any) -> Any:
-    """Plain values from which `build` makes an equal component."""
+    """Plain values from which `build` makes an equal component, apart from learned weights."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {f.name: describe(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        given = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+        fields = {name: describe(item) for name, item in given.items() if not is_learnable(item)}
         return {"_target_": target_of(type(value)), **fields}
     if isinstance(value, dict):
         return {key: describe(item) for key, item in value.items()}
@@ -48,6 +82,8 @@ def build(description: Any, kind: type[T], key: str, *, may_import: bool = True)
     `key` names the component in messages. A description that was read from a stored file passes
     `may_import=False`: it can then name only deferkit's classes and those already imported.
     """
+    if isinstance(description, kind):
+        return description
     require(
         isinstance(description, Mapping) and "_target_" in description,
         f"{key} must name a class with _target_, but it is {description!r}.",
@@ -61,7 +97,7 @@ def from_fields(
     target: type[T], fields: Mapping[str, Any], prefix: str = "", *, may_import: bool = True
 ) -> T:
     """Make a dataclass from plain values, with a clear message for a wrong key or type."""
-    known = {field.name: field for field in dataclasses.fields(target)}  # type: ignore[arg-type]
+    known = {field.name: field for field in dataclasses.fields(target) if field.init}  # type: ignore[arg-type]
     annotations = typing.get_type_hints(target)
     values = {}
     for name, value in fields.items():

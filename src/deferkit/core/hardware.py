@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
-from deferkit.core.components import build
+from deferkit.core.components import Component, build
 from deferkit.core.errors import require
 
 Precision = Literal["auto", "32-true", "bf16-mixed", "16-mixed"]
@@ -12,7 +12,7 @@ _SPELLINGS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hardware:
+class Hardware(Component):
     """Where and how each stage's Trainer runs.
 
     Args:

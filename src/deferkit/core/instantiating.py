@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pkgutil import resolve_name
 from typing import Any
 
@@ -16,12 +16,23 @@ def target_in(description: Any, key: str) -> Any:
         f"{key} must name a class with _target_, but it is {description!r}.",
     )
     try:
-        return resolve_name(description["_target_"])
+        found = resolve_name(description["_target_"])
+        return getattr(found, "library_class", found)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(
             f"Cannot find {key}._target_={description['_target_']} ({error}). "
             "Check the name, and that its module is on PYTHONPATH."
         ) from error
+
+
+def taking_config_keys(kind: type, *keys: str) -> Callable[..., Any]:
+    """A library's class, as a `_target_` that accepts and drops these keys of its YAML file."""
+
+    def make(*args: Any, **kwargs: Any) -> Any:
+        return kind(*args, **{key: value for key, value in kwargs.items() if key not in keys})
+
+    vars(make)["library_class"] = kind
+    return make
 
 
 def instantiate(description: Mapping[str, Any], key: str, *first: Any, **given: Any) -> Any:

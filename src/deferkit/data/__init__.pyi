@@ -10,6 +10,10 @@ from .image_folder import ImageFolder as ImageFolder
 from .interval import Interval as Interval
 from .loader import Batch as Batch
 from .source import DataSource as DataSource
+from .source_datamodules import CIFAR10DataModule as CIFAR10DataModule
+from .source_datamodules import DigitsDataModule as DigitsDataModule
+from .source_datamodules import IntervalDataModule as IntervalDataModule
+from .source_datamodules import SourceDataModule as SourceDataModule
 from .splitting import divided as divided
 from .tables.table import Table as Table
 from .torch_datasets import TorchDatasets as TorchDatasets

@@ -41,6 +41,16 @@ class CasePool:
         min_epoch_steps: int = 0,
     ) -> None:
         require(
+            isinstance(dataset, Dataset),
+            f"{type(dataset).__name__} is no loaded data set. For one of deferkit's sources use "
+            "SourceDataModule(source, expert), and for torch Datasets use from_datasets.",
+        )
+        require(
+            isinstance(experts, tuple | list) and all(isinstance(name, str) for name in experts),
+            "experts is a tuple of names. To give the expert itself, use IntervalDataModule, "
+            "DigitsDataModule, CIFAR10DataModule or SourceDataModule with expert=…",
+        )
+        require(
             not augment or dataset.train.inputs.ndim == 4, "augment=true needs images. Turn it off."
         )
         self.task = Task.of(dataset, experts)
@@ -85,6 +95,11 @@ class CasePool:
     def takes_imputed_answers(self) -> bool:
         return not self.answered_only and (self._fixed_feedback is None or self.imputations > 0)
 
+    @property
+    def has_or_expects_answers(self) -> bool:
+        """Whether a training case has an answer, or a `QueryCallback` is going to ask for some."""
+        return self.ledger_grows or len(self._answered_training_rows()) > 0
+
     def impute(self, feedback: Feedback) -> None:
         """From the next epoch on, serve this feedback on the pool in place of the ledger's."""
         self._fixed_feedback, self.imputations = feedback, self.imputations + 1
@@ -112,3 +127,10 @@ class CasePool:
         others = (right.sum() - right + 1) / (known.sum() - known + 2)
         weight = 2 if len(known) <= _SMALL_TEAM else _ANSWERS_OF_THE_PRIOR
         return tuple(((right + weight * others) / (known + weight)).tolist())
+
+    def _answered_training_rows(self) -> np.ndarray:
+        if self._fixed_feedback is None:
+            rows = np.unique(self.ledger.bought.rows)
+        else:
+            rows = np.flatnonzero(self._fixed_feedback.observed.any(axis=1))
+        return rows[rows < len(self.train)]

@@ -65,7 +65,7 @@ def find_files(root: Path, download: bool, edition: Edition = CIFAR10) -> dict[s
         return found
     reason = "data.download is false"
     if download:
-        reason = try_download(lambda: _official(target, edition) or _fetch(target, edition))
+        reason = try_download(lambda: _fetch(target, edition))
     if found := _official(target, edition):
         return found
     raise UserError(
@@ -148,6 +148,8 @@ def try_download(fetch: Callable[[], object]) -> str:
 def _fetch(target: Path, edition: Edition) -> None:
     from torchvision import datasets
 
+    if _official(target, edition):
+        return
     published = getattr(datasets, f"CIFAR{edition.classes}")
     datasets.utils.download_url(published.url, target, published.filename, published.tgz_md5)
     # The folder appears whole, because other jobs look for it without taking the lock.

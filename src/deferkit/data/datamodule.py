@@ -63,15 +63,18 @@ class DeferralDataModule(CasePool, LightningDataModule):
         test_answers: Any = None,
     ) -> None:
         LightningDataModule.__init__(self)
-        CasePool.__init__(
-            self,
-            dataset,
-            experts,
-            batch_size=batch_size,
-            seed=seed,
-            augment=augment,
-            min_epoch_steps=min_epoch_steps,
-        )
+        options = {"batch_size": batch_size, "seed": seed, "min_epoch_steps": min_epoch_steps}
+        self._serve(dataset, experts, answered_only, test_answers, augment=augment, **options)
+
+    def _serve(
+        self,
+        dataset: Dataset,
+        experts: tuple[str, ...],
+        answered_only: bool,
+        test_answers: Any,
+        **options: Any,
+    ) -> None:
+        CasePool.__init__(self, dataset, experts, **options)
         self.answered_only = answered_only
         # Where each training case is in the user's own training set.
         self.train_positions = np.arange(len(self.train))
@@ -142,13 +145,14 @@ class DeferralDataModule(CasePool, LightningDataModule):
         require(len(self._answered_training_rows()), NO_TRAINING_ANSWERS)
 
     def train_dataloader(self) -> BatchLoader:
-        rows = np.arange(len(self.train))
+        rows, trainer, smallest = np.arange(len(self.train)), self.trainer, 0
+        module = trainer.lightning_module if trainer else None
         if self.answered_only:
             self.require_training_answers()
-            rows = self._answered_training_rows()
+        if self.answered_only or getattr(module, "trains_on_answered_only", False):
+            answered = self._answered_training_rows()
+            rows = answered if len(answered) else rows
         rows = np.tile(rows, max(1, math.ceil(self.min_epoch_steps * self.batch_size / len(rows))))
-        trainer, smallest = self.trainer, 0
-        module = trainer.lightning_module if trainer else None
         if module and any(isinstance(layer, _BatchNorm) for layer in module.modules()):
             smallest = 2
             require(
@@ -214,13 +218,6 @@ class DeferralDataModule(CasePool, LightningDataModule):
             pairs=self._pairs,
             contiguous=self._contiguous,
         )
-
-    def _answered_training_rows(self) -> np.ndarray:
-        if self._fixed_feedback is None:
-            rows = np.unique(self.ledger.bought.rows)
-        else:
-            rows = np.flatnonzero(self._fixed_feedback.observed.any(axis=1))
-        return rows[rows < len(self.train)]
 
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")

@@ -15,8 +15,8 @@ from deferkit.data.cifar_files import download_folder, try_download
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows
 
-CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat")
-CLASSES += ("sandal", "shirt", "sneaker", "bag", "ankle boot")
+_NAMES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag ankle_boot"
+CLASSES = tuple(_NAMES.split())
 _FILES = (
     "train-images-idx3-ubyte.gz",
     "train-labels-idx1-ubyte.gz",

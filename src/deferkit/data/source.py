@@ -1,13 +1,14 @@
 """What every data set provides."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 
 from deferkit.core.cases import Dataset
+from deferkit.core.components import Component
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataSource(ABC):
+class DataSource(Component):
     """A data set's settings. A field called `path` or `root` is left out of a run's identity.
 
     Example:

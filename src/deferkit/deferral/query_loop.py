@@ -1,11 +1,12 @@
 """One round after another: fit the committee, score the pool, ask the oracle."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from deferkit import parallel
 from deferkit.core.answers import Answers
@@ -16,7 +17,7 @@ from deferkit.deferral.ledger import Oracle
 from deferkit.deferral.pool_view import Pool, PoolView, chunks
 from deferkit.deferral.rule import Rule
 from deferkit.deferral.strategies.base import Committee, QueryStrategy, Questions
-from deferkit.networks.inference import shard
+from deferkit.networks.inference import in_chunks, shard
 
 _SHORTLIST = 1024
 
@@ -64,6 +65,8 @@ class QueryLoop:
     ) -> None:
         self.data, self.oracle, self.strategy, self.budget = data, oracle, strategy, budget
         self.rule = rule or Rule()
+        # A module in training that takes inputs to `Verdicts`, if there is one.
+        self.rejector: nn.Module | None = None
         most = len(data.ledger) + int(self._open(data.ledger.bought).sum())
         require(
             1 <= budget <= most,
@@ -109,7 +112,12 @@ class QueryLoop:
         """The rows and experts of up to `count` next questions, best first."""
         latest = self.latest(view)
         committee = Committee(latest.head, view.reference(), self.rule)
-        score = self.strategy.scorer_with(committee, view, self.data.ledger.bought)
+        scorer = self.strategy.scorer_with(committee, view, self.data.ledger.bought)
+        sources = view, partial(self._gain, view, latest.head)
+
+        def score(questions: Questions) -> Tensor:
+            return scorer(questions._reading(sources))
+
         size = max(_SHORTLIST, 2 * count)
         pool = self._open(self.data.ledger.bought)
         mine: list[Questions] = []
@@ -118,11 +126,17 @@ class QueryLoop:
         parts = [part for held in parallel.gather(mine) for part in held]
 
         def choose() -> tuple[np.ndarray, np.ndarray]:
-            shortlist = _shortlist(parts, score, size)
+            shortlist = _shortlist(parts, score, size)._reading(sources)
             chosen = shortlist.take(self.strategy.choose(committee, shortlist, count))
             return chosen.rows.numpy(), chosen.experts.numpy()
 
         return parallel.from_first_rank(choose) if parts else (np.zeros(0, int), np.zeros(0, int))
+
+    def _gain(self, view: PoolView, head: ExpertHead, rows: np.ndarray) -> Tensor:
+        if self.rejector is None:
+            return self.rule.verdicts(head(view.summary(rows))).gain
+        module, inputs = self.rejector, self.data.train.inputs[rows]
+        return torch.from_numpy(in_chunks(lambda x: [module(x).gain], module, inputs)[0]).double()
 
     def _open(self, bought: Answers) -> np.ndarray:
         return (self.oracle.available & bought.dense(False, True))[: len(self.data.train)]

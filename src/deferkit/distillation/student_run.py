@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from deferkit.core.answers import WRONG, answer_names
-from deferkit.core.cases import KEPT, NO_ANSWER, Cases, Dataset
+from deferkit.core.cases import KEPT, NO_ANSWER, Cases
 from deferkit.core.choices import chosen
-from deferkit.core.code_digests import targets_in
-from deferkit.core.components import build, describe
+from deferkit.core.components import describe
 from deferkit.core.errors import require
 from deferkit.core.files import atomic_path, write_text
 from deferkit.core.records import (
@@ -26,18 +25,15 @@ from deferkit.core.records import (
     write_record,
 )
 from deferkit.core.task import Task
-from deferkit.data.source import DataSource
-from deferkit.data.splitting import restricted
 from deferkit.distillation.lessons import Student
 from deferkit.distillation.network_student import NetworkStudent
 from deferkit.distillation.rules import rules_of
 from deferkit.distillation.tree_student import TreeStudent
-from deferkit.experts import Expert
 from deferkit.networks import Architecture
 from deferkit.policy.evaluation import MOST_EXPERTS_LISTED, Evaluation
 from deferkit.policy.routing import policy_at, table_features
 from deferkit.policy.tree import TreeScorer
-from deferkit.runs.identity import data_fingerprint
+from deferkit.runs.finished import dataset_of
 from deferkit.runs.recording import new_record, store_results
 from deferkit.sheets.writing import unguard
 
@@ -73,7 +69,7 @@ def distil(
         f"{folder} is in use. Give the student a new folder.",
     )
     config = taught["config"]
-    dataset = _dataset(config, data_path, trusted)
+    dataset = dataset_of(config, data_path, trusted)
     policy = student.learn(teacher, dataset, config)
 
     task = teacher.task
@@ -103,33 +99,6 @@ def distil(
         write_text(folder / _RULES_FILE, figures["rules"] + "\n")
     write_record(folder, record)
     return record
-
-
-def _dataset(config: dict[str, Any], moved_to: str | None, trusted: Sequence[str]) -> Dataset:
-    described = {group: dict(config[group]) for group in ("data", "expert")}
-    for settings in described.values():
-        for key in {"path", "root"} & settings.keys() if moved_to else ():
-            settings[key] = moved_to
-    for name in targets_in({key: described["data"].get(key) for key in ("factory", "arguments")}):
-        module = name.rpartition(".")[0]
-        require(
-            module in trusted,
-            f"This run's data comes from {name}, and deferkit never runs code that a file names. "
-            f"If you trust it, pass --import {module}.",
-        )
-    source = build(described["data"], DataSource, "data", may_import=False)
-    expert = build(described["expert"], Expert, "expert", may_import=False)
-    path = described["data"].get("path")
-    require(
-        path is None or Path(path).exists(),
-        f"The run's data is not at {path}. Say where it is with --data PATH.",
-    )
-    require(
-        data_fingerprint(source, expert) == config["data_fingerprint"],
-        "The data has changed since the run was trained, so its held-out cases are no longer "
-        "known. Give the original with --data PATH, or train again.",
-    )
-    return restricted(source.load(config["seed"]), expert.covers, config["seed"])
 
 
 def _comparison(student: Evaluation, teacher: Evaluation) -> dict[str, Any]:

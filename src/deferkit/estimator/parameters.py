@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 _SETTINGS = {field.name for field in dataclasses.fields(Settings)}
 _OF_LIGHTNING = ("optimizer", "scheduler", "callbacks", "logger", "trainer")
 _NOT_STORED = "not stored"
-_KNOWN_TARGETS = re.compile(r"|(torch\.optim(\.lr_scheduler)?|deferkit\.modules)\.[A-Z]\w+")
+_KNOWN_TARGETS = re.compile(
+    r"|(torch\.optim(\.lr_scheduler)?|deferkit\.modules(\.optimisation)?)\.[A-Z]\w+"
+)
 # All that tells the method of a first-release policy file that has left its run's folder.
 _METHOD_OF_SCORER = {
     "JointScorer": "joint",

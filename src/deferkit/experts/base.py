@@ -1,17 +1,18 @@
 """What every expert provides."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
 from deferkit.core.answers import Answers
 from deferkit.core.cases import Cases, Dataset
+from deferkit.core.components import Component
 from deferkit.core.streams import case_uniforms
 
 
 @dataclass(frozen=True, kw_only=True)
-class Expert(ABC):
+class Expert(Component):
     """One expert or several. A field called `root` is left out of a run's identity.
 
     Example:

@@ -1,19 +1,31 @@
 """What every deferral loss provides: a value for each case, and a reading of its own logits."""
 
-from abc import ABC, abstractmethod
+import inspect
+from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, NamedTuple, Self
+from functools import cache
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from deferkit.core.errors import require
+from deferkit.core.components import Component, is_learnable
+from deferkit.core.errors import UserError, require
 from deferkit.core.task import Costs
 from deferkit.formulas.beliefs import Beliefs
 
 
-class Targets(NamedTuple):
+class _Targets(NamedTuple):
+    labels: Tensor
+    correct: Tensor
+    observed: Tensor
+    answers: Tensor | None
+
+
+class Targets(_Targets):
     """What a loss is told about a batch of B cases and E experts.
+
+    In a module, `batch` is the whole `Batch`, whose `inputs` and `rows` allow a fairness term.
 
     Args:
         labels: (B,): the true classes.
@@ -28,17 +40,15 @@ class Targets(NamedTuple):
         1.0
     """
 
-    labels: Tensor
-    correct: Tensor
-    observed: Tensor
-    answers: Tensor | None
+    batch: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeferralLoss(ABC):
+class DeferralLoss(Component):
     """A surrogate for the team's cost: a choice of the `loss` group.
 
-    A case that no expert has answered still trains the classifier, and never the rejector.
+    A case that no expert has answered still trains the classifier, and never the rejector. An
+    attribute that is an `nn.Parameter` or an `nn.Module` is trained and saved with the networks.
 
     Args:
         alpha: The loss's α, from 0 to 1. It is also the value used for the warm start.
@@ -78,6 +88,7 @@ class DeferralLoss(ABC):
         observed: Tensor | None = None,
         answers: Tensor | None = None,
         reduction: Literal["mean", "none"] = "mean",
+        batch: Any = None,
     ) -> Tensor:
         """`logits` is (B, K + E). `correct`, `observed` and `answers` are (B,) or (B, E)."""
         correct = _by_expert(correct).float()
@@ -91,9 +102,15 @@ class DeferralLoss(ABC):
             observed,
             None if answers is None else _by_expert(answers),
         )
+        targets.batch = batch
         # Half precision overflows in the squares and loses the small probabilities.
         logits = logits if logits.dtype == torch.float64 else logits.float()
         values = self.per_case(logits[:, :-experts], logits[:, -experts:], targets)
+        if getattr(values, "shape", None) != labels.shape:
+            raise UserError(
+                f"{type(self).__name__}.per_case must give one value for each case, in the shape "
+                f"({len(labels)},), but it gave the shape {tuple(getattr(values, 'shape', ()))}."
+            )
         return values.mean() if reduction == "mean" else values
 
     @abstractmethod
@@ -106,7 +123,7 @@ class DeferralLoss(ABC):
 
     def with_alpha(self, alpha: float) -> Self:
         """This loss with another α."""
-        return replace(self, alpha=alpha)
+        return self._replace(alpha=alpha)
 
     def with_costs(self, costs: Costs) -> Self | None:
         """This loss with the costs inside it, or None if they can only be applied afterwards."""
@@ -120,6 +137,33 @@ class DeferralLoss(ABC):
             "loss=cross_entropy, loss=one_vs_all or method=label_aware.",
         )
 
+    def _replace(self, **changes: Any) -> Self:
+        """A copy that shares this loss's learnable attributes."""
+        changed = replace(self, **changes)
+        vars(changed).update(_learnable(self))
+        return changed
+
+
+class LossParameters(nn.Module):
+    """Registers a loss's learnable attributes, so that they are trained, moved and saved."""
+
+    def __init__(self, loss: Any) -> None:
+        super().__init__()
+        # In a list, so that a loss which is itself a module is not registered twice.
+        self._loss = [loss]
+        for name, value in _learnable(loss).items():
+            setattr(self, name, value)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        super()._apply(*args, **kwargs)
+        # Moving to some devices makes new parameters.
+        vars(self._loss[0]).update(self.named_parameters(recurse=False))
+        return self
+
+
+def _learnable(loss: DeferralLoss) -> dict[str, Any]:
+    return {name: value for name, value in vars(loss).items() if is_learnable(value)}
+
 
 def at_label(values: Tensor, labels: Tensor) -> Tensor:
     """Each row's value in the column of its label."""
@@ -128,3 +172,16 @@ def at_label(values: Tensor, labels: Tensor) -> Tensor:
 
 def _by_expert(values: Tensor) -> Tensor:
     return values[:, None] if values.ndim == 1 else values
+
+
+def loss_by_case(loss: DeferralLoss, logits: Tensor, batch: Any) -> Tensor:
+    """The loss of each case of a `Batch`."""
+    targets = batch.labels, batch.correct, batch.observed, batch.answers
+    # A loss with a `__call__` of its own may not take the batch.
+    whole = {"batch": batch} if _takes_batch(type(loss)) else {}
+    return loss(logits, *targets, reduction="none", **whole)
+
+
+@cache
+def _takes_batch(kind: type) -> bool:
+    return "batch" in inspect.signature(kind.__call__).parameters

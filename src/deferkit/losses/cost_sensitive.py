@@ -1,7 +1,7 @@
 """The cost-sensitive family of Charusaie et al. (2022), equation 10."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar, Self
 
@@ -45,19 +45,28 @@ class CostSensitiveLoss(DeferralLoss):
 
     @abstractmethod
     def plain_beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
-        """What the scores mean if every error costs 1 and deferring is free, with a preference."""
+        """What the scores mean at α = 1 with no fee or cost matrix, with a preference.
+
+        `experts` is the ratio of the defer score to the class scores' sum, which may exceed 1.
+        """
 
     def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
         plain = self.plain_beliefs(class_logits, defer_logits)
         ratio, fee = plain.experts, self.costs.fees[0]
-        if self.costs.is_plain or ratio is None:
+        if ratio is None:
             return plain
+        if self.costs.is_plain:
+            # α weights the classes by 1 − (1 − α)·P(an expert is right). In a team, the best
+            # expert's accuracy stands in for that probability.
+            scale = 1 + (1 - self.alpha) * ratio.amax(dim=1, keepdim=True)
+            return plain._replace(experts=(ratio / scale).clamp(max=1))
         if self.costs.matrix is not None or ratio.shape[1] > 1 or fee >= 1:
             return plain._replace(experts=None)
-        # With a fee, class k is weighted by p_k + fee·(1 − q) and deferring by q·(1 − fee).
-        spread = class_logits.shape[1] * fee
-        right = (ratio * (1 + spread) / (1 - fee + ratio * spread)).clamp(max=1)
-        classes = (plain.classes * (1 + spread * (1 - right)) - fee * (1 - right)).relu()
+        # With a fee, each class gains fee·(1 − q) of weight, and deferring has q·(1 − fee).
+        if_wrong = 1 + class_logits.shape[1] * fee
+        right = (ratio * if_wrong / (1 - fee + ratio * (if_wrong - self.alpha))).clamp(max=1)
+        total = self.alpha * right + if_wrong * (1 - right)
+        classes = (plain.classes * total.clamp(min=1e-6) - fee * (1 - right)).relu()
         return plain._replace(classes=classes / classes.sum(dim=1, keepdim=True), experts=right)
 
     def from_weights(self, scores: Tensor, weights: Tensor, available: Tensor) -> Tensor:
@@ -78,7 +87,7 @@ class CostSensitiveLoss(DeferralLoss):
         return self.from_weights(torch.cat([class_logits, defer_logits], 1), weights, available)
 
     def with_costs(self, costs: Costs) -> Self:
-        return replace(self, costs=costs)
+        return self._replace(costs=costs)
 
     def _action_costs(self, targets: Targets, classes: int) -> Tensor:
         table, right, wrong, fees = _on_device(self.costs, classes, targets.labels.device)

@@ -8,6 +8,8 @@ from torch import Tensor
 from deferkit.losses.base import Beliefs
 from deferkit.losses.cost_sensitive import CostSensitiveLoss
 
+_LARGEST_LOG_RATIO = 30
+
 
 @dataclass(frozen=True, kw_only=True)
 class CrossEntropyLoss(CostSensitiveLoss):
@@ -29,7 +31,8 @@ class CrossEntropyLoss(CostSensitiveLoss):
         classes = class_logits.softmax(dim=1)
         # At the optimum e^d / Σ e^g is the expert's accuracy, but nothing holds it below 1.
         log_ratio = defer_logits - class_logits.logsumexp(dim=1, keepdim=True)
-        experts = log_ratio.clamp(max=0).exp()
+        ratio = log_ratio.clamp(max=_LARGEST_LOG_RATIO).exp()
         # The excess still orders cases and experts, so that the rule is exactly "largest logit".
-        preference = experts - classes.amax(dim=1, keepdim=True) + 1e-3 * log_ratio.relu()
-        return Beliefs(classes, experts, preference)
+        surest = classes.amax(dim=1, keepdim=True)
+        preference = ratio.clamp(max=1) - surest + 1e-3 * log_ratio.relu()
+        return Beliefs(classes, ratio, preference)

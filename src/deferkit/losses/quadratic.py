@@ -37,5 +37,4 @@ class QuadraticLoss(CostSensitiveLoss):
         # Lifting keeps the best class on top when no score is positive.
         shares = (class_logits - best.clamp(max=0) + _SMALLEST_SCORE).relu()
         total = shares.sum(dim=1, keepdim=True)
-        experts = (defer_logits / total).clamp(0, 1)
-        return Beliefs(shares / total, experts, (defer_logits - best) / total)
+        return Beliefs(shares / total, (defer_logits / total).relu(), (defer_logits - best) / total)

@@ -1,9 +1,10 @@
 """What every method provides."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from deferkit.core.components import Component
 from deferkit.methods.setup import TrainingSetup
 from deferkit.policy.policy import Policy
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Method(ABC):
+class Method(Component):
     """A recipe of stages that ends in a policy: a choice of the `method` group.
 
     A method whose `trains_rejector` is false gets no rejector, and needs no training answers.

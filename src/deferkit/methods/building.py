@@ -154,7 +154,8 @@ def prepare(
         fitter,
         recipe.model,
         recipe.rejector,
-        recipe.loss,
+        # Training may change a loss's own parameters.
+        copy.deepcopy(recipe.loss),
         settings.epochs_for(train),
         recipe.optimisation,
         replace(recipe.rule, weighs_stakes=dataset.stakes is not None),

@@ -1,16 +1,21 @@
 """Joint learning (Charusaie et al., 2022; Mozannar and Sontag, 2020)."""
 
 import copy
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
+
+import torch
 
 from deferkit.core.errors import require
 from deferkit.deferral.rule import Rule
 from deferkit.losses import DeferralLoss
+from deferkit.losses.base import loss_by_case
 from deferkit.methods.base import Method
 from deferkit.methods.setup import TrainingSetup, cheapest
 from deferkit.modules import JointModule
 from deferkit.networks import Given, Network
+from deferkit.networks.shared import Shared, networks_for
 from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import JointScorer
 from deferkit.training.stage import Stage
@@ -23,30 +28,42 @@ class Joint(Method):
     With a query strategy, every case has a real or an imputed answer.
 
     Example:
-        >>> Joint().trains_rejector
-        True
+        >>> from deferkit import Deferrer
+        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
+        >>> Deferrer(Joint(), alpha=0.5, epochs=1).fit(X, y, expert=y).policy_.choices
+        {'alpha': 0.5}
     """
 
     def check(self, setup: TrainingSetup) -> None:
-        super().check(setup)
-        setup.loss.check_experts(len(setup.data.task.experts))
+        task, is_given = setup.data.task, isinstance(setup.model, Given)
+        setup.rule.check(task)
         require(
-            setup.loss.reads_log_probabilities or not isinstance(setup.model, Given),
+            not (is_given and isinstance(setup.rejector, Shared)),
+            "rejector=shared adds outputs to a network, and this model is none. Use rejector=mlp.",
+        )
+        networks_for(setup.model, setup.rejector, task)
+        setup.loss.check_experts(len(task.experts))
+        require(
+            setup.loss.reads_log_probabilities or not is_given,
             f"{type(setup.loss).__name__} needs class scores of its own kind, and a given "
             "classifier cannot be retrained. Use loss=cross_entropy or method=label_aware.",
         )
 
     def fit(self, setup: TrainingSetup) -> Policy:
         loss, rule = _with_costs(setup)
+        alphas = loss.alpha_grid if setup.alpha is None else (setup.alpha,)
+        if alphas and not loss.alpha_grid and not _depends_on_alpha(setup):
+            warnings.warn(
+                f"{type(loss).__name__} does not use alpha, so it has no effect.", stacklevel=1
+            )
+            alphas = ()
         start = self.warm_start(setup)
-        alphas = loss.alpha_grid if setup.alpha is None or not loss.alpha_grid else (setup.alpha,)
         candidates = []
         for choice in [{"alpha": alpha} for alpha in alphas] or [{}]:
-            tuned = replace(loss, **choice)  # type: ignore[arg-type]
+            tuned = copy.deepcopy(loss.with_alpha(**choice) if choice else loss)
             scorer = JointScorer(setup.data.task, setup.model, setup.rejector, tuned)
-            scorer.classifier, scorer.rejector = copy.deepcopy(start)
+            networks = scorer.classifier, scorer.rejector = copy.deepcopy(start)
             name = f"alpha_{tuned.alpha:g}" if choice else "fine_tuning"
-            networks = scorer.classifier, scorer.rejector
             setup.fitter.fit(_stage(setup, name, networks, tuned, rule, setup.fine_tuning_epochs))
             candidates.append(setup.candidate(scorer, rule, tune=loss.tunes_threshold, **choice))
         return cheapest(candidates)
@@ -64,9 +81,19 @@ class Joint(Method):
         return replace(_warm_start(setup), data=setup.data.view(), shared=False)
 
 
+def _depends_on_alpha(setup: TrainingSetup) -> bool:
+    """Tries two values on a batch of cases, with made-up logits and answers."""
+    batch, task = next(iter(setup.data.view().val_dataloader())), setup.data.task
+    draws, shape = torch.Generator().manual_seed(0), (len(batch.labels), len(task.experts))
+    logits = torch.randn(shape[0], len(task.classes) + shape[1], generator=draws)
+    correct = torch.rand(shape, generator=draws)
+    batch = batch._replace(correct=correct, observed=torch.ones(shape, dtype=torch.bool))
+    low, high = (loss_by_case(setup.loss.with_alpha(a), logits, batch) for a in (0.25, 0.75))
+    return not torch.equal(low, high)
+
+
 def _warm_start(setup: TrainingSetup) -> Stage:
-    networks = setup.model.classifier(setup.data.task, setup.data.seed), setup.starting_rejector()
-    return _stage(setup, "warm_start", networks, *_with_costs(setup), setup.epochs)
+    return _stage(setup, "warm_start", setup.starting_networks(), *_with_costs(setup), setup.epochs)
 
 
 def _with_costs(setup: TrainingSetup) -> tuple[DeferralLoss, Rule]:

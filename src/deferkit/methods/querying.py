@@ -5,6 +5,7 @@ import numpy as np
 from deferkit.deferral.query_loop import QueryLoop, Round
 from deferkit.methods.base import Method
 from deferkit.methods.setup import TrainingSetup
+from deferkit.networks import Shared
 from deferkit.training.progress import tell
 
 
@@ -18,7 +19,7 @@ def ask_the_expert(
         from deferkit.methods.query_stages import ask_while_training
 
         setup, rounds = ask_while_training(method, setup, loop)
-    elif method.trains_rejector and loop.rounds_left():
+    elif method.trains_rejector and loop.rounds_left() and not isinstance(setup.rejector, Shared):
         from deferkit.methods.query_stages import ask_through_trained_classifier
 
         setup = ask_through_trained_classifier(setup, loop)

@@ -1,14 +1,14 @@
 """Joint learning from a classifier that has seen every case (Charusaie et al., 2022)."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any
 
 import numpy as np
 
 from deferkit.deferral.ledger import Feedback
 from deferkit.methods.joint import Joint
 from deferkit.methods.setup import TrainingSetup
-from deferkit.modules import JointModule
+from deferkit.modules import ClassifierModule, JointModule, StageModule
 from deferkit.networks import Network
 from deferkit.training.stage import Stage
 
@@ -16,6 +16,10 @@ from deferkit.training.stage import Stage
 @dataclass(frozen=True, kw_only=True)
 class SemiSupervised(Joint):
     """`Joint`, starting from a classifier that has seen every case, answered or not.
+
+    Args:
+        pretrain_rejector: Whether pretraining runs through the softmax over the class and defer
+            logits, as if the expert were always wrong. The paper's authors pretrain in this way.
 
     Example:
         >>> from deferkit import Deferrer
@@ -28,25 +32,22 @@ class SemiSupervised(Joint):
     pretrain_rejector: bool = False
 
     def warm_start(self, setup: TrainingSetup) -> tuple[Network, Network]:
-        if self.pretrain_rejector:
-            wrong = Feedback.imputed(np.zeros((len(setup.data.labels), 1)))
-            networks = (
-                setup.model.classifier(setup.data.task, setup.data.seed),
-                setup.starting_rejector(),
-            )
-            module = JointModule(*networks, setup.loss, setup.optimisation)
-            setup.fitter.fit(
-                Stage(
-                    "warm_start", module, setup.data.view(feedback=wrong), setup.epochs, shared=True
-                )
-            )
-            return networks
         stage = self.first_stage(setup)
         setup.fitter.fit(stage)
-        return cast(Network, stage.module.classifier), setup.starting_rejector()
+        module: Any = stage.module
+        return module.classifier, getattr(module, "rejector", setup.starting_networks()[1])
 
     def first_stage(self, setup: TrainingSetup) -> Stage:
-        if setup.loss.reads_log_probabilities:
+        classifier, rejector = setup.starting_networks()
+        module: StageModule
+        if self.pretrain_rejector:
+            always_wrong = Feedback.imputed(np.zeros(setup.data.ledger.bought.shape))
+            module = JointModule(classifier, rejector, setup.loss, setup.optimisation)
+            data = setup.data.view(feedback=always_wrong)
+        elif rejector is not None and setup.loss.reads_log_probabilities:
             return setup.classifier_stage()
-        # Cross-entropy's logits mean nothing to this loss, and fine-tuning would wreck them.
-        return setup.classifier_stage("warm_start", setup.loss)
+        else:
+            # Cross-entropy's logits mean nothing to some losses, and fine-tuning would wreck them.
+            module = ClassifierModule(classifier, setup.optimisation, setup.loss)
+            data = setup.data.without_answers()
+        return Stage("warm_start", module, data, setup.epochs, shared=True)

@@ -19,6 +19,7 @@ from deferkit.metrics.selection import CaseCosts
 from deferkit.modules import Optimisation
 from deferkit.networks import Architecture, Given, Network
 from deferkit.networks.inference import across_ranks
+from deferkit.networks.shared import networks_for
 from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import ConfidenceScorer, Scorer
 
@@ -119,6 +120,11 @@ class TrainingSetup:
     def starting_rejector(self) -> Network:
         """A copy of the rejector as it stands before a method trains it."""
         return copy.deepcopy(self.first_rejector)
+
+    def starting_networks(self) -> tuple[Any, Any]:
+        """A new classifier and the starting rejector, which is None with `rejector=shared`."""
+        pair = networks_for(self.model, self.rejector, self.data.task, self.data.seed)
+        return pair[0], copy.deepcopy(self.trained_rejector) or pair[1]
 
     @property
     def first_rejector(self) -> Network:

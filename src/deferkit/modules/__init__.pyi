@@ -7,4 +7,6 @@ from .schedules import Constant as Constant
 from .schedules import Cosine as Cosine
 from .schedules import Schedule as Schedule
 from .schedules import Step as Step
+from .semi_supervised import SemiSupervisedModule as SemiSupervisedModule
+from .staged import StagedModule as StagedModule
 from .triage import TriageModule as TriageModule

@@ -1,20 +1,24 @@
 """What every stage shares: the optimizer, and figures logged once an epoch."""
 
-import math
+import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 
 from deferkit import parallel
 from deferkit.core.errors import TrainingError, require
+from deferkit.data.case_pool import CasePool
 from deferkit.data.loader import Batch
 from deferkit.modules import checkpoints
 from deferkit.modules.optimisation import Optimisation
+
+T = TypeVar("T")
 
 
 class StageModule(LightningModule):
@@ -26,6 +30,7 @@ class StageModule(LightningModule):
 
     Args:
         optimisation: The learning rate, weight decay and warm-up.
+        lr: The learning rate. It replaces any other, and `Tuner.lr_find` sets it.
         optimizer: Makes the optimizer from the parameters, as `partial(SGD, lr=0.05)` does. It
             gets what it lacks from `optimisation` if that is given, and else from its own defaults.
         scheduler: As for `Optimisation`.
@@ -36,10 +41,13 @@ class StageModule(LightningModule):
         0.05
     """
 
+    trains_rejector = False
+
     def __init__(
         self,
         optimisation: Optimisation | None = None,
         *,
+        lr: float | None = None,
         optimizer: Any = None,
         scheduler: Any = None,
     ) -> None:
@@ -48,15 +56,19 @@ class StageModule(LightningModule):
             isinstance(optimisation, Optimisation | None),
             "Give an optimizer by name and unmade, as in optimizer=partial(SGD, lr=0.05).",
         )
+        require(lr is None or lr > 0, f"lr must be above 0, but it is {lr}.")
+        self.lr = lr
+        if lr is not None:
+            self.save_hyperparameters({"lr": lr})
         if optimisation is None and callable(optimizer):
             optimizer = partial(_with_its_own_defaults, optimizer)
         chosen = {"optimizer": optimizer, "scheduler": scheduler}
         given = {name: value for name, value in chosen.items() if value is not None}
         self.optimisation = replace(optimisation or Optimisation(), **given)
         self.figures: dict[str, float] = {}
-        self._losses: list[Tensor] = []
+        self._losses: dict[int, Tensor] = {}
         self._outputs: list[tuple[Tensor, ...]] = []
-        self._forwards: dict[nn.Module, Tensor] | None = None
+        self._forwards: dict[object, Any] | None = None
 
     @property
     def logs_validation_loss(self) -> bool:
@@ -80,9 +92,9 @@ class StageModule(LightningModule):
 
     def settings(self) -> list[Any]:
         """What the fit depends on besides the data and the starting weights."""
-        return [self.optimisation]
+        return [self.optimisation, self.lr]
 
-    def output_of(self, network: nn.Module, batch: Batch) -> Tensor:
+    def output_of(self, network: Callable[[Tensor], T], batch: Batch) -> T:
         """`network(batch.inputs)`, computed once for a batch's loss and its validation outputs."""
         if self._forwards is None:
             return network(batch.inputs)
@@ -92,23 +104,28 @@ class StageModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        return self.optimisation.configured(trained, self.trainer)
+        return self.optimisation.configured(trained, self.trainer, self.lr, self._restart_epoch())
+
+    def on_train_start(self) -> None:
+        # A fit that was cut short, as the learning rate finder's is, leaves its losses behind.
+        self._losses.clear()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        if self.global_step == 0 and self.trains_rejector:
+            self._warn_without_answers(batch)
         batch = Batch.of(batch)
         if not self._losses:
             self.figures = {
                 "learning_rate": float(self.trainer.optimizers[0].param_groups[0]["lr"])
             }
         loss = self.per_case_loss(batch).sum() * batch.weight
-        self._losses.append(loss.detach())
+        self._losses[batch_idx] = loss.detach()
         return loss
 
     def on_train_epoch_end(self) -> None:
         if self._losses:
-            loss = float(np.mean(parallel.gather(torch.stack(self._losses).mean().item())))
+            loss = self._training_loss()
             self._losses.clear()
-            self._stop_unless(math.isfinite(loss))
             self._note({"learning_rate": self.figures["learning_rate"], "train_loss": loss})
 
     def validation_step(self, batch: Any, batch_idx: int) -> None:
@@ -133,13 +150,13 @@ class StageModule(LightningModule):
         self._note(self._split_figures("test_", "test_"))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[checkpoints.KEY] = checkpoints.stored_arguments(self)
+        checkpoints.store_arguments(self, checkpoint)
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *places: Any, **given: Any) -> Self:
         """Pass any network that is your own, and the optimizer and scheduler to train on."""
         start = checkpoint_path.tell() if hasattr(checkpoint_path, "tell") else None
-        stored = torch.load(checkpoint_path, "cpu", weights_only=True).get(checkpoints.KEY)
+        stored = torch.load(checkpoint_path, "cpu", weights_only=True)
         if start is not None:
             checkpoint_path.seek(start)
         arguments = checkpoints.restored_arguments(cls, stored, given, checkpoint_path)
@@ -150,7 +167,10 @@ class StageModule(LightningModule):
         self._outputs.clear()
         batches = [outputs for part in parallel.gather(mine) for outputs in part]
         rows, *columns = (np.concatenate(column) for column in zip(*batches, strict=True))
-        self._stop_unless(all(np.isfinite(column).all() for column in columns))
+        if not all(np.isfinite(column).all() for column in columns):
+            if self._losses:
+                self._training_loss()
+            self._stop(f"on the {split.rstrip('_')} cases")
         losses, *outputs = (column[np.argsort(rows, kind="stable")] for column in columns)
         others = {prefix + name: value for name, value in self.other_figures(*outputs).items()}
         if (cost := self.validation_cost(*outputs)) is None:
@@ -170,11 +190,34 @@ class StageModule(LightningModule):
                 reduce_fx="max",
             )
 
-    def _stop_unless(self, finite: bool) -> None:
-        if not finite:
-            raise TrainingError(
-                f"The loss became NaN in epoch {self.current_epoch + 1}. Lower learning_rate, and "
-                "check the inputs for extreme values."
+    def _restart_epoch(self) -> int:
+        """After how many epochs the learning rate schedule starts again, or 0 for never."""
+        return 0
+
+    def _training_loss(self) -> float:
+        """The mean over this epoch's batches and all ranks. Raises if it is not finite."""
+        mine = torch.stack([*self._losses.values()]).float().cpu().numpy()
+        losses = np.mean(parallel.gather(mine), axis=0, dtype=float)
+        for place in np.flatnonzero(~np.isfinite(losses))[:1]:
+            self._stop(f"at batch {[*self._losses][place] + 1}")
+        return float(losses.mean())
+
+    def _stop(self, place: str) -> NoReturn:
+        loss = getattr(self, "loss", None) or self
+        raise TrainingError(
+            f"The loss became NaN in epoch {self.current_epoch + 1}, {place}, in "
+            f"{type(loss).__name__}. Lower learning_rate, and check the inputs for extreme values."
+        )
+
+    def _warn_without_answers(self, batch: Any) -> None:
+        data = getattr(self._trainer, "datamodule", None)
+        is_ours = isinstance(data, CasePool) and isinstance(batch, Batch)
+        if (not data.has_or_expects_answers) if is_ours else len(batch) < 3:  # type: ignore[union-attr]
+            warnings.warn(
+                "No training case has an expert's answer, so the rejector will learn nothing. Give "
+                "the DataModule a label_fraction or call its buy, add a QueryCallback, or put the "
+                "answers third in each item.",
+                stacklevel=1,
             )
 
 

@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from deferkit.data.loader import Batch
 from deferkit.losses import DeferralLoss
+from deferkit.losses.base import LossParameters, loss_by_case
 from deferkit.modules.base import StageModule
 from deferkit.modules.optimisation import Optimisation
 
@@ -35,11 +36,13 @@ class ClassifierModule(StageModule):
         optimisation: Optimisation | None = None,
         loss: DeferralLoss | None = None,
         *,
+        lr: float | None = None,
         optimizer: Any = None,
         scheduler: Any = None,
     ) -> None:
-        super().__init__(optimisation, optimizer=optimizer, scheduler=scheduler)
+        super().__init__(optimisation, lr=lr, optimizer=optimizer, scheduler=scheduler)
         self.classifier, self.loss = classifier, loss
+        self.loss_parameters = None if loss is None else LossParameters(loss)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.classifier(inputs)
@@ -53,7 +56,11 @@ class ClassifierModule(StageModule):
             return cross_entropy(logits, batch.labels, reduction="none")
         nobody = torch.zeros_like(logits[:, :1])
         logits = torch.cat([logits, nobody], dim=1)
-        return self.loss(logits, batch.labels, nobody, observed=nobody, reduction="none")
+        return loss_by_case(
+            self.loss,
+            logits,
+            batch._replace(correct=nobody, observed=nobody, answers=nobody.long() - 1),
+        )
 
     def settings(self) -> list[Any]:
         return [*super().settings(), self.loss]

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from deferkit.data.loader import Batch
+from deferkit.losses.staged import expert_log_loss
 from deferkit.modules.base import StageModule
 from deferkit.modules.optimisation import Optimisation
 
@@ -28,15 +28,18 @@ class ExpertModule(StageModule):
         torch.Size([5, 2])
     """
 
+    trains_rejector = True
+
     def __init__(
         self,
         rejector: nn.Module,
         optimisation: Optimisation | None = None,
         *,
+        lr: float | None = None,
         optimizer: Any = None,
         scheduler: Any = None,
     ) -> None:
-        super().__init__(optimisation, optimizer=optimizer, scheduler=scheduler)
+        super().__init__(optimisation, lr=lr, optimizer=optimizer, scheduler=scheduler)
         self.rejector = rejector
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -47,8 +50,7 @@ class ExpertModule(StageModule):
 
     def per_case_loss(self, batch: Batch) -> Tensor:
         logits = self.output_of(self.rejector, batch).float()
-        losses = binary_cross_entropy_with_logits(logits, batch.correct, reduction="none")
-        return (losses * batch.observed).sum(dim=1)
+        return expert_log_loss(logits, batch.correct, batch.observed)
 
     def validation_outputs(self, batch: Batch) -> tuple[Tensor, ...]:
         return self.per_case_loss(batch), batch.observed

@@ -1,21 +1,24 @@
 """A classifier and a rejector trained together on a deferral loss."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from deferkit.core.cases import KEPT
-from deferkit.core.errors import require
+from deferkit.core.errors import UserError, require
+from deferkit.core.instantiating import parameters_of
 from deferkit.core.task import Costs
 from deferkit.data.loader import Batch
 from deferkit.deferral.rule import Rule, Verdicts
-from deferkit.losses import DeferralLoss
+from deferkit.losses import CrossEntropyLoss, DeferralLoss
+from deferkit.losses.base import LossParameters, loss_by_case
 from deferkit.metrics.selection import CaseCosts
 from deferkit.modules.base import StageModule
 from deferkit.modules.optimisation import Optimisation
 from deferkit.networks.inference import require_width
+from deferkit.networks.shared import SharedNetwork, joint_logits
 
 
 class JointModule(StageModule):
@@ -26,8 +29,9 @@ class JointModule(StageModule):
 
     Args:
         classifier: Takes a batch of inputs to (N, K) logits.
-        rejector: Takes the same batch to a logit for each expert.
-        loss: The deferral loss.
+        rejector: Takes the same batch to a logit for each expert. Without one, the classifier's
+            last outputs are those logits.
+        loss: The deferral loss, by default `CrossEntropyLoss()`.
         optimisation: The learning rate, weight decay and warm-up.
         rule: The fees and limits. `predict` applies a limit to each batch.
         usual_accuracy: A guess at each expert's accuracy, for when validation has few answers.
@@ -35,35 +39,58 @@ class JointModule(StageModule):
         scheduler: As for `Optimisation`.
 
     Example:
-        >>> from deferkit.losses import CrossEntropyLoss
-        >>> module = JointModule(nn.Linear(3, 4), nn.Linear(3, 1), CrossEntropyLoss())
+        >>> module = JointModule(nn.Linear(3, 4), nn.Linear(3, 1), lr=0.01)
         >>> module.predict_step(torch.zeros(5, 3), 0)["defer"].shape
         torch.Size([5])
     """
 
+    trains_rejector = True
+
     def __init__(
         self,
         classifier: nn.Module,
-        rejector: nn.Module,
-        loss: DeferralLoss,
+        rejector: nn.Module | None = None,
+        loss: DeferralLoss | None = None,
         optimisation: Optimisation | None = None,
         rule: Rule | None = None,
         usual_accuracy: tuple[float, ...] = (0.5,),
         *,
+        lr: float | None = None,
         optimizer: Any = None,
         scheduler: Any = None,
     ) -> None:
-        super().__init__(optimisation, optimizer=optimizer, scheduler=scheduler)
+        super().__init__(optimisation, lr=lr, optimizer=optimizer, scheduler=scheduler)
+        loss = CrossEntropyLoss() if loss is None else loss
         require(
             hasattr(loss, "beliefs"),
             f"{type(loss).__name__} is no deferral loss. Take one from deferkit.losses.",
         )
+        if rejector is None and not isinstance(classifier, SharedNetwork):
+            classifier = SharedNetwork(classifier, len(usual_accuracy))
         self.classifier, self.rejector, self.loss = classifier, rejector, loss
+        self.loss_parameters = LossParameters(loss)
         self.rule = rule or Rule()
         self.usual_accuracy = usual_accuracy
 
+    @classmethod
+    def from_network(cls, network: nn.Module, *args: Any, experts: int = 1, **kwargs: Any) -> Self:
+        """From one network with K + `experts` outputs. The rest is as for the constructor."""
+        kwargs.setdefault("usual_accuracy", (0.5,) * experts)
+        return cls(network, None, *args, **kwargs)
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *places: Any, **given: Any) -> Self:
+        """Pass your own `classifier` and `rejector`, or the `network` of `from_network`."""
+        if "network" in given and "network" not in parameters_of(cls):
+            given["classifier"] = given.pop("network")
+        return super().load_from_checkpoint(checkpoint_path, *places, **given)
+
     def forward(self, inputs: Tensor) -> Verdicts[Tensor]:
-        return self._verdicts(self.classifier(inputs), self.rejector(inputs))
+        return self._verdicts(*self.logits(inputs))
+
+    def logits(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The class logits and the defer logits."""
+        return joint_logits(self.classifier, self.rejector, inputs)
 
     def predict_step(
         self, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -74,10 +101,7 @@ class JointModule(StageModule):
         return {**verdicts._asdict(), "defer": expert != KEPT, "expert": expert}
 
     def per_case_loss(self, batch: Batch) -> Tensor:
-        logits = torch.cat(self._logits(batch), dim=1)
-        return self.loss(
-            logits, batch.labels, batch.correct, batch.observed, batch.answers, reduction="none"
-        )
+        return loss_by_case(self.loss, torch.cat(self._logits(batch), dim=1), batch)
 
     def validation_outputs(self, batch: Batch) -> tuple[Tensor, ...]:
         class_logits, defer_logits = self._logits(batch)
@@ -101,14 +125,24 @@ class JointModule(StageModule):
             figures["team_accuracy"] = 1 - self._cost(Costs(), *outputs)
         return figures
 
+    def on_test_epoch_end(self) -> None:
+        figures = self._split_figures("test_", "test_")
+        if "test_team_accuracy" in figures:
+            figures |= {name: figures[f"test_{name}"] for name in ("team_accuracy", "coverage")}
+        self._note(figures)
+
     def settings(self) -> list[Any]:
         return [*super().settings(), self.loss, self.rule, self.usual_accuracy]
 
     def _logits(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits = self.output_of(self.classifier, batch), self.output_of(self.rejector, batch)
+        logits = self.output_of(self.logits, batch)
         if task := getattr(getattr(self._trainer, "datamodule", None), "task", None):
-            require_width("classifier", logits[0].shape, len(task.classes))
-            require_width("rejector", logits[1].shape, len(task.experts))
+            classes, experts = len(task.classes), len(task.experts)
+            if self.rejector is None:
+                width = sum(part.shape[1] for part in logits)
+                require_width("network", (len(batch.labels), width), classes + experts)
+            require_width("classifier", logits[0].shape, classes)
+        require_width("rejector", logits[1].shape, batch.correct.shape[1])
         return logits
 
     def _would_be_a_guessed_test(self, gain: np.ndarray, observed: np.ndarray) -> bool:
@@ -127,4 +161,12 @@ class JointModule(StageModule):
         return by_case.mean(self.rule.route(gain))
 
     def _verdicts(self, class_logits: Tensor, defer_logits: Tensor) -> Verdicts[Tensor]:
-        return self.rule.verdicts(self.loss.beliefs(class_logits.float(), defer_logits.float()))
+        beliefs = self.loss.beliefs(class_logits.float(), defer_logits.float())
+        for name in ("classes", "experts", "preference"):
+            part, like = getattr(beliefs, name), class_logits if name == "classes" else defer_logits
+            if part is not None and part.shape != like.shape:
+                raise UserError(
+                    f"{type(self.loss).__name__}.beliefs gave `{name}` in the shape "
+                    f"{tuple(part.shape)}, where {tuple(like.shape)} is needed."
+                )
+        return self.rule.verdicts(beliefs)

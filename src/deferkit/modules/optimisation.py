@@ -11,7 +11,7 @@ import torch
 from torch.optim import Optimizer, lr_scheduler
 
 from deferkit.core.errors import require
-from deferkit.core.instantiating import instantiate, parameters_of, target_in
+from deferkit.core.instantiating import instantiate, parameters_of, taking_config_keys, target_in
 from deferkit.modules.schedules import Cosine, Schedule
 
 if TYPE_CHECKING:
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 # Keys of a scheduler's description that speak to Lightning.
 _TIMING = ("interval", "frequency", "monitor")
 _BY_STEP = (lr_scheduler.OneCycleLR, lr_scheduler.CyclicLR)
+
+# The `_target_`s of the shipped YAML files. Each makes torch's own object.
+AdamW = taking_config_keys(torch.optim.AdamW, "name")
+SGD = taking_config_keys(torch.optim.SGD, "name")
+ReduceLROnPlateau = taking_config_keys(lr_scheduler.ReduceLROnPlateau, "name", *_TIMING)
 
 
 @dataclass(frozen=True)
@@ -71,12 +76,21 @@ class Optimisation:
             fit: Any = SimpleNamespace(max_epochs=10, max_steps=-1, estimated_stepping_batches=100)
             self._scheduler_for(optimizer, fit)
 
-    def configured(self, parameters: list[Any], trainer: "Trainer") -> Any:
-        """What `configure_optimizers` returns."""
+    def configured(
+        self, parameters: list[Any], trainer: "Trainer", lr: float | None = None, restart: int = 0
+    ) -> Any:
+        """What `configure_optimizers` returns.
+
+        `lr` replaces the optimizer's rate. A `Schedule` starts again after `restart` epochs.
+        """
         # Lightning cannot clip the gradients of a fused optimizer under mixed precision.
         may_fuse = not trainer.gradient_clip_val or trainer.precision == "32-true"
         optimizer = self.optimizer_for(parameters, may_fuse)
-        return {"optimizer": optimizer, "lr_scheduler": self._scheduler_for(optimizer, trainer)}
+        if lr is not None:
+            for group in optimizer.param_groups:
+                group["lr"] = lr
+        scheduler = self._scheduler_for(optimizer, trainer, restart)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def optimizer_for(self, parameters: list[Any], may_fuse: bool = False) -> Optimizer:
         make, target, own = _maker(self.optimizer or torch.optim.AdamW, "optimizer")
@@ -111,11 +125,13 @@ class Optimisation:
         cooled = (progress - self.warmup) / (1 - self.warmup)
         return schedule.factor(cooled, epochs * (1 - self.warmup))
 
-    def _scheduler_for(self, optimizer: Optimizer, trainer: "Trainer") -> dict[str, Any]:
+    def _scheduler_for(
+        self, optimizer: Optimizer, trainer: "Trainer", restart: int = 0
+    ) -> dict[str, Any]:
         if schedule := self._schedule():
 
             def factor(steps: int) -> float:
-                position = _position(trainer) if steps else (0.0, 1.0)
+                position = _position(trainer, restart) if steps else (0.0, 1.0)
                 return 1.0 if _is_endless(trainer) else self._factor(schedule, *position)
 
             return {"scheduler": lr_scheduler.LambdaLR(optimizer, factor), "interval": "step"}
@@ -163,11 +179,15 @@ def _is_endless(trainer: "Trainer") -> bool:
     return (trainer.max_epochs or -1) < 0 and trainer.max_steps < 0
 
 
-def _position(trainer: "Trainer") -> tuple[float, float]:
-    """The share of the fit that is done after the current batch, and the fit's length in epochs."""
+def _position(trainer: "Trainer", restart: int) -> tuple[float, float]:
+    """The fraction of the phase that is done after this batch, and its length in epochs."""
     batches = trainer.fit_loop.epoch_loop.batch_idx + 1
     done = trainer.current_epoch + batches / trainer.num_training_batches
     by_epochs = max(0.0, done / (trainer.max_epochs or -1))
     by_steps = trainer.global_step / trainer.max_steps if trainer.max_steps > 0 else 0.0
     progress = min(1.0, max(by_epochs, by_steps))
-    return progress, done / progress if progress else 1.0
+    length = done / progress if progress else 1.0
+    if not 0 < restart < length:
+        return progress, length
+    start, end = (0, restart) if done < restart else (restart, length)
+    return (done - start) / (end - start), end - start

@@ -1,14 +1,15 @@
 """Learning-rate schedules that go by the epoch, so they hold when the training set grows."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 
+from deferkit.core.components import Component
 from deferkit.core.errors import require
 
 
 @dataclass(frozen=True, kw_only=True)
-class Schedule(ABC):
+class Schedule(Component):
     """A choice of the `scheduler` group that can follow a warm-up. It is stepped after each batch.
 
     Example:

@@ -44,10 +44,11 @@ class TriageModule(StageModule):
         budget: float,
         optimisation: Optimisation | None = None,
         *,
+        lr: float | None = None,
         optimizer: Any = None,
         scheduler: Any = None,
     ) -> None:
-        super().__init__(optimisation, optimizer=optimizer, scheduler=scheduler)
+        super().__init__(optimisation, lr=lr, optimizer=optimizer, scheduler=scheduler)
         self.classifier = classifier
         self.budget = budget
 

@@ -6,6 +6,7 @@ from deferkit.networks.dense import MLP, Linear, TanhMLP
 from deferkit.networks.given import Given
 from deferkit.networks.module import ModuleClass, ModuleInstance, as_architecture
 from deferkit.networks.resnet9 import ResNet9
+from deferkit.networks.shared import Shared
 from deferkit.networks.timm_model import TimmModel
 from deferkit.networks.wideresnet import WideResNet
 
@@ -19,6 +20,7 @@ __all__ = [
     "Network",
     "PaperCNN",
     "ResNet9",
+    "Shared",
     "TanhMLP",
     "TimmModel",
     "WideResNet",

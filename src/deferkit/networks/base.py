@@ -1,6 +1,6 @@
 """A network is a body that embeds raw inputs, and a head on that embedding."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from deferkit.core.components import describe
+from deferkit.core.components import Component, describe
 from deferkit.core.errors import require
 from deferkit.core.streams import stream_seed
 from deferkit.core.task import Task
@@ -89,7 +89,7 @@ class Network(nn.Module):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Architecture(ABC):
+class Architecture(Component):
     """A kind of network, built to fit a task: a choice of the `model` and `rejector` groups.
 
     Example:

@@ -3,6 +3,7 @@
 import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from deferkit.classifiers.front import Front
 from deferkit.core.components import build, convert, describe, locate, target_of
 from deferkit.core.errors import UserError, require
-from deferkit.core.records import check_format
+from deferkit.core.records import POLICY_FILE, check_format
 from deferkit.core.task import Task
 from deferkit.deferral.combining import Combiner
 from deferkit.deferral.rule import Rule, Verdicts
@@ -108,18 +109,24 @@ class Policy(nn.Module, Router):
         """Remember how many held-out cases were worth deferring, to compare new ones with."""
         self.extras["demand"] = [int((gain.max(axis=1) > 0).sum()), len(gain)]
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | PathLike[str]) -> None:
         baseline = self.baseline and self.baseline._content()
         content, arrays = self._content(), self.as_arrays()
         entries = arrays.entries(content["extras"]) if arrays else {}
-        save_tensors(path, {"format": POLICY_FORMAT, **content, "baseline": baseline}, entries)
+        save_tensors(
+            Path(path), {"format": POLICY_FORMAT, **content, "baseline": baseline}, entries
+        )
 
     @classmethod
-    def load(cls, path: Path, *, trusted: Collection[str] = (), **modules: nn.Module) -> "Policy":
+    def load(
+        cls, path: str | PathLike[str], *, trusted: Collection[str] = (), **modules: nn.Module
+    ) -> "Policy":
         """A policy trained from module instances needs their like as `model` and `rejector`.
 
         `trusted` names the types that a stored estimator may hold, beyond the usual ones.
         """
+        path = Path(path)
+        path = path / POLICY_FILE if path.is_dir() else path
         require(path.is_file(), f"There is no policy at {path}. Give a finished run's folder.")
         content = load_tensors(path)
         if content is None or not {"format", "scorer", "weights"} <= content.keys():

@@ -10,7 +10,10 @@ from deferkit.deferral.expert_head import ExpertHead
 from deferkit.deferral.summariser import CaseSummariser
 from deferkit.formulas.expert import constant_beliefs
 from deferkit.losses import Beliefs, DeferralLoss
+from deferkit.losses.base import LossParameters
+from deferkit.losses.staged import StagedLoss
 from deferkit.networks import Architecture
+from deferkit.networks.shared import joint_logits, networks_for
 
 
 class Scorer(nn.Module):
@@ -66,11 +69,11 @@ class JointScorer(Scorer):
         self, task: Task, model: Architecture, rejector: Architecture, loss: DeferralLoss
     ) -> None:
         super().__init__(task, model=model, rejector=rejector, loss=loss)
-        self.classifier, self.rejector = model.classifier(task), rejector.rejector(task)
-        self.loss = loss
+        self.classifier, self.rejector = networks_for(model, rejector, task)
+        self.loss, self.loss_parameters = loss, LossParameters(loss)
 
     def forward(self, inputs: Tensor) -> Beliefs:
-        return self.loss.beliefs(self.classifier(inputs), self.rejector(inputs))
+        return self.loss.beliefs(*joint_logits(self.classifier, self.rejector, inputs))
 
 
 class StagedScorer(Scorer):
@@ -96,7 +99,7 @@ class StagedScorer(Scorer):
 
     def forward(self, inputs: Tensor) -> Beliefs:
         logits = self.classifier(inputs) / self.parts["temperature"]
-        return Beliefs(logits.softmax(dim=1), self.rejector(inputs).sigmoid())
+        return StagedLoss().beliefs(logits, self.rejector(inputs))
 
 
 class GateScorer(StagedScorer):

@@ -19,7 +19,7 @@ from deferkit import parallel
 from deferkit.active.callback import QueryCallback
 from deferkit.core.allocator import keeping_freed_memory
 from deferkit.core.code_digests import targets_in, users_digest
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import TrainingError, UserError, require
 from deferkit.core.hardware import Hardware
 from deferkit.core.hashing import digest
 from deferkit.core.records import StageRow
@@ -150,9 +150,12 @@ class Fitter:
         ):
             trainer = Trainer(**self._arguments(stage, callbacks, plugins))
             stage.module.train()
-            trainer.fit(
-                stage.module, datamodule=stage.data, ckpt_path=resume_from, weights_only=True
-            )
+            try:
+                trainer.fit(
+                    stage.module, datamodule=stage.data, ckpt_path=resume_from, weights_only=True
+                )
+            except TrainingError as error:
+                raise TrainingError(f"Stage {stage.name}: {error}") from error
             if recorder.owes_validation:
                 trainer.validate(stage.module, datamodule=stage.data, verbose=False)
 

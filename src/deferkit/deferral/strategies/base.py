@@ -1,14 +1,16 @@
 """What a query strategy is given, and what it provides."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from deferkit.core.answers import Answers
+from deferkit.core.components import Component
 from deferkit.core.errors import require
 from deferkit.deferral.expert_head import ExpertHead, Summary
 from deferkit.deferral.pool_view import PoolView
@@ -38,8 +40,19 @@ class Committee(NamedTuple):
     rule: Rule
 
 
-class Questions(NamedTuple):
+class _Questions(NamedTuple):
+    rows: Tensor
+    experts: Tensor
+    features: Tensor
+    mean: Tensor
+    variance: Tensor
+    lot: Tensor
+
+
+class Questions(_Questions):
     """Cases that could be put to an expert, one row for each pair of case and expert.
+
+    `probabilities` and `rejector_output` are computed only if a strategy reads them.
 
     Args:
         rows: The case's position in the training split.
@@ -55,15 +68,31 @@ class Questions(NamedTuple):
         [True, False]
     """
 
-    rows: Tensor
-    experts: Tensor
-    features: Tensor
-    mean: Tensor
-    variance: Tensor
-    lot: Tensor
+    _sources: tuple[PoolView, Callable[[np.ndarray], Tensor]] | None = None
+
+    @property
+    def probabilities(self) -> Tensor:
+        """(N, K): the classifier's calibrated probabilities."""
+        assert self._sources is not None
+        return self._sources[0].summary(self.rows.numpy()).probabilities
+
+    @property
+    def rejector_output(self) -> Tensor:
+        """(N,): the gain from deferring to this expert, which is positive where it is better.
+
+        It is the module's own while one trains with a rejector, and otherwise the expert model's.
+        """
+        assert self._sources is not None
+        return self._sources[1](self.rows.numpy()).gather(1, self.experts[:, None])[:, 0]
 
     def take(self, index: Tensor) -> "Questions":
-        return Questions(*(column[index] for column in self))
+        return Questions(*(column[index] for column in self))._reading(self._sources)
+
+    def _reading(self, sources: Any) -> "Questions":
+        """A copy that can look up its cases. The original stays small enough to send to a rank."""
+        copy = Questions(*self)
+        copy._sources = sources
+        return copy
 
     def in_disagreement(self) -> Tensor:
         reach = 2 * self.variance.sqrt()
@@ -72,7 +101,7 @@ class Questions(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QueryStrategy(ABC):
+class QueryStrategy(Component):
     """How to choose the questions: a choice of the `active` group.
 
     Args:

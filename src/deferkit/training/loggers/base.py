@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from deferkit.core.components import Component
 from deferkit.core.records import Record
 
 
@@ -47,7 +48,7 @@ class Tracker(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Logger(ABC):
+class Logger(Component):
     """A choice of the `logger` group. `open` gets the run's `config` and `folder`.
 
     Example:
