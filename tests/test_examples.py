@@ -1,18 +1,26 @@
 """Each script in examples/ runs, and its team beats what it has to."""
 
+import os
+import re
 import runpy
+import sys
 
 import pytest
+import torch
 
-from tests.support import ROOT
+from deferkit import JointModule
+from deferkit.losses import OneVsAllLoss
+from tests.support import ROOT, record_of, run_folders, run_process
 
 pytestmark = pytest.mark.slow
+
+EXAMPLES, PYTHON = ROOT / "examples", [sys.executable]
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda name: runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    return lambda name: runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
 
 
 def test_own_dataset(run):
@@ -20,10 +28,40 @@ def test_own_dataset(run):
     assert figures["test_team_accuracy"] > max(0.85, figures["test_classifier_accuracy"])
 
 
-def test_live_dod(run):
-    names = run("live_dod")
-    assert len(names["data"].ledger) == 50
-    assert names["team"] > 0.85
+@pytest.mark.parametrize("name", ["joint", "staged", "semi_supervised"])
+def test_a_methods_team_beats_its_classifier_and_its_expert(run, name):
+    results = run(name)["results"]
+    assert results["team_accuracy"] > max(0.55, results["test_classifier_accuracy"]) + 0.05
+
+
+def test_dod_on_two_ranks(tmp_path):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    done = run_process(EXAMPLES / "dod_ddp.py", command=PYTHON, cwd=tmp_path, env=environment)
+    assert done.status == 0, done.err
+    teams = dict(re.findall(r"Rank (\d): 50 answers, team ([\d.]+)%", done.out))
+    assert float(teams["0"]) == float(teams["1"]) > 80
+
+
+def test_lightning_cli(run, monkeypatch):
+    config = str(EXAMPLES / "lightning_cli.yaml")
+    monkeypatch.setattr(sys, "argv", ["cli", "fit", "--config", config, "--model.lr", "0.2"])
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    cli = run("lightning_cli")["cli"]
+    assert cli.trainer.optimizers[0].param_groups[0]["initial_lr"] == 0.2
+    assert cli.datamodule.ledger.bought.rounds.max() == 5
+    assert cli.trainer.test(cli.model, datamodule=cli.datamodule)[0]["team_accuracy"] > 0.95
+    networks = {"classifier": torch.nn.Linear(1, 2), "rejector": torch.nn.Linear(1, 1)}
+    path = cli.trainer.checkpoint_callback.best_model_path
+    assert JointModule.load_from_checkpoint(path, **networks).loss == OneVsAllLoss()
+
+
+def test_a_users_hydra_app_sweeps(tmp_path):
+    script = EXAMPLES / "hydra_app" / "train.py"
+    done = run_process(script, "-m", "method=joint,staged", command=PYTHON, cwd=tmp_path)
+    assert done.status == 0, done.err
+    records = [record_of(folder) for folder in run_folders(tmp_path / "outputs")]
+    assert [record["config"]["method"]["name"] for record in records] == ["joint", "staged"]
+    assert f"staged: {records[1]['test']['system_accuracy']:.1%}" in done.out
 
 
 @pytest.mark.parametrize("name", ["own_loss", "own_method"])
