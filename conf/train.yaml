@@ -77,7 +77,7 @@ hydra:
       usage: deferkit train [-m] [GROUP=CHOICE | KEY=VALUE]...
 
       Trains one run. With -m, values may be lists (seed=0,1,2), and every combination is run.
-    footer: The keys are explained in docs/configuration.md.
+    footer: The keys are explained in docs/reference/configuration.md.
     template: |
       ${hydra.help.header}
       == Groups ==

@@ -26,7 +26,7 @@ from torchvision import transforms
 from deferkit.cli.main import exit_status
 from deferkit.core.allocator import keeping_freed_memory
 from deferkit.core.cases import Cases, Dataset
-from deferkit.core.choices import chosen
+from deferkit.core.components import chosen
 from deferkit.core.hardware import Hardware
 from deferkit.core.task import Task
 from deferkit.data.cifar10 import Cifar10

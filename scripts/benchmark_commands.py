@@ -47,9 +47,11 @@ class Row(NamedTuple):
     detail: str = ""
 
     def __str__(self) -> str:
-        spread = f" ({min(self.turns):.2f} to {max(self.turns):.2f})" * (len(self.turns) > 1)
+        spread = (
+            (f" ({min(self.turns):.2f} to {max(self.turns):.2f})") if len(self.turns) > 1 else ""
+        )
         middle = f"{statistics.median(self.turns):.2f}{self.unit}{spread}"
-        return f"{self.work}: {middle}" + f"; {self.detail}" * bool(self.detail)
+        return f"{self.work}: {middle}" + (f"; {self.detail}" if (self.detail) else "")
 
 
 def table(count: int) -> pd.DataFrame:
@@ -90,7 +92,7 @@ def rows(cifar: Path, repeats: int) -> Iterator[Row]:
             seconds, memory = zip(*(command() for _ in range(times)), strict=True)
             return Row(work, list(seconds), " s", f"{max(memory):.2f} GB")
 
-        for name, count in (("few", 100), ("usual", ROWS), ("large", 10 * ROWS)):
+        for name, count in ("few", 100), ("usual", ROWS), ("large", 10 * ROWS):
             table(count).to_csv(folder / f"{name}.csv", index=False)
         fit = ours(f"fit usual.csv {FIT} -o router force=true")
         yield ratio(f"fit on {ROWS:,} rows, against a plain script", fit, python(PLAIN_SCRIPT))

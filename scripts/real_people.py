@@ -1,8 +1,8 @@
 """Routing and combining against a confidence threshold, over paired splits, with and without a cap.
 
 DATA holds any of observers/trials.csv, ecg/findings.csv, mmlu_pro/answers.parquet, hatespeech/,
-cifar10/, cifar10n/ and cifar10h/. docs/results.md says where each comes from. Each split is one
-ordinary run of deferkit. A finished run is not trained again.
+cifar10/, cifar10n/ and cifar10h/. docs/background/results.md says where each comes from. Each split
+is one ordinary run of deferkit. A finished run is not trained again.
 """
 
 import argparse
@@ -133,7 +133,10 @@ def main() -> None:
     found = {}
     for study in map(STUDIES.get, options.only):
         is_there = (options.data / study.needs).exists()
-        print(study.title + f": skipped, with no {study.needs}" * (not is_there), file=sys.stderr)
+        print(
+            study.title + (f": skipped, with no {study.needs}" if (not is_there) else ""),
+            file=sys.stderr,
+        )
         if is_there:
             found[study.title] = figures(study, options)
     if not found:

@@ -1,5 +1,5 @@
 # @package _global_
-# Your own torch Datasets. docs/lightning.md explains these keys.
+# Your own torch Datasets. docs/getting-started/lightning.md explains these keys.
 data:
   name: dataset
   _target_: deferkit.data.torch_datasets.TorchDatasets

@@ -4,7 +4,7 @@ defaults:
   - override /model: cnn-20
   - override /rejector: cnn-12
 
-# docs/tables.md explains these keys.
+# docs/guides/tables.md explains these keys.
 data:
   name: image_folder
   _target_: deferkit.data.image_folder.ImageFolder

@@ -4,7 +4,7 @@ defaults:
   - override /model: mlp
   - override /rejector: mlp
 
-# docs/tables.md explains these keys.
+# docs/guides/tables.md explains these keys.
 data:
   name: table
   _target_: deferkit.data.tables.table.Table

@@ -1,6 +1,10 @@
 name: auto
 _target_: deferkit.classifiers.Auto
-inverse_penalty: 1.0
-rounds: 100
+C: 1.0
+max_iter: 100
 leaves: 31
-shrinkage: 0.1
+learning_rate: 0.1
+# The earlier names of C, max_iter and learning_rate.
+inverse_penalty: null
+rounds: null
+shrinkage: null

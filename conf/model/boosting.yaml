@@ -1,5 +1,8 @@
 name: boosting
 _target_: deferkit.classifiers.Boosting
-rounds: 100
+max_iter: 100
 leaves: 31
-shrinkage: 0.1
+learning_rate: 0.1
+# The earlier names of max_iter and learning_rate.
+rounds: null
+shrinkage: null

@@ -1,2 +1,2 @@
 name: given
-_target_: deferkit.networks.Given
+_target_: deferkit.classifiers.PrecomputedClassifier

@@ -1,3 +1,5 @@
 name: logistic
 _target_: deferkit.classifiers.Logistic
-inverse_penalty: 1.0
+C: 1.0
+# The earlier name of C.
+inverse_penalty: null

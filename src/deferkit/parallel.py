@@ -1,33 +1,40 @@
 """What the ranks of a distributed run say to each other. With one process, each is trivial."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
-import torch.distributed as dist
+import numpy as np
+from filelock import FileLock, Timeout
+
+from deferkit.core.errors import log
+from deferkit.core.large_arrays import OnArrays, chunk_by_chunk
 
 T = TypeVar("T")
 
 
 def rank() -> int:
-    return dist.get_rank() if _active() else 0
+    return _distributed().get_rank() if _distributed() else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if _active() else 1
+    return _distributed().get_world_size() if _distributed() else 1
 
 
 def gather(value: T) -> list[T]:
     """Every rank's value, in rank order, on every rank."""
-    if not _active():
+    if not _distributed():
         return [value]
     values: list[Any] = [None] * world_size()
-    dist.all_gather_object(values, value)
+    _distributed().all_gather_object(values, value)
     return values
 
 
 def from_first_rank(action: Callable[[], T]) -> T:
     """Run the action on rank 0 alone. Every rank gets its result, or raises its error."""
-    if not _active():
+    if not _distributed():
         return action()
     outcome: list[Any] = [None, None]
     if rank() == 0:
@@ -36,7 +43,7 @@ def from_first_rank(action: Callable[[], T]) -> T:
         except Exception as error:
             outcome[1] = error
     result, failure = outcome
-    dist.broadcast_object_list(outcome, src=0)
+    _distributed().broadcast_object_list(outcome, src=0)
     if rank() != 0:
         result, failure = outcome
     if failure is not None:
@@ -51,5 +58,50 @@ def on_first_rank(action: Callable[[], T]) -> T | None:
     return kept[0] if kept else None
 
 
-def _active() -> bool:
-    return dist.is_available() and dist.is_initialized()
+def shard(count: int) -> slice:
+    """This rank's part of `count` cases. The parts are in order and do not overlap."""
+    return slice(count * rank() // world_size(), count * (rank() + 1) // world_size())
+
+
+def concatenated(mine: list[np.ndarray]) -> list[np.ndarray]:
+    """Each array, joined over the ranks' shards."""
+    parts = gather(mine)
+    return parts[0] if len(parts) == 1 else [*map(np.concatenate, zip(*parts, strict=True))]
+
+
+def shared_out(function: OnArrays, *arrays: Any) -> list[np.ndarray]:
+    """`chunk_by_chunk`, a part on each rank. Every rank must call it, and gets all the results."""
+    own = shard(len(arrays[0]))
+    inputs, *aligned = (None if array is None else array[own] for array in arrays)
+    return concatenated(chunk_by_chunk(function, inputs, *aligned))  # type: ignore[arg-type]
+
+
+@contextmanager
+def lock(folder: Path, waiting_message: str) -> Iterator[None]:
+    """Rank 0 holds the folder's lock. The system frees it if the process is killed."""
+    file_lock = FileLock(folder / ".lock")
+
+    def acquire() -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            file_lock.acquire(timeout=0)
+        except Timeout:
+            log.info(waiting_message)
+            file_lock.acquire()
+        for leftover in folder.glob(".partial-*"):
+            leftover.unlink()
+
+    from_first_rank(acquire)
+    try:
+        yield
+    finally:
+        file_lock.release()
+
+
+def _distributed() -> Any:
+    """`torch.distributed` if it has a process group. A run without torch need not import it."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
+log.addFilter(lambda record: rank() == 0)

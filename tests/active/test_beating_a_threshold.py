@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-import torch
 from scipy import stats
+from scipy.special import softmax
 
 from deferkit import Deferrer
-from deferkit.deferral.correction import fit_correction
+from deferkit.deferral.calibration import fit_correction
 from deferkit.deferral.probit import fit_probit
-from deferkit.formulas.summary import corrected
+from deferkit.formulas.expert import corrected
 from scripts.curved_experts import share_of_gain
 
 
@@ -17,10 +17,8 @@ def correction_for(bias, slope):
     truth = 1 / (1 + np.exp(-odds - bias - slope * components[:, 0]))
     labels, logits = (generator.random(4000) < truth) * 1, np.column_stack([0 * odds, odds])
     correction, cooling, name = fit_correction(logits, components, labels)
-    found = corrected(
-        correction, *(torch.tensor(each).float() for each in (logits / cooling, components))
-    )
-    return name, np.abs(found.softmax(dim=1)[:, 1].numpy() - truth).mean()
+    found = corrected(correction, logits / cooling, components)
+    return name, np.abs(softmax(found, axis=1)[:, 1] - truth).mean()
 
 
 @pytest.mark.parametrize(
@@ -39,8 +37,8 @@ def test_the_posterior_of_an_expert_who_guesses_is_that_of_a_grid():
     weights = np.linspace(-8, 8, 4001)
     chance = 0.42 + 0.56 * stats.norm.cdf(weights[:, None] * x)
     density = stats.norm.pdf(weights) * np.where(right, chance, 1 - chance).prod(axis=1)
-    parts = [torch.tensor(x[:, None])], [torch.tensor(right * 1.0)]
-    fit = fit_probit(*parts, torch.eye(1).double(), lapse=0.02, guess=0.4)
+    parts = [x[:, None]], [right]
+    fit = fit_probit(*parts, np.eye(1), lapse=0.02, guess=0.4)
     assert fit.mean.item() == pytest.approx(density @ weights / density.sum(), rel=0.05)
     assert fit.log_evidence == pytest.approx(np.log(np.trapezoid(density, weights)), abs=0.2)
 

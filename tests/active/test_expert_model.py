@@ -3,10 +3,11 @@ import pytest
 import torch
 from scipy import special, stats
 
-from deferkit.deferral.expert_head import ExpertHead, Summary, design
-from deferkit.deferral.head_fitting import fit_head
+from deferkit.deferral.calibration import temperature
+from deferkit.deferral.expert_head import ExpertHead, Summary
 from deferkit.deferral.probit import fit_probit
-from deferkit.deferral.summariser import temperature
+from deferkit.formulas.expert import design
+from deferkit.released import fit_head
 
 
 @pytest.mark.parametrize("noise", [0.0, 1.0])
@@ -19,11 +20,11 @@ def test_the_posterior_and_evidence_match_integration_on_a_grid(noise):
     log_density = special.log_ndtr(grid @ x.T * (2 * right - 1)).sum(axis=1)
     mass = np.exp(log_density + stats.norm.logpdf(grid, scale=2).sum(axis=1)) * 0.05**2
 
-    fit = fit_probit([torch.tensor(x)], [torch.tensor(right)], torch.eye(2).double() / 4)
+    fit = fit_probit([x], [right], np.eye(2) / 4)
     assert fit.log_evidence == pytest.approx(np.log(mass.sum()), abs=0.05)
-    assert fit.mean[0].numpy() == pytest.approx(mass @ grid / mass.sum(), abs=0.05)
+    assert fit.mean[0] == pytest.approx(mass @ grid / mass.sum(), abs=0.05)
     # Separable answers give a skewed posterior, whose spread a Gaussian understates a little.
-    assert fit.covariance[0].numpy() == pytest.approx(np.cov(grid.T, aweights=mass), rel=0.15)
+    assert fit.covariance[0] == pytest.approx(np.cov(grid.T, aweights=mass), rel=0.15)
 
 
 def test_scores_for_every_label_equal_scores_for_each():
@@ -74,8 +75,9 @@ def test_kinship_equals_the_whole_prior_written_out():
     right = [block[:, 0] + torch.randn(len(block)) > 0 for block in features]
     own = torch.tensor([1.0, 4.0, 0.25]).double().diag()
     whole = torch.kron(0.7 + 0.3 * torch.eye(4).double(), own.inverse().contiguous()).inverse()
+    features, right = ([part.numpy() for part in parts] for parts in (features, right))
     quick, literal = (
-        fit_probit(features, right, own, kinship=0.7),
-        fit_probit(features, right, whole),
+        fit_probit(features, right, own.numpy(), kinship=0.7),
+        fit_probit(features, right, whole.numpy()),
     )
     torch.testing.assert_close(quick[:3], literal[:3])

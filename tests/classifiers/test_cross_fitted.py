@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 from deferkit import Deferrer
 from deferkit.classifiers import Auto, Boosting, Logistic
-from deferkit.classifiers.cross_fitting import folds_of
+from deferkit.classifiers.base import folds_of
 from deferkit.core.errors import UserError
 from deferkit.core.task import Task
 

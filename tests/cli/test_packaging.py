@@ -35,7 +35,7 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
-    where = "from deferkit.core.choices import config_folder; print(config_folder())"
+    where = "from deferkit.core.components import config_folder; print(config_folder())"
     found = run_process("-c", where, command=PYTHON, **options).out.strip()
     assert found == str(site / "deferkit" / "conf")
     done = run_process("train", "epochs=1", **options)

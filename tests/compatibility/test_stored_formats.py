@@ -17,7 +17,7 @@ from pytorch_lightning import Trainer
 from deferkit import DeferralDataModule, Deferrer, DoD, JointModule, QueryCallback
 from deferkit.data import Interval
 from deferkit.runs.identity import Run
-from deferkit.training.loggers.wandb_id import id_of
+from deferkit.training.loggers.wandb_client import id_of
 from tests.support import QUIET, record_of, rows_of
 
 HERE = Path(__file__).parent

@@ -9,7 +9,7 @@ from deferkit.core import Answers, Settings
 from deferkit.core.answers import AnswersBySplit
 from deferkit.experts import ColumnExpert
 from deferkit.methods import AnswerSource, Recipe, Staged
-from deferkit.methods.building import prepare
+from deferkit.methods.building import PolicyBuilder
 from deferkit.networks import Linear
 from tests.support import blobs
 
@@ -51,7 +51,7 @@ def test_memory_follows_the_answers_and_not_cases_times_reviewers():
 
     tracemalloc.start()
     source = AnswerSource.of(ColumnExpert(), dataset, recipe)
-    data = prepare(dataset, source, recipe).data
+    data = PolicyBuilder(dataset, source, recipe).pool
     data.buy(source.oracle)
     data.fingerprint()
     served = sum(int(batch.correct.sum()) for batch in data.train_dataloader())

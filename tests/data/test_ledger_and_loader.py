@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from deferkit.data.augmenting import flip_and_shift
 from deferkit.data.datamodule import DeferralDataModule, oracle_of
+from deferkit.data.loader import flip_and_shift
 from deferkit.data.splitting import stratified_rows
 from deferkit.experts import ClassSubsetExpert
 from tests.support import blobs

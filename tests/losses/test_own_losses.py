@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from deferkit import Deferrer, IntervalDataModule, JointModule, QueryCallback, UserError
 from deferkit.active import QueryStrategy
 from deferkit.core import Costs
-from deferkit.losses import Beliefs, CrossEntropyLoss, DeferralLoss, QuadraticLoss
+from deferkit.losses import CrossEntropyLoss, DeferralLoss, Probabilities, QuadraticLoss
 from tests.support import QUICK, QUIET, decisions_of, record_of
 
 X = np.random.default_rng(0).normal(size=(300, 2))
@@ -27,7 +27,7 @@ class Plain(DeferralLoss):
         return cross_entropy(class_logits, labels, reduction="none") + (expert * observed)[:, 0]
 
     def beliefs(self, class_logits, defer_logits):
-        return Beliefs(class_logits.softmax(dim=1), defer_logits.sigmoid())
+        return Probabilities(class_logits.softmax(dim=1), defer_logits.sigmoid())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +128,7 @@ def test_a_wrong_shape_is_caught_on_the_first_batch(change):
 def test_beliefs_of_a_wrong_shape_are_caught():
     class Flat(Plain):
         def beliefs(self, class_logits, defer_logits):
-            return Beliefs(class_logits.softmax(dim=1), defer_logits.sigmoid()[:, 0])
+            return Probabilities(class_logits.softmax(dim=1), defer_logits.sigmoid()[:, 0])
 
     with pytest.raises(UserError, match=r"Flat\.beliefs gave `experts`"):
         trained(Flat())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from deferkit.core.task import Costs
-from deferkit.deferral.error_bound import Keepable, bounded
+from deferkit.deferral.error_bound import CalibrationSet, bounded
 from deferkit.metrics.decisions import Decisions
 from deferkit.metrics.estimates import Selection
 from deferkit.metrics.intervals import intervals
@@ -104,7 +104,7 @@ def test_the_bound_on_kept_errors_holds_as_often_as_it_says(cases, size, flatter
     def drawn():
         place, luck = generator.random((2, cases // size)).repeat(size, axis=1)
         error = 0.3 * place**2
-        return Keepable(1 - error * (1 - flattery), luck < error, np.arange(cases) // size)
+        return CalibrationSet(1 - error * (1 - flattery), luck < error, np.arange(cases) // size)
 
     for _ in range(600):
         least = bounded(drawn(), drawn(), 0.05, 0.95).least_confidence

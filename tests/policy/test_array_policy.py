@@ -96,26 +96,23 @@ def test_a_network_is_never_taken_for_arrays(tmp_path):
     assert [type(router_at(path)) for path in tmp_path.iterdir()] == [Policy, Policy]
 
 
-def test_a_file_that_torch_wrote_again_routes_the_same_and_a_damaged_one_not(deferkit, tmp_path):
-    whole, again, cases = (tmp_path / name for name in ("whole.pt", "again.pt", "cases.csv"))
-    fitted(max_defer=0.2).save(whole)
-    torch.save(torch.load(whole, weights_only=True), again)
+def test_each_array_is_stored_once_and_a_damaged_one_is_noticed(deferkit, tmp_path):
+    whole, cases = tmp_path / "whole.pt", tmp_path / "cases.csv"
+    router = fitted(max_defer=0.2)
+    router.save(whole)
     table().to_csv(cases, index=False)
-    for path in (whole, again):
-        assert deferkit("predict", path, cases, "-o", path.with_suffix(".csv")).status == 0
-    assert type(router_at(again)) is Policy
-    assert whole.with_suffix(".csv").read_text() == again.with_suffix(".csv").read_text()
-
+    assert whole.read_bytes().count(router.policy_.classifier.value.tobytes()) == 1
+    assert torch.load(whole, weights_only=True)["format"] == 3
     content = bytearray(whole.read_bytes())
-    content[content.index(b"arrays/scorer.head.covariance.npy") + 300] ^= 1
+    content[content.index(b"arrays/router.head.covariance.npy") + 300] ^= 1
     whole.write_bytes(content)
     assert_refused(deferkit("predict", whole, cases, "-o", tmp_path / "no.csv"), "damaged")
 
 
-def test_fit_needs_no_lightning_and_predict_no_torch(tmp_path):
+def test_fit_and_predict_need_no_torch(tmp_path):
     cases, router, routes = (tmp_path / name for name in ("cases.csv", "router", "routes.csv"))
     table().to_csv(cases, index=False)
-    assert loaded_by("fit", cases, "--label", "y", "--expert", "ann,bo", "-o", router) == ["torch"]
+    assert loaded_by("fit", cases, "--label", "y", "--expert", "ann,bo", "-o", router) == []
     assert loaded_by("predict", router, cases, "-o", routes) == []
     fitted(model=LogisticRegression()).save(tmp_path / "own.pt")
     assert loaded_by("predict", tmp_path / "own.pt", cases, "-o", routes) == []

@@ -4,7 +4,7 @@ import pytest
 
 from deferkit.core.errors import UserError
 from deferkit.runs.identity import Run
-from deferkit.training.loggers.wandb_id import id_of
+from deferkit.training.loggers.wandb_client import id_of
 
 
 def test_only_a_new_forced_command_changes_the_id(tmp_path):

@@ -18,7 +18,7 @@ from deferkit.methods import TrainingSetup, answer_source
 from deferkit.networks import MLP
 from deferkit.runs.execution import execute
 from deferkit.runs.identity import Run
-from deferkit.training.ranks import joined
+from deferkit.training.ranks import process_group
 
 # 1,078 training cases in batches of 359 leave a last batch of one, so one rank has none.
 COMMON = ["experiment=quickstart", "epochs=2", "batch_size=359", "trainer.checkpoint_seconds=0"]
@@ -104,7 +104,7 @@ def gloo_threads():
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     # A real rank keeps its watchdog to the end, in a signal handler.
-    with joined(Hardware(accelerator="cpu", devices=2)) as watchdog:
+    with process_group(Hardware(accelerator="cpu", devices=2)) as watchdog:
         seen = {name: attempt(root / "runs", overrides) for name, overrides in CASES.items()}
         seen["person"] = attempt(root / "person", ["expert=person", *CASES["staged dod"]])
         for name in ("joint dod", "frozen dod"):

@@ -1,16 +1,6 @@
-"""Classifiers other than networks, and what the expert model needs of any classifier."""
+"""The classifiers that a policy can hold: a network, an estimator, or columns of a table."""
 
-from deferkit.classifiers.base import Classifier, Outputs
-from deferkit.classifiers.forms import ColumnClassifier, EstimatorClassifier, NetworkClassifier
-from deferkit.classifiers.tabular import Auto, Boosting, Logistic
+import lazy_loader
 
-__all__ = [
-    "Auto",
-    "Boosting",
-    "Classifier",
-    "ColumnClassifier",
-    "EstimatorClassifier",
-    "Logistic",
-    "NetworkClassifier",
-    "Outputs",
-]
+# The names are listed in the stub beside this file, and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from deferkit.classifiers.base import Outputs
 from deferkit.core.errors import require
-from deferkit.formulas.front import logits_of
+from deferkit.formulas.trees import logits_of
 from deferkit.networks import Network
 from deferkit.networks.inference import on_arrays
 from deferkit.networks.shared import SharedNetwork

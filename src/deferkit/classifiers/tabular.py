@@ -1,57 +1,61 @@
 """`model=logistic`, `boosting` and `auto`: scikit-learn's models, cross-fitted."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
-from torch import nn
+from scipy.special import log_softmax
 
-from deferkit.classifiers.cross_fitting import folds_of, held_out_logits
-from deferkit.classifiers.front import Front
+from deferkit.classifiers.base import Fitted, Outputs, TabularModel, case_losses, out_of_fold
+from deferkit.classifiers.compiled import CompiledClassifier, FittedEstimator
+from deferkit.core.cases import Cases
 from deferkit.core.errors import TrainingError, require
 from deferkit.core.task import Task
-from deferkit.formulas.front import LEAST_LOG_PROBABILITY
-from deferkit.networks import Given
-from deferkit.networks.inference import in_chunks
+from deferkit.formulas.trees import LEAST_LOG_PROBABILITY, logits_of
 
-_SETTINGS = {"logistic": ("inverse_penalty",), "boosting": ("rounds", "leaves", "shrinkage")}
+_SETTINGS = {"logistic": ("C",), "boosting": ("max_iter", "leaves", "learning_rate")}
+_OLD_NAMES = {"inverse_penalty": "C", "rounds": "max_iter", "shrinkage": "learning_rate"}
 _BOOSTED_FEATURES = 256
-_SPARSE_SHARE = 0.1
+_SPARSE_FRACTION = 0.1
 _CASES_FOR_EARLY_STOPPING = 10_000
+_CASES_CHECKED = 200
 # `auto` leaves boosting out above this, since it grows a tree for each class in each round.
 _MOST_BOOSTED_CLASSES = 30
-# A model whose first fold is worse by this many standard errors is not fitted to the others.
-_CLEARLY_WORSE = 4.0
-
-
-class CrossFit(NamedTuple):
-    front: Front
-    inputs: np.ndarray  # the pool's features, followed by out-of-fold log-probabilities
-    name: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrossFitted(Given):
-    """Fitted before any stage, and then treated as given.
+class CrossFitted(TabularModel):
+    """One or two of scikit-learn's models. Its settings have scikit-learn's names.
 
     Args:
-        inverse_penalty: Of logistic regression: scikit-learn's `C`.
-        rounds: The most rounds of boosting.
+        C: The inverse of logistic regression's penalty.
+        max_iter: The most rounds of boosting.
         leaves: The most leaves of a tree.
-        shrinkage: Boosting's learning rate.
+        learning_rate: Of boosting.
+        inverse_penalty: The earlier name of `C`.
+        rounds: The earlier name of `max_iter`.
+        shrinkage: The earlier name of `learning_rate`.
     """
 
-    inverse_penalty: float = 1.0
-    rounds: int = 100
+    C: float = 1.0
+    max_iter: int = 100
     leaves: int = 31
-    shrinkage: float = 0.1
+    learning_rate: float = 0.1
+    inverse_penalty: float | None = None
+    rounds: int | None = None
+    shrinkage: float | None = None
 
     kinds: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
+        for old, new in _OLD_NAMES.items():
+            if (value := getattr(self, old)) is not None:
+                is_free = getattr(self, new) == getattr(CrossFitted, new)
+                require(is_free, f"model.{old} is the earlier name of model.{new}. Set only one.")
+                vars(self).update({new: value, old: None})
         for kind, names in _SETTINGS.items():
             for name in names if kind not in self.kinds else ():
                 require(
@@ -59,66 +63,80 @@ class CrossFitted(Given):
                     f"model.{name} is a setting of {kind}, which this model does not use.",
                 )
         require(
-            min(self.inverse_penalty, self.rounds, self.leaves - 1, self.shrinkage) > 0,
-            "model.inverse_penalty, rounds and shrinkage must be above 0, and leaves above 1.",
+            min(self.C, self.max_iter, self.leaves - 1, self.learning_rate) > 0,
+            "model.C, max_iter and learning_rate must be above 0, and leaves above 1.",
         )
 
-    def body(self, task: Task) -> tuple[nn.Module, int]:
+    def check(self, task: Task) -> None:
         require(
             not task.given_logits,
             "The data holds an existing model's output, so no other is fitted. Use model=given.",
         )
-        return nn.Identity(), len(task.classes)
+
+    def cross_predict(self, cases: Cases, task: Task, seed: int) -> tuple[Fitted, Outputs]:
+        require(np.ptp(cases.labels), "Every training case has the same label. Add other cases.")
+        classes, weights = len(task.classes), task.training_weights(cases)
+        scaling = np.array([np.mean(task.mean), np.mean(task.std)] if task.mean else [0, 1], "f")
+        features = np.asarray(cases.inputs, np.float32).reshape(len(cases), -1)
+        features = (features - scaling[0]) / scaling[1] if task.mean else features
+
+        def fitted(kind: str, rows: np.ndarray) -> FittedEstimator:
+            fit = self._logistic if kind == "logistic" else partial(self._boosting, seed)
+            return fit(
+                features[rows], cases.labels[rows], None if weights is None else weights[rows]
+            )
+
+        def predictor(kind: str, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+            fit = fitted(kind, rows)
+            return lambda new: logits_of(
+                _predicted(fit, features[new]), fit.model.classes_, classes
+            )
+
+        kinds = self.kinds if classes <= _MOST_BOOSTED_CLASSES else self.kinds[:1]
+        logits = out_of_fold({k: partial(predictor, k) for k in kinds}, cases, classes, seed)
+        if len(logits) > 1:
+            logits[" and ".join(logits)] = _mean_of(list(logits.values()))
+        name = min(logits, key=lambda kind: case_losses(logits[kind], cases.labels).mean())
+        fits = [fitted(kind, np.arange(len(cases))) for kind in name.split(" and ")]
+        classifier = _compiled(fits, task, scaling, np.asarray(cases.inputs[:_CASES_CHECKED]))
+        return Fitted(classifier, name), Outputs(logits[name], logits[name], features)
 
     def cross_fit(
         self, task: Task, inputs: np.ndarray, labels: np.ndarray, groups: Any, seed: int
-    ) -> CrossFit:
-        """The front is fitted to all of these cases."""
-        classes = len(task.classes)
-        scaling = (np.mean(task.mean), np.mean(task.std)) if task.mean else (0.0, 1.0)
-        centre, scale = np.float32(scaling[0]), np.float32(scaling[1])
-        features = inputs.reshape(len(inputs), -1).astype(np.float32, copy=False)
-        features = (features - centre) / scale if task.mean else features
-        fits = {
-            kind: partial(getattr(self, f"_{kind}"), features, labels, seed)
-            for kind in self.kinds
-            if kind == self.kinds[0] or classes <= _MOST_BOOSTED_CLASSES
-        }
-        logits = _out_of_fold(fits, features, labels, folds_of(labels, groups, seed), classes)
-        if len(logits) > 1:
-            logits[" and ".join(logits)] = _mean_of(list(logits.values()))
-        name = min(logits, key=lambda kind: _losses(logits[kind], labels).mean())
-        models = [fits[kind](np.arange(len(labels))) for kind in name.split(" and ")]
-        front = _front_of(models, task, (float(centre), float(scale)))
-        _check(front, models, inputs[:100], features[:100])
-        return CrossFit(front, np.column_stack([features, logits[name]]), name)
+    ) -> Any:
+        """`cross_predict` as 0.2.0 gave it: a torch `front`, the flat `inputs` and a `name`."""
+        from deferkit.released import cross_fit
 
-    def _logistic(self, features: np.ndarray, labels: np.ndarray, seed: int, rows: Any) -> "_Fit":
+        return cross_fit(self, task, Cases(np.arange(len(labels)), inputs, labels, groups), seed)
+
+    def _logistic(self, features: np.ndarray, labels: np.ndarray, weights: Any) -> FittedEstimator:
         from scipy.sparse import csr_array
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
-        known = features[rows]
-        model = LogisticRegression(C=self.inverse_penalty, max_iter=300)
+        model = LogisticRegression(C=self.C, max_iter=300)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(csr_array(known) if _is_sparse(known) else known, labels[rows])
-        return _Fit(model, np.arange(features.shape[1]))
+            model.fit(csr_array(features) if _is_sparse(features) else features, labels, weights)
+        return FittedEstimator(model, np.arange(features.shape[1]))
 
-    def _boosting(self, features: np.ndarray, labels: np.ndarray, seed: int, rows: Any) -> "_Fit":
+    def _boosting(
+        self, seed: int, features: np.ndarray, labels: np.ndarray, weights: Any
+    ) -> FittedEstimator:
         from sklearn.ensemble import HistGradientBoostingClassifier
-        from sklearn.feature_selection import f_classif
 
-        known, labels, columns = features[rows], labels[rows], np.arange(features.shape[1])
-        if len(columns) > _BOOSTED_FEATURES and _is_sparse(known):
+        columns = np.arange(features.shape[1])
+        if len(columns) > _BOOSTED_FEATURES and _is_sparse(features):
+            from sklearn.feature_selection import f_classif
+
             # Most words tell nothing, and each costs as much time as a full column.
             with warnings.catch_warnings(action="ignore"):
-                telling = np.nan_to_num(f_classif(known, labels)[0])
-            is_dense = np.count_nonzero(known, axis=0) > len(known) / 2
+                telling = np.nan_to_num(f_classif(features, labels)[0])
+            is_dense = np.count_nonzero(features, axis=0) > len(features) / 2
             columns = np.sort(np.lexsort((-telling, ~is_dense))[:_BOOSTED_FEATURES])
         rarest = np.unique(labels, return_counts=True)[1].min()
         model = HistGradientBoostingClassifier(
-            learning_rate=self.shrinkage,
-            max_iter=self.rounds,
+            learning_rate=self.learning_rate,
+            max_iter=self.max_iter,
             max_leaf_nodes=self.leaves,
             min_samples_leaf=min(20, 1 + len(labels) // 20),
             # Without a penalty, a leaf of a rare class can take a step of any size.
@@ -126,29 +144,19 @@ class CrossFitted(Given):
             early_stopping=bool(len(labels) > _CASES_FOR_EARLY_STOPPING and rarest >= 10),
             random_state=seed % 2**32,
         )
-        return _Fit(model.fit(known[:, columns], labels), columns)
+        return FittedEstimator(model.fit(features[:, columns], labels, weights), columns)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Logistic(CrossFitted):
-    """scikit-learn's logistic regression, with out-of-fold probabilities for the router.
-
-    Example:
-        >>> Logistic(inverse_penalty=0.1).kinds
-        ('logistic',)
-    """
+    """scikit-learn's logistic regression, with out-of-fold probabilities for the router."""
 
     kinds: ClassVar[tuple[str, ...]] = ("logistic",)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Boosting(CrossFitted):
-    """scikit-learn's histogram gradient boosting, with out-of-fold probabilities for the router.
-
-    Example:
-        >>> Boosting(rounds=300).kinds
-        ('boosting',)
-    """
+    """scikit-learn's histogram gradient boosting, with out-of-fold probabilities for the router."""
 
     kinds: ClassVar[tuple[str, ...]] = ("boosting",)
 
@@ -168,83 +176,37 @@ class Auto(CrossFitted):
     kinds: ClassVar[tuple[str, ...]] = ("logistic", "boosting")
 
 
-class _Fit(NamedTuple):
-    model: Any
-    columns: np.ndarray
-
-    def chances(self, features: np.ndarray) -> np.ndarray:
-        return self.model.predict_proba(features[:, self.columns])
-
-
-def _out_of_fold(
-    fits: Mapping[str, Callable[[np.ndarray], _Fit]],
-    features: np.ndarray,
-    labels: np.ndarray,
-    folds: list[np.ndarray],
-    classes: int,
-) -> dict[str, np.ndarray]:
-    logits = {kind: np.empty((len(labels), classes), dtype=np.float32) for kind in fits}
-    for fold in folds:
-        for kind, found in logits.items():
-            found[fold] = held_out_logits(
-                fits[kind], lambda fit, rows: fit.chances(features[rows]), labels, fold, classes
-            )
-        if fold is folds[0]:
-            losses = {kind: _losses(found[fold], labels[fold]) for kind, found in logits.items()}
-            least = min(losses.values(), key=np.mean)
-            for kind, gap in ((kind, loss - least) for kind, loss in losses.items()):
-                if gap.mean() > _CLEARLY_WORSE * gap.std() / np.sqrt(len(gap)):
-                    del logits[kind]
-    return logits
-
-
-def _losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each case's error plus its Brier score, which is less noisy than the error alone."""
-    chances = np.exp(logits.astype(float))
-    brier = 1 - 2 * chances[np.arange(len(labels)), labels] + np.square(chances).sum(axis=1)
-    return (logits.argmax(axis=1) != labels) + brier
+def _predicted(fit: FittedEstimator, features: np.ndarray) -> np.ndarray:
+    return fit.model.predict_proba(features[:, fit.columns])
 
 
 def _mean_of(logits: list[np.ndarray]) -> np.ndarray:
-    from scipy.special import log_softmax
-
     return np.maximum(log_softmax(np.mean(logits, axis=0), axis=1), LEAST_LOG_PROBABILITY)
 
 
 def _is_sparse(features: np.ndarray) -> bool:
-    return bool(np.count_nonzero(features) < _SPARSE_SHARE * features.size)
+    return bool(np.count_nonzero(features) < _SPARSE_FRACTION * features.size)
 
 
-def _front_of(fits: list[_Fit], task: Task, scaling: tuple[float, float]) -> Front:
-    classes, seen = len(task.classes), fits[0].model.classes_
-    # With two classes, scikit-learn keeps the second one's logit alone.
-    outputs = np.eye(classes)[seen[1:] if len(seen) == 2 else seen] / len(fits)
-    weight = np.zeros((int(np.prod(task.input_shape)), classes))
-    bias, trees = np.where(np.isin(range(classes), seen), 0.0, -1e4), []
-    for model, columns in fits:
-        if hasattr(model, "coef_"):
-            weight += model.coef_.T @ outputs
-            bias += model.intercept_ @ outputs
-            continue
-        bias += model._baseline_prediction.ravel() @ outputs
-        for predictors in model._predictors:
-            for predictor, shares in zip(predictors, outputs, strict=True):
-                nodes = predictor.nodes.copy()
-                nodes["feature_idx"] = columns[nodes["feature_idx"]]
-                trees.append((nodes, shares))
-    return Front.of(task.input_shape, scaling, weight, bias, trees)
-
-
-def _check(front: Front, fits: list[_Fit], inputs: np.ndarray, features: np.ndarray) -> None:
-    """The trees are read from attributes that scikit-learn does not promise to keep."""
-    found = in_chunks(lambda x: [front(x)], front, inputs)[0][:, features.shape[1] :]
-    with np.errstate(divide="ignore"):
-        logits = [np.log(fit.chances(features.astype(float))) for fit in fits]
-    expected = np.exp(_mean_of([np.maximum(each, -700) for each in logits]))
-    # A probability that was rounded to 0 or 1 leaves the mean of two logits unknown.
-    gaps = np.abs(np.exp(found[:, fits[0].model.classes_]) - expected).max(axis=1)
-    if np.median(gaps) > 1e-3:
+def _compiled(
+    fits: list[FittedEstimator], task: Task, scaling: Any, inputs: np.ndarray
+) -> CompiledClassifier:
+    """Refuses unless each estimator, compiled alone, gives its own probabilities on the inputs."""
+    compile_ = partial(
+        CompiledClassifier.compile,
+        shape=task.input_shape,
+        classes=len(task.classes),
+        scaling=scaling,
+    )
+    try:
+        for fit in fits:
+            logits, _, features = compile_([fit]).outputs(inputs)
+            expected = _predicted(fit, features.astype(float))
+            if not np.allclose(np.exp(logits[:, fit.model.classes_]), expected, atol=0.01):
+                raise ValueError("The probabilities differ.")
+        return compile_(fits)
+    except (AttributeError, LookupError, ValueError) as error:
         raise TrainingError(
             "This version of scikit-learn stores its models in a way that deferkit cannot read. "
             "Install the version in deferkit's constraints.txt."
-        )
+        ) from error

@@ -29,7 +29,7 @@ def advice(record: Record, cases: str = "held-out") -> str:
         }
     for name, (over, of) in (rivals | {"reviewing everything": ("expert", "expert")}).items():
         theirs = measure.figure(record, of)
-        name += f" ({measure.text(theirs)})" * (theirs is not None)
+        name += (f" ({measure.text(theirs)})") if theirs is not None else ""
         lines.append(f"  Against {name}: {measure.comparison(measure.gain(record, over))}")
     lines = "\n".join([*lines, *particulars(record, "--combine")]).splitlines()
     return "\n".join(textwrap.fill(line, _WIDTH, break_on_hyphens=False) for line in lines)
@@ -74,4 +74,8 @@ def _recommendation(record: Record, measure: Measure, load: float) -> str:
         text += " and a confidence threshold"
     elif threshold is not None and threshold["estimate"] is not None:
         text += ", though reviewing what the model is least sure of may do as well"
-    return text + "." + " Reviewing everything is better still." * (verdict_on(expert) == "worse")
+    return (
+        text
+        + "."
+        + (" Reviewing everything is better still." if (verdict_on(expert) == "worse") else "")
+    )

@@ -24,10 +24,9 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from deferkit.cli.hydra_hooks import ConfigDir, JobCallbacks, flag_parser
-from deferkit.cli.hydra_messages import clear_messages
+from deferkit.cli.hydra_hooks import ConfigDir, JobCallbacks, clear_messages, flag_parser
 from deferkit.cli.quoting import as_typed
-from deferkit.core.choices import config_folder
+from deferkit.core.components import config_folder
 from deferkit.core.errors import require
 
 T = TypeVar("T")

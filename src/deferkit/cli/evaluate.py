@@ -33,10 +33,10 @@ def run(arguments: Sequence[str]) -> int:
 
     from deferkit.cli.advice import advice
     from deferkit.core.files import plain
-    from deferkit.policy.routing import policy_at
+    from deferkit.policy.routing import router_at
     from deferkit.runs.new_cases import evaluate
 
-    policy = policy_at(options.run, trusted=options.trust)
+    policy = router_at(options.run, options.trust)
     given = {
         name: texts if name in _SINGLE else column_names(texts, options.cases)
         for name in _COLUMNS

@@ -60,7 +60,7 @@ def in_terms_of_flags() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        text = _KEY.sub(lambda m: f"--{m[1]}" + " " * ("=" in m[0]), str(error))
+        text = _KEY.sub(lambda m: f"--{m[1]}" + (" " if ("=" in m[0]) else ""), str(error))
         raise UserError(re.sub(r"\bmax_(defer|error)\b", r"--max-\1", text)) from error
 
 

@@ -11,10 +11,9 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig
 
 from deferkit.cli.composing import HydraCommand, resolved
-from deferkit.core.choices import config_folder
-from deferkit.core.config_keys import GROUPS, OPTIONAL_GROUPS
+from deferkit.core.components import config_folder
 from deferkit.core.errors import TrainingError, require
-from deferkit.core.settings import Settings
+from deferkit.core.settings import GROUPS, OPTIONAL_GROUPS, Settings
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 

@@ -45,22 +45,22 @@ def run(arguments: Sequence[str]) -> int:
         f"The routes are written as CSV, so {options.output} will not do. End its name in .csv.",
     )
 
-    from deferkit.policy.routing import COLUMNS, DECISION, read_cases, routed, router_at
-    from deferkit.policy.watching import Watch
+    from deferkit.policy.drift import DriftMonitor
+    from deferkit.policy.routing import COLUMNS, DECISION, read_chunks, routed, router_at
     from deferkit.sheets.sheet import listed
 
     policy = router_at(options.run, options.trust)
-    watch = Watch(policy)
+    monitor = DriftMonitor(policy)
     loads: Counter[str] = Counter()
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        cases = read_cases(policy, options.cases, options.answers, watch, options.encoding)
-        for columns in routed(policy, cases, options.max_defer, dict(options.capacity), watch):
+        cases = read_chunks(policy, options.cases, options.answers, monitor, options.encoding)
+        for columns in routed(policy, cases, options.max_defer, dict(options.capacity), monitor):
             loads.update(columns["expert"])
             yield from zip(*(column.tolist() for column in columns.values()), strict=True)
 
-    write_csv(options.output, COLUMNS + (DECISION,) * bool(options.answers), rows())
-    for warning in watch.warnings():
+    write_csv(options.output, COLUMNS + ((DECISION,) if options.answers else ()), rows())
+    for warning in monitor.warnings():
         print(f"warning: {warning}", file=sys.stderr)
     experts = policy.task.experts
     busiest = sorted(experts, key=lambda name: -loads[name]) if len(experts) > _LISTED else experts

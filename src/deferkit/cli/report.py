@@ -40,9 +40,8 @@ def run(arguments: Sequence[str]) -> int:
     require(len(options.baseline) < 2, "Give --baseline once. For another, write another report.")
 
     # Imported here so that --help does not wait for Matplotlib.
-    from deferkit.report.contents import gather_report
+    from deferkit.report.contents import gather_report, report_text
     from deferkit.report.publishing import publish
-    from deferkit.report.terminal import report_text
 
     columns = options.columns.replace(",", " ").split()
     report = gather_report(options.folders, next(iter(options.baseline), None), columns)

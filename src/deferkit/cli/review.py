@@ -36,8 +36,7 @@ def run(arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     import_modules(options.modules)
 
-    from deferkit.runs.resuming import persons_run
-    from deferkit.runs.reviewing import inbox_of
+    from deferkit.runs.reviewing import inbox_of, persons_run
 
     briefing = {"question": options.question, "guidance": options.guidance}
     only = persons_run(options.run, options.modules, **briefing)
@@ -96,19 +95,19 @@ def _on_the_page(only: "Run", options: argparse.Namespace) -> "Record":
     from deferkit.runs.reviewing import Review
 
     review = Review(only)
-    with serving(review.sitting, options.port) as address:
+    with serving(review.session, options.port) as address:
         print(f"Answer at {address}\nEach answer is saved at once. Ctrl-C stops.", flush=True)
         if not options.no_browser:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         try:
             record = _told(review.conduct(), only)
-            review.sitting.end("finished", advice(record), str(only.folder))
+            review.session.end("finished", advice(record), str(only.folder))
         except (UserError, TrainingError, OSError) as error:
-            review.sitting.end("failed", f"{error}\nYour answers are saved.")
+            review.session.end("failed", f"{error}\nYour answers are saved.")
             time.sleep(1)
             raise
         with suppress(KeyboardInterrupt):
-            while time.monotonic() < review.sitting.last_request + _LINGER_SECONDS:
+            while time.monotonic() < review.session.last_request + _LINGER_SECONDS:
                 time.sleep(0.2)
     return record
 

@@ -44,14 +44,14 @@ def figures_of(record: Record) -> list[float | None]:
 def table(outcomes: Sequence[Outcome]) -> str:
     """A row of test figures for each run."""
     by_cost = any(Measure.of(outcome.record or {}).is_cost for outcome in outcomes)
-    rows = [["run", *_COLUMNS, *["team cost"] * by_cost]]
+    rows = [["run", *_COLUMNS, *(["team cost"] if (by_cost) else [])]]
     for outcome in outcomes:
         record = outcome.record
         if record is None or record["test"] is None:
             rows.append([outcome.label, outcome.status, *[""] * (len(rows[0]) - 2)])
         else:
             figures = map(_percent, figures_of(record))
-            cost = [Measure(True).text(record["test"]["system_cost"])] * by_cost
+            cost = [Measure(True).text(record["test"]["system_cost"])] if (by_cost) else []
             rows.append([outcome.label, *figures, f"{record['expert_answers_used']:,}", *cost])
     return _aligned(rows)
 
@@ -98,7 +98,7 @@ def verdict(record: Record) -> str:
         }
     for name, (over, of) in (rivals | {"the expert alone": ("expert", "expert")}).items():
         cost = measure.figure(record, of) if measure.is_cost else None
-        name += f" ({measure.text(cost)})" * (cost is not None)
+        name += (f" ({measure.text(cost)})") if cost is not None else ""
         lines.append(f"  against {name}: {measure.comparison(measure.gain(record, over))}")
     lines += [bound_text(bound)] if (bound := record.get("error_bound")) else []
     return "\n".join([*lines, *particulars(record, "combine=true")])
@@ -129,7 +129,7 @@ def _loads(record: Record, measure: Measure) -> list[str]:
     rows.insert(place, [f"{load:.0%} (its own)", own, ""][: 1 + len(sides)])
     has_bounds = any(row[s] and row[s]["estimate"] is None for row in loads for s in sides)  # type: ignore[literal-required]
     note = "A range alone: too few of those cases have an answer for a figure."
-    return ["", _aligned(rows), *[note] * has_bounds]
+    return ["", _aligned(rows), *([note] if (has_bounds) else [])]
 
 
 def _rare_classes(record: Record) -> list[str]:

@@ -10,9 +10,9 @@ from deferkit.cli.composing import HydraCommand, Job
 from deferkit.cli.search import search
 from deferkit.cli.summary import Outcome, table, verdict
 from deferkit.cli.sweep import sweep
-from deferkit.core.config_keys import OPTIMIZER_KEYS
 from deferkit.core.errors import TrainingError, require
 from deferkit.core.records import CONFIG_FILE, Record
+from deferkit.core.settings import OPTIMIZER_KEYS
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 from deferkit.training.ranks import Launch, outside_launch
@@ -93,7 +93,10 @@ def refuse_a_lost_setting(job: Job) -> None:
         )
     data, model = job.config["data"], job.config["model"]
     is_given = data.get("probabilities") or data.get("prediction")
-    is_cross_fitted = str(model.get("_target_")).startswith("deferkit.classifiers.")
+    is_cross_fitted = (
+        str(model.get("_target_")).startswith("deferkit.classifiers.")
+        and model.get("name") != "given"
+    )
     require(
         not (is_given and is_cross_fitted),
         "The table holds an existing model's output, so no other is fitted. Leave out model=.",

@@ -1,7 +1,8 @@
 """Cases, and a data set already divided into its three splits."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +28,10 @@ class Cases:
         inputs: Float features (N, D) or images (N, C, H, W). It may be a memory map.
         labels: (N,) int64 positions in the data set's classes.
         groups: (N,) numbers, equal for cases that must be held out together, or None.
+        weights: (N,) sample weights, which multiply the cost of each decision, or None.
+        logits: (N, K) log-probabilities from a classifier that was fitted without these cases. A
+            policy uses them in place of its own classifier's.
+        raw: The rows of a caller's X, for an estimator that reads them itself.
 
     Example:
         >>> cases = Cases(np.array(["a", "b", "c"]), np.zeros((3, 2)), np.array([0, 1, 1]))
@@ -38,6 +43,9 @@ class Cases:
     inputs: np.ndarray
     labels: np.ndarray
     groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    logits: np.ndarray | None = None
+    raw: Any = None
 
     def __post_init__(self) -> None:
         require(
@@ -46,13 +54,26 @@ class Cases:
             "labels. Give one of each for every case.",
         )
 
+    @classmethod
+    def unlabelled(cls, inputs: np.ndarray, ids: np.ndarray | None = None, **rest: Any) -> "Cases":
+        """New cases to route. Without ids, they are numbered from 0."""
+        ids = np.arange(len(inputs)) if ids is None else ids
+        return cls(ids, inputs, np.full(len(inputs), NO_ANSWER), **rest)
+
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: np.ndarray | slice) -> "Cases":
         """The cases at these positions, or where this mask holds."""
-        groups = None if self.groups is None else self.groups[rows]
-        return Cases(self.ids[rows], self.inputs[rows], self.labels[rows], groups)
+        return Cases(*(_rows_of(column, rows) for column in self._columns()))
+
+    def then(self, other: "Cases") -> "Cases":
+        """These cases, followed by the other's."""
+        pairs = zip(self._columns(), other._columns(), strict=True)
+        return Cases(*(_concatenated(*pair) for pair in pairs))
+
+    def _columns(self) -> list[Any]:
+        return [getattr(self, each.name) for each in fields(self)]
 
     @cached_property
     def keys(self) -> np.ndarray:
@@ -85,8 +106,8 @@ class Dataset:
             image), never its label.
         notes: Told to the user before training.
         warnings: The same, for what looks like a mistake.
-        stakes: The position of the feature that gives each case's stakes, and the centre and scale
-            that it was standardised by.
+        stakes: If the sample weight is also a feature: its position, centre and scale. An exported
+            program, which is given the features alone, needs these.
         answer_only: Whether the given logits stand for a bare answer, which is then never changed.
         slices: By column, some values and the position among them of each test case's. The figures
             are broken down by these.
@@ -116,3 +137,21 @@ class Dataset:
     def split(self, name: str) -> Cases:
         """The cases of `train`, `validation` or `test`."""
         return {"train": self.train, "validation": self.validation, "test": self.test}[name]
+
+
+def _rows_of(column: Any, rows: Any) -> Any:
+    if isinstance(column, list | tuple):
+        return [column[row] for row in np.arange(len(column))[rows]]
+    return None if column is None else getattr(column, "iloc", column)[rows]
+
+
+def _concatenated(first: Any, second: Any) -> Any:
+    if first is None or second is None:
+        return None
+    if isinstance(first, list):
+        return first + second
+    if hasattr(first, "iloc"):
+        return sys.modules["pandas"].concat([first, second])
+    if hasattr(first, "tocsr"):
+        return sys.modules["scipy.sparse"].vstack([first, second], format="csr")
+    return np.concatenate([first, second])

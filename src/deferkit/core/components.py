@@ -12,9 +12,11 @@ import sys
 import typing
 from abc import ABCMeta
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pydantic
+import yaml
 
 from deferkit.core.errors import UserError, require
 from deferkit.core.files import plain
@@ -156,3 +158,26 @@ def convert(value: Any, annotation: Any, key: str, may_import: bool) -> Any:
     except pydantic.ValidationError as error:
         reasons = dict.fromkeys(problem["msg"].removeprefix("Input ") for problem in error.errors())
         raise UserError(f"{key} is {value!r}, but it {', or '.join(reasons)}.") from None
+
+
+def config_folder() -> Path:
+    """The copy packaged in a wheel, or else the checkout's."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+
+
+def chosen(group: str, choice: str | T, kind: type[T]) -> T:
+    """The component with this name in a group, without Hydra. One already made passes through."""
+    if isinstance(choice, kind):
+        return choice
+    return build(described(group, choice, f"a {kind.__name__}, or "), kind, group)
+
+
+def described(group: str, choice: object, other: str = "") -> dict[str, Any]:
+    """What the YAML file of a group's choice says. `other` names what else could be given."""
+    files = {path.stem: path for path in sorted((config_folder() / group).glob("*.yaml"))}
+    require(
+        isinstance(choice, str) and choice in files,
+        f"{group}={choice!r} is unknown. Give {other}one of: {', '.join(files)}.",
+    )
+    return yaml.safe_load(files[str(choice)].read_text(encoding="utf-8"))

@@ -1,4 +1,21 @@
-"""The errors that deferkit raises on purpose."""
+"""The errors that deferkit raises on purpose, and the logger for its messages."""
+
+import logging
+import sys
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up for each message, since a progress bar may have replaced it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + self.format(record), file=sys.stderr, flush=True)
+
+
+log = logging.getLogger("deferkit")
+log.addHandler(_StandardError())
+log.setLevel(log.level or logging.INFO)
+log.propagate = False
 
 
 class UserError(ValueError):

@@ -1,4 +1,4 @@
-"""Atomic writes, and the folder that caches decoded data."""
+"""Atomic writes, the cache folder, and public data that the user downloads."""
 
 import json
 import math
@@ -8,8 +8,11 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from deferkit.core.errors import UserError
 
 _OWN = f".partial-{zlib.crc32(platform.node().encode()):08x}-"
 
@@ -72,3 +75,26 @@ def data_cache() -> Path:
     if chosen := os.environ.get("DEFERKIT_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deferkit"
+
+
+@dataclass(frozen=True)
+class PublishedFile:
+    set_name: str
+    file_name: str
+    repository: str
+
+    def find(self, root: str, key: str) -> Path:
+        """Look in `root`, then in a folder named for the set in or beside it."""
+        start = Path(root).expanduser().resolve()
+        for folder in (start, start / self.set_name, start.parent / self.set_name):
+            if (folder / self.file_name).is_file():
+                return folder / self.file_name
+        raise UserError(
+            f"{self.file_name} is not in {start}. Download it from github.com/{self.repository} "
+            f"and put it there, or give its folder as {key}."
+        )
+
+    def damaged(self, path: Path, reason: object) -> UserError:
+        return UserError(
+            f"{path} cannot be used: {reason}. Download it again from github.com/{self.repository}."
+        )

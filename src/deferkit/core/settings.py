@@ -1,13 +1,38 @@
-"""The top-level keys of `deferkit train`."""
+"""The layout of a run's config, and the top-level keys of `deferkit train`."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 from deferkit.core.components import from_fields
-from deferkit.core.config_keys import GROUPS, OPTIONAL_GROUPS
 from deferkit.core.errors import require
 from deferkit.core.files import plain
 from deferkit.core.task import Costs
+
+GROUPS = ("data", "expert", "method", "loss", "model", "rejector", "active", "trainer", "logger")
+# A config may leave these out.
+OPTIONAL_GROUPS = ("optimizer", "scheduler", "callbacks")
+
+# These cannot change a result. Files count by their content, which `data_fingerprint` holds.
+WITHOUT_EFFECT = (
+    "output_dir",
+    "logger",
+    "stage_cache",
+    "force",
+    "data.path",
+    "data.root",
+    "data.download",
+    "data.num_workers",
+    "expert.root",
+    "expert.question",
+    "expert.guidance",
+    "trainer.name",
+    "trainer.progress",
+    "trainer.threads",
+    "trainer.checkpoint_seconds",
+)
+
+# An optimizer's own names for top-level keys.
+OPTIMIZER_KEYS = {"lr": "learning_rate", "weight_decay": "weight_decay"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from deferkit.core.answers import WRONG
-from deferkit.core.cases import Dataset
+from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 
 _CASES_FOR_STATISTICS = 1000
@@ -62,12 +62,16 @@ class Task:
         given = dataset.given_logits, dataset.stakes, dataset.answer_only
         return cls(shape, classes, experts, mean, std, *given)
 
+    def training_weights(self, cases: Cases) -> np.ndarray | None:
+        """A sample weight that is a feature changes no probability, so training ignores it."""
+        return cases.weights if self.stakes is None else None
+
     def answers_of(self, inputs: Any) -> Any:
         """The given model's answer to each case if that is all that it gives, or else None."""
         return inputs[:, -len(self.classes) :].argmax(1) if self.answer_only else None
 
     def stakes_of(self, inputs: Any) -> Any:
-        """What multiplies the cost of each case's decision, from an array or a tensor, or None."""
+        """The sample weights of cases that are given as bare features, or None."""
         if self.stakes is None:
             return None
         feature, centre, scale = self.stakes

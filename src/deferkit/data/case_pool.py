@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from deferkit.core.answers import ABSTAINED
+from deferkit.core.answers import ABSTAINED, Answers
 from deferkit.core.cases import Dataset
 from deferkit.core.errors import require
 from deferkit.core.task import Task
@@ -28,18 +28,9 @@ def oracle_of(dataset: Dataset, expert: Expert, seed: int = 0) -> Oracle:
 
 
 class CasePool:
-    """A `DeferralDataModule` without its batches, which is all that needs no Lightning."""
+    """The training cases and then the validation cases. A `DeferralDataModule` adds batches."""
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        experts: tuple[str, ...],
-        *,
-        batch_size: int,
-        seed: int,
-        augment: bool,
-        min_epoch_steps: int = 0,
-    ) -> None:
+    def __init__(self, dataset: Dataset, experts: tuple[str, ...], seed: int) -> None:
         require(
             isinstance(dataset, Dataset),
             f"{type(dataset).__name__} is no loaded data set. For one of deferkit's sources use "
@@ -50,17 +41,13 @@ class CasePool:
             "experts is a tuple of names. To give the expert itself, use IntervalDataModule, "
             "DigitsDataModule, CIFAR10DataModule or SourceDataModule with expert=…",
         )
-        require(
-            not augment or dataset.train.inputs.ndim == 4, "augment=true needs images. Turn it off."
-        )
         self.task = Task.of(dataset, experts)
         kinds = enumerate(feature.kind for feature in features_of(dataset.preprocessing))
         self.text_features = [place for place, kind in kinds if kind in ("word", "embedding")]
         self.train, self.validation, self.test = dataset.train, dataset.validation, dataset.test
         self.labels = np.concatenate([self.train.labels, self.validation.labels])
         self.ledger = Ledger(np.concatenate([self.train.ids, self.validation.ids]), experts)
-        self.batch_size, self.seed, self.augment = batch_size, seed, augment
-        self.min_epoch_steps = min_epoch_steps
+        self.seed = seed
         self.answered_only = False
         self.ledger_grows = False
         # How often `impute` was called: validation costs compare only while this stays the same.
@@ -84,6 +71,13 @@ class CasePool:
         view = copy.copy(self)
         view.answered_only, view.ledger_grows, view.imputations = answered_only, False, 0
         view._fixed_feedback = self._fixed_feedback if feedback is None else feedback
+        return view
+
+    def with_answers(self, answers: Answers) -> Self:
+        """A view with a ledger of its own, which holds these answers and nothing imputed."""
+        view = self.view()
+        view.ledger, view._fixed_feedback = Ledger(self.ledger.ids, self.ledger.experts), None
+        view.ledger.bought = answers
         return view
 
     def without_answers(self) -> Self:

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from deferkit.core.array_cache import cached_array
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.hashing import digest, file_digest
+from deferkit.core.large_arrays import cached_array
 from deferkit.data.cifar_files import Edition, decode, find_files
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows

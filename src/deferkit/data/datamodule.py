@@ -72,9 +72,17 @@ class DeferralDataModule(CasePool, LightningDataModule):
         experts: tuple[str, ...],
         answered_only: bool,
         test_answers: Any,
-        **options: Any,
+        *,
+        batch_size: int,
+        seed: int,
+        augment: bool,
+        min_epoch_steps: int = 0,
     ) -> None:
-        CasePool.__init__(self, dataset, experts, **options)
+        CasePool.__init__(self, dataset, experts, seed)
+        require(
+            not augment or self.train.inputs.ndim == 4, "augment=true needs images. Turn it off."
+        )
+        self.batch_size, self.augment, self.min_epoch_steps = batch_size, augment, min_epoch_steps
         self.answered_only = answered_only
         # Where each training case is in the user's own training set.
         self.train_positions = np.arange(len(self.train))
@@ -132,6 +140,8 @@ class DeferralDataModule(CasePool, LightningDataModule):
         settings = [self.batch_size, self.seed, self.augment, self.answered_only, self._pairs]
         bought = self.ledger.bought
         told = self._fixed_feedback or (bought.shape, bought.rows, bought.experts, bought.values)
+        if (weights := self.task.training_weights(self.train)) is not None:
+            cases.append(array_digest(weights))
         return [*cases, array_digest(*map(np.asarray, told)), *settings, self.min_epoch_steps]
 
     def inputs_on(self, cases: Cases, device: torch.device) -> ResidentInputs | StreamedInputs:
@@ -152,6 +162,10 @@ class DeferralDataModule(CasePool, LightningDataModule):
         if self.answered_only or getattr(module, "trains_on_answered_only", False):
             answered = self._answered_training_rows()
             rows = answered if len(answered) else rows
+        if (weights := self.task.training_weights(self.train)) is not None:
+            # Systematic resampling: each case is served in proportion to its weight.
+            ends = np.cumsum(weights[rows])
+            rows = rows[np.searchsorted(ends, (np.arange(len(rows)) + 0.5) * ends[-1] / len(rows))]
         rows = np.tile(rows, max(1, math.ceil(self.min_epoch_steps * self.batch_size / len(rows))))
         if module and any(isinstance(layer, _BatchNorm) for layer in module.modules()):
             smallest = 2

@@ -7,10 +7,10 @@ import numpy as np
 
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
-from deferkit.core.half_spaces import sides
 from deferkit.core.streams import stream
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import numbered_ids
+from deferkit.experts.half_space import sides
 
 _CLUSTERS = 15
 

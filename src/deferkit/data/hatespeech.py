@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from deferkit.core.cases import Dataset
+from deferkit.core.files import PublishedFile
 from deferkit.core.hashing import digest, file_digest
-from deferkit.core.published import PublishedFile
 from deferkit.core.streams import stream
 from deferkit.data.source import DataSource
 from deferkit.data.tables.table import Table

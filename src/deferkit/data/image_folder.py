@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from deferkit.core.array_cache import cached_array
 from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest, file_digest
+from deferkit.core.large_arrays import cached_array
 from deferkit.data.tables.labelled import Inputs, LabelledTable, Rows
 from deferkit.preprocessing.encoders.base import Scaling
 from deferkit.preprocessing.encoders.files import EncoderFiles

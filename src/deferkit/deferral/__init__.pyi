@@ -3,5 +3,6 @@ from .ledger import Ledger as Ledger
 from .ledger import Oracle as Oracle
 from .pool_view import PoolView as PoolView
 from .query_loop import QueryLoop as QueryLoop
+from .rule import RouterOutput as RouterOutput
 from .rule import Rule as Rule
 from .rule import Verdicts as Verdicts

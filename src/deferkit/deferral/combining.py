@@ -4,13 +4,12 @@ After Kerrigan, Smyth and Steyvers (2021): p(y | x, m) ∝ p(y | x)·C(m | y, x)
 """
 
 import itertools
-from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from scipy.special import softmax
 
 from deferkit.core.answers import WRONG, Answers
+from deferkit.formulas.arrays import Weights
 from deferkit.formulas.combining import SMALLEST_CHANCE
 
 # The value of asking is never negative, so it has to pass this share of a mistake's cost.
@@ -22,51 +21,35 @@ _TILTS = (0.0, 0.15, 0.3, 0.5, 0.75, 1.0)
 _ANSWERS_OF_THE_PRIOR = 4
 
 
-class Combiner(nn.Module):
-    """Each expert's confusion C(m | y, x).
+def fit_combiner(
+    answers: Answers,
+    labels: np.ndarray,
+    mistakes: np.ndarray,
+    probabilities: np.ndarray,
+    has_rejector: bool = False,
+) -> Weights:
+    """Each expert's confusion C(m | y, x). `labels` has the label of each answer's case.
 
-    Its diagonal is the method's a(x, y) or, for a method without one, `accuracy`. The rest is
-    shared among the wrong answers m in proportion to `errors[y, m]`·p(m | x)^`tilt`, since people
-    tend to err towards what the classifier finds plausible too.
+    Its diagonal is the method's a(x, y) or, for a method without one, `accuracy` (E, K), which the
+    rejector's probability moves as far as `heed` says. The rest is shared among the wrong answers
+    m in proportion to `errors[y, m]`·p(m | x)^`tilt`, since people tend to err towards what the
+    classifier finds plausible too.
+
+    `mistakes` are the positions of some wrong answers, and `probabilities` the classifier's for
+    their cases.
     """
-
-    accuracy: Tensor  # (E, K)
-    errors: Tensor  # (E, K, K), with a diagonal of 0
-    tilt: Tensor
-    # How far the method's own chance that the expert is right moves `accuracy`.
-    heed: Tensor
-
-    def __init__(self, accuracy: Tensor, errors: Tensor, tilt: Tensor, heed: Tensor) -> None:
-        super().__init__()
-        tensors = {"accuracy": accuracy, "errors": errors, "tilt": tilt, "heed": heed}
-        for name, tensor in tensors.items():
-            self.register_buffer(name, tensor.float())
-
-    @classmethod
-    def fit(
-        cls,
-        answers: Answers,
-        labels: np.ndarray,
-        slips: np.ndarray,
-        chances: np.ndarray,
-        has_rejector: bool = False,
-    ) -> Self:
-        """`labels` are those of the answers' cases, one for each answer.
-
-        `slips` are the positions of some wrong answers, and `chances` the classifier's
-        probabilities for their cases.
-        """
-        experts, classes = answers.shape[1], chances.shape[1]
-        counts, named = np.zeros((experts, classes, classes)), answers.values >= 0
-        np.add.at(counts, (answers.experts[named], labels[named], answers.values[named]), 1)
-        right, seen = counts.diagonal(axis1=1, axis2=2), counts.sum(axis=2)
-        overall = (right.sum(axis=1, keepdims=True) + 1) / (seen.sum(axis=1, keepdims=True) + 2)
-        accuracy = (right + _ANSWERS_OF_THE_PRIOR * overall) / (seen + _ANSWERS_OF_THE_PRIOR)
-        wrong = counts * (1 - np.eye(classes))
-        triples = answers.experts[slips], labels[slips], answers.values[slips]
-        strength, tilt = _prior_of_errors(wrong, *triples, chances)
-        errors = wrong + strength * _favourites(wrong.sum(axis=1)[:, None], np.arange(classes))
-        return cls(*map(torch.tensor, (accuracy, errors, tilt, has_rejector / 2)))
+    experts, classes = answers.shape[1], probabilities.shape[1]
+    counts, named = np.zeros((experts, classes, classes)), answers.values >= 0
+    np.add.at(counts, (answers.experts[named], labels[named], answers.values[named]), 1)
+    right, seen = counts.diagonal(axis1=1, axis2=2), counts.sum(axis=2)
+    overall = (right.sum(axis=1, keepdims=True) + 1) / (seen.sum(axis=1, keepdims=True) + 2)
+    accuracy = (right + _ANSWERS_OF_THE_PRIOR * overall) / (seen + _ANSWERS_OF_THE_PRIOR)
+    wrong = counts * (1 - np.eye(classes))
+    triples = answers.experts[mistakes], labels[mistakes], answers.values[mistakes]
+    strength, tilt = _prior_of_errors(wrong, *triples, probabilities)
+    errors = wrong + strength * _favourites(wrong.sum(axis=1)[:, None], np.arange(classes))
+    fitted = Weights(accuracy=accuracy, errors=errors, tilt=tilt, heed=has_rejector / 2)
+    return Weights.of(fitted.flat())
 
 
 def obstacle(answers: Answers, classes: int) -> str | None:
@@ -100,5 +83,5 @@ def _prior_of_errors(
     for strength, tilt in grid:
         shares = (others + strength * favourites) * np.maximum(chances, SMALLEST_CHANCE) ** tilt
         fits.append(np.log((shares * own).sum(axis=1) / shares.sum(axis=1)).sum())
-    weights = torch.tensor(fits).softmax(dim=0).numpy()
+    weights = softmax(fits)
     return float(np.exp(weights @ np.log(grid[:, 0]))), float(weights @ grid[:, 1])

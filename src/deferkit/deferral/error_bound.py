@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from deferkit.formulas.arrays import CLEARANCE
+from deferkit.metrics.estimates import design_effect
 
 _STEPS = 100
 # A smaller share kept would be no use, so no more cases are asked for on its account.
@@ -14,7 +15,7 @@ _LEAST_USEFUL_SHARE = 0.1
 _GROWTHS = 1.25 ** np.arange(1, 32)
 
 
-class Keepable(NamedTuple):
+class CalibrationSet(NamedTuple):
     """Held-out cases: the model's confidence, or -1 if it is deferred anyway, and its mistakes."""
 
     confidence: np.ndarray
@@ -26,20 +27,8 @@ class Keepable(NamedTuple):
         order = np.argsort(-self.confidence, kind="stable")
         kept = np.searchsorted(-self.confidence[order], -bars, side="right")
         errors = np.append(0, np.cumsum(self.wrong[order]))[kept]
-        clustering = self._clustering()
+        clustering = design_effect(self.wrong, self.groups)
         return errors / clustering, kept / clustering
-
-    def _clustering(self) -> float:
-        """How many cases are worth one independent case, since a group's errors come together."""
-        if self.groups is None:
-            return 1.0
-        places, deviations = (
-            np.unique(self.groups, return_inverse=True)[1],
-            self.wrong - self.wrong.mean(),
-        )
-        size = np.square(np.bincount(places)).mean() / np.bincount(places).mean()
-        together = np.square(np.bincount(places, deviations)).sum()
-        return max(1.0, (together + size) / (np.square(deviations).sum() + 1))
 
 
 class Bound(NamedTuple):
@@ -55,7 +44,7 @@ def fewest_cases(max_error: float, confidence: float) -> int:
 
 
 def bounded(
-    planning: Keepable, calibration: Keepable, max_error: float, confidence: float
+    planning: CalibrationSet, calibration: CalibrationSet, max_error: float, confidence: float
 ) -> Bound:
     """`planning` fixes the sequence of bars, and only its tests read the calibration's labels."""
     sure = planning.confidence[planning.confidence >= 0]

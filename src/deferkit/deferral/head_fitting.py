@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
+from scipy.special import ndtr, softmax
 
-from deferkit.deferral.curves import Bumps, Grid, bumps_over, screened
-from deferkit.deferral.expert_head import ExpertHead
 from deferkit.deferral.probit import ProbitFit, fit_probit
-from deferkit.formulas.summary import DEVIATION
+from deferkit.deferral.rbf_features import Grid, rbf_over, screened
+from deferkit.formulas.arrays import Weights
+from deferkit.formulas.expert import DEVIATION, with_rbf_features
 
 
 class _Prior(NamedTuple):
@@ -21,7 +21,7 @@ class _Prior(NamedTuple):
     embedding: float = 0.1
     input: float = 0.3
     columns: float = 0.1
-    bumps: float = 4.0
+    rbf: float = 4.0
     lapse: float = 0.05
     guess: float = 0.0
     kinship: float = 0.5
@@ -34,7 +34,7 @@ _OPTIONS = {
     "embedding": _WIDE,
     "input": _WIDE,
     "columns": (0.03, *_WIDE[:4]),
-    "bumps": (1.0, 2.0, 4.0, 8.0, 16.0),
+    "rbf": (1.0, 2.0, 4.0, 8.0, 16.0),
     "lapse": (0.0, 0.02, 0.05, 0.15),
     "guess": (0.0, 0.2, 0.4),
     "kinship": (0.05, 0.5, 0.9),
@@ -42,7 +42,7 @@ _OPTIONS = {
 _GROUPS = 7
 _USUAL = _Prior()
 _BARE = _Prior(label=0.1, ease=0.1, embedding=0.1, input=0.1, columns=0.03)
-_SHARP = _BARE._replace(bumps=8.0, lapse=0.02, guess=0.4)
+_SHARP = _BARE._replace(rbf=8.0, lapse=0.02, guess=0.4)
 # Answers chosen at a sharp boundary look like coin tosses to any mild prior, so the search also
 # starts from an expert who goes by the label alone, the embedding alone, or the input alone.
 _STARTS = (
@@ -59,58 +59,66 @@ _CURVES_TRIED = 6
 # A curve whose log odds are below this is left out.
 _UNLIKELY = -4.0
 _CLEAR = 0.5
-_FAINT = 1.5
+_SMALL_SCALE = 1.5
 
 
 def fit_head(
-    features: Tensor, experts: Tensor, right: Tensor, widths: tuple[int, ...], team_size: int
-) -> ExpertHead:
+    features: np.ndarray,
+    experts: np.ndarray,
+    right: np.ndarray,
+    widths: tuple[int, ...],
+    team_size: int,
+) -> Weights:
     """Each answer has a row of `features`, the position of its expert, and whether it was right.
 
     `widths` are those of the groups of features. A sixth group holds a table's own columns.
     """
-    counts = experts.long().bincount(minlength=team_size)
-    by_expert = list(experts.argsort(stable=True).split(counts.tolist()))
+    ends = np.bincount(experts, minlength=team_size).cumsum()
+    by_expert = np.split(experts.argsort(kind="stable"), ends[:-1])
     search = _Search(features, right, (*widths, 0, 0)[:_GROUPS], _sample(by_expert))
     search.climb(_STARTS)
     odds = _odds_of_curves(search) if team_size <= _MOST_CURVED_EXPERTS else {}
-    prior, sites, bumps = search.averaged(), search.fits[search.best].sites, None
+    prior, sites = search.averaged(), search.fits[search.best].sites
+    fractions = dict(zip(odds, softmax([*odds.values(), 0.0]), strict=False))
+    rbf = rbf_over(fractions, search.widths[5], DEVIATION)
     if odds:
-        shares = torch.tensor([*odds.values(), 0.0]).softmax(dim=0).tolist()
-        bumps = bumps_over(dict(zip(odds, shares, strict=False)), search.widths[5], DEVIATION)
-        starts, search = (search.best, _BARE, _SHARP), search.with_bumps(bumps)
-        # A curve that is only possible stays faint: it guides questions, and hardly moves a route.
+        starts, search = (search.best, _BARE, _SHARP), search.with_rbf_features(rbf)
+        # Weak evidence gets a small prior variance: it guides queries, and hardly moves a route.
         if max(odds.values()) > _CLEAR:
             search.climb(starts)
             prior, sites = search.averaged(), search.fits[search.best].sites
         else:
-            prior = prior._replace(bumps=_FAINT)
+            prior = prior._replace(rbf=_SMALL_SCALE)
     is_whole = sum(map(len, search.parts)) == len(features)
     final = search.fit(prior, by_expert, sites if is_whole else None)
-    return ExpertHead(final.mean, final.covariance, prior.lapse, prior.guess, bumps)
+    rates = {"lapse": np.array(prior.lapse), "guess": np.array(prior.guess)}
+    return Weights(mean=final.mean, covariance=final.covariance, bumps=rbf, **rates)
 
 
 class _Search:
     """The priors that have been tried on some of the answers, one part for each expert."""
 
     def __init__(
-        self, features: Tensor, right: Tensor, widths: tuple[int, ...], parts: list[Tensor]
+        self,
+        features: np.ndarray,
+        right: np.ndarray,
+        widths: tuple[int, ...],
+        parts: list[np.ndarray],
     ) -> None:
         self.features, self.right, self.widths, self.parts = features, right, widths, parts
         sizes = dict(zip(_Prior._fields, (*widths, 1, 1, len(parts) - 1), strict=True))
         self.options = {name: values for name, values in _OPTIONS.items() if sizes[name]}
         self.fits: dict[_Prior, ProbitFit] = {}
 
-    def with_bumps(self, bumps: Bumps) -> "_Search":
-        widths = *self.widths[:-1], len(bumps.heights)
-        return _Search(bumps(self.features), self.right, widths, self.parts)
+    def with_rbf_features(self, rbf: Weights) -> "_Search":
+        widths = *self.widths[:-1], len(rbf.heights)
+        return _Search(with_rbf_features(rbf, self.features), self.right, widths, self.parts)
 
-    def fit(self, prior: _Prior, parts: list[Tensor], sites: Tensor | None = None) -> ProbitFit:
-        deviations = (
-            torch.tensor(prior[:_GROUPS]).double().repeat_interleave(torch.tensor(self.widths))
-        )
+    def fit(
+        self, prior: _Prior, parts: list[np.ndarray], sites: np.ndarray | None = None
+    ) -> ProbitFit:
         blocks, outcomes = ([each[rows] for rows in parts] for each in (self.features, self.right))
-        precision = deviations.pow(-2).diag()
+        precision = np.diag(np.repeat(prior[:_GROUPS], self.widths) ** -2.0)
         return fit_probit(
             blocks, outcomes, precision, prior.lapse, sites, prior.kinship, prior.guess
         )
@@ -141,36 +149,36 @@ class _Search:
 
     def averaged(self) -> _Prior:
         """Few answers cannot tell the priors apart, so those tried are averaged by their merit."""
-        weights = torch.tensor([*map(self.merit, self.fits)]).softmax(dim=0)
-        tried = torch.tensor(list(self.fits))
-        scales = (weights @ tried[:, :_GROUPS].log()).exp()
+        weights = softmax([*map(self.merit, self.fits)])
+        tried = np.array(list(self.fits))
+        scales = np.exp(weights @ np.log(tried[:, :_GROUPS]))
         return _Prior(*scales.tolist(), *(weights @ tried[:, _GROUPS:]).tolist())
 
 
 def _odds_of_curves(straight: _Search) -> dict[Grid, float]:
     """The grids over a table's numeric columns that may explain the answers, with log odds."""
     features, width = straight.features, straight.widths[5]
-    columns, rows = features[:, features.shape[1] - width :], torch.cat(straight.parts)
-    levels = (columns[rows].sort(dim=0).values.diff(dim=0) > 0).sum(dim=0)
-    numeric = (levels >= 2).nonzero()[:, 0]
+    columns, rows = features[:, features.shape[1] - width :], np.concatenate(straight.parts)
+    levels = (np.diff(np.sort(columns[rows], axis=0), axis=0) > 0).sum(axis=0)
+    numeric = np.flatnonzero(levels >= 2)
     # What the label explains is taken out. A slope is left in, since it may be part of a curve.
-    known, residuals = sum(straight.widths[:3]), straight.right.double().clone()
+    known, residuals = sum(straight.widths[:3]), straight.right.astype(float)
     for part, mean in zip(straight.parts, straight.fits[straight.best].mean, strict=True):
-        residuals[part] -= torch.special.ndtr(features[part, :known] @ mean[:known])
+        residuals[part] -= ndtr(features[part, :known] @ mean[:known])
     curves = screened(columns[:, numeric] / DEVIATION, residuals, straight.parts)
     odds = {}
     for curve in curves[:_CURVES_TRIED]:
         if curve.log_odds > max(_UNLIKELY, curves[0].log_odds + 2 * _UNLIKELY):
             inputs = curve.grid._replace(inputs=tuple(numeric[list(curve.grid.inputs)].tolist()))
-            curved = straight.with_bumps(bumps_over({inputs: 1.0}, width, DEVIATION))
-            priors = straight.best._replace(bumps=2.0), _SHARP
+            curved = straight.with_rbf_features(rbf_over({inputs: 1.0}, width, DEVIATION))
+            priors = straight.best._replace(rbf=2.0), _SHARP
             evidence = max(curved.fit(prior, curved.parts).log_evidence for prior in priors)
             odds[inputs] = evidence - straight.fits[straight.best].log_evidence + curve.log_prior
     least = max([0.0, *odds.values()]) + _UNLIKELY
     return {grid: value for grid, value in odds.items() if value > least}
 
 
-def _sample(by_expert: list[Tensor]) -> list[Tensor]:
+def _sample(by_expert: list[np.ndarray]) -> list[np.ndarray]:
     """Some answers of the busiest experts: one or two from each would not show how they differ."""
     busiest = sorted(range(len(by_expert)), key=lambda expert: -len(by_expert[expert]))
     parts = [by_expert[expert] for expert in sorted(busiest[:_EXPERTS_FOR_THE_PRIOR])]

@@ -91,11 +91,14 @@ class Oracle:
 
     def open_questions(self, bought: Answers) -> tuple[np.ndarray, np.ndarray]:
         """The rows and experts of all that can still be asked."""
-        if hasattr(self, "_answers") and "available" not in vars(self):
-            rows, experts = self._answers.rows, self._answers.experts
-        else:
-            rows, experts = np.nonzero(self.available)
+        answers = getattr(self, "_answers", None)
+        rows, experts = (
+            np.nonzero(self.available) if answers is None else (answers.rows, answers.experts)
+        )
         unbought = bought.at(rows, experts) == NO_ANSWER
+        # A subclass or a caller may have withdrawn some.
+        if "available" in vars(self):
+            unbought &= self.available[rows, experts]
         return rows[unbought], experts[unbought]
 
 

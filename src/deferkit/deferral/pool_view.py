@@ -1,46 +1,35 @@
-"""A classifier's view of the pool, and the expert model fitted to any set of answers on it."""
+"""A classifier's view of the pool as tensors, which is what query strategies work on."""
 
+import copy
 import math
 from collections.abc import Iterator
-from functools import partial
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from deferkit import parallel
-from deferkit.classifiers import Classifier
-from deferkit.core.answers import ABSTAINED, Answers
-from deferkit.core.cases import Cases
-from deferkit.core.hashing import array_digest
-from deferkit.core.task import Task
-from deferkit.deferral.expert_head import ExpertHead, Summary, design
-from deferkit.deferral.head_fitting import fit_head
-from deferkit.deferral.ledger import Feedback, Ledger
-from deferkit.deferral.summariser import CaseSummariser, as_classifier, fit_summariser
-from deferkit.networks.inference import shared_out
+from deferkit.classifiers.base import Classifier, with_outputs
+from deferkit.classifiers.forms import NetworkClassifier
+from deferkit.classifiers.precomputed import PrecomputedClassifier
+from deferkit.core.answers import Answers
+from deferkit.deferral.expert_head import CaseSummariser, ExpertHead
+from deferkit.deferral.ledger import Feedback
+from deferkit.deferral.summariser import Pool, PoolSummary
+from deferkit.formulas.arrays import Summary
+from deferkit.networks.given import is_given
+from deferkit.networks.inference import require_width
 
 _CHUNK = 4096
 _REFERENCE_CASES = 2000
-
-
-class Pool(Protocol):
-    """The training cases and then the validation cases, as a `DeferralDataModule` holds them."""
-
-    task: Task
-    train: Cases
-    validation: Cases
-    labels: np.ndarray
-    ledger: Ledger
-    seed: int
 
 
 class PoolView:
     """The pool as a classifier sees it now. Every rank must call each method.
 
     Args:
-        classifier: A torch module, or any `Classifier`.
+        classifier: A torch module or any `Classifier`, or None if the cases hold their logits.
         data: The cases, usually a `DeferralDataModule`.
         earlier: A view through the same classifier at an earlier epoch, which saves some work.
         corrects: Whether to calibrate by class and kind of case, and not by a temperature alone.
@@ -54,34 +43,33 @@ class PoolView:
 
     def __init__(
         self,
-        classifier: Classifier | nn.Module,
+        classifier: Classifier | nn.Module | None,
         data: Pool,
         earlier: "PoolView | None" = None,
         corrects: bool = True,
     ) -> None:
-        self.data = data
-        self.summariser: CaseSummariser = fit_summariser(
-            classifier,
-            data.train,
-            data.validation,
-            earlier.summariser if earlier else None,
-            data.task,
-            corrects,
-            getattr(data, "text_features", ()),
-        )
-        self.lens = self.summariser  # its first name, which users' methods may read
-        summarise = partial(self.summariser.of_cases, as_classifier(classifier))
-        splits = [shared_out(summarise, cases.inputs) for cases in (data.train, data.validation)]
-        self._columns = [
-            torch.from_numpy(np.concatenate(pair)) for pair in zip(*splits, strict=True)
-        ]
-        self._heads: dict[str, ExpertHead] = {}
+        self.data, pool, classes = data, data, len(data.task.classes)
+        if is_flat := is_given(classifier):
+            pool, columns = copy.copy(data), PrecomputedClassifier(class_count=classes)
+            pool.train, pool.validation = (
+                with_outputs(c, columns.outputs(c.inputs)) for c in (data.train, data.validation)
+            )
+        elif isinstance(classifier, nn.Module):
+            classifier = NetworkClassifier(classifier)
+        if not (is_flat or classifier is None):
+            first = classifier.outputs(np.array(data.validation.inputs[:2]))  # type: ignore[operator]
+            require_width("classifier", first.logits.shape, classes)
+        before = earlier.arrays.summariser if earlier else None
+        self.arrays: PoolSummary = PoolSummary(classifier, pool, before, corrects)
+        self.summariser = CaseSummariser.from_weights(self.arrays.summariser, classes * is_flat)
+        self.summariser.calibration = self.arrays.calibration
+        self.lens = self.summariser  # its name in 0.1.0, which users' methods may read
 
     def summary(self, rows: np.ndarray | slice) -> Summary:
-        return Summary(*(column[rows].double() for column in self._columns))
+        return Summary(*map(torch.from_numpy, self.arrays.take(rows)))
 
     def features(self, rows: np.ndarray) -> Tensor:
-        return design(self.summary(rows), torch.from_numpy(self.data.labels[rows]))
+        return torch.from_numpy(self.arrays.features(rows))
 
     def reference(self) -> Summary:
         """Cases on which the classifier's probabilities are not flattered by training."""
@@ -90,40 +78,22 @@ class PoolView:
 
     def fit(self, feedback: Answers | Feedback) -> ExpertHead:
         """The expert model that these answers give. After an abstention, the model decides."""
-        if isinstance(feedback, Answers):
-            rows, experts = feedback.rows, feedback.experts
-            fallback = self._columns[0][rows].argmax(dim=1).numpy()
-            decided = np.where(feedback.values == ABSTAINED, fallback, feedback.values)
-            right = (decided == self.data.labels[rows]).astype(np.float32)
-        else:
-            rows, experts = np.nonzero(feedback.observed)
-            right = feedback.correct[rows, experts]
-
-        def fit_here() -> ExpertHead:
-            task = self.data.task
-            return fit_head(
-                self.features(rows),
-                torch.from_numpy(experts),
-                torch.from_numpy(right),
-                self.summariser.block_widths(len(task.classes)),
-                len(task.experts),
-            )
-
-        key = array_digest(rows, experts, right)
-        if key not in self._heads:
-            self._heads[key] = parallel.from_first_rank(fit_here)
-        return self._heads[key]
+        return ExpertHead.from_weights(self.arrays.fit(feedback))
 
     def imputed(self, head: ExpertHead, known: Feedback) -> Feedback:
         """Feedback on every case: the real answer where there is one, and a(x, y) elsewhere."""
 
         def impute_here() -> np.ndarray:
-            parts = chunks(np.arange(len(self.data.labels)))
-            return torch.cat(
-                [head.chance_right(*head.moments(self.features(p))) for p in parts]
-            ).numpy()
+            parts = map(self.features, chunks(np.arange(len(self.data.labels))))
+            return torch.cat([head.chance_right(*head.moments(part)) for part in parts]).numpy()
 
         return known.filled_with(parallel.from_first_rank(impute_here))
+
+    def with_imputed_answers(self, data: Any) -> Any:
+        """DoD's second stage: a view of `data` with a real or expected answer for each case."""
+        known = data.feedback()
+        head = self.fit(data.ledger.bought if len(data.ledger) else known)
+        return data.view(feedback=self.imputed(head, known))
 
 
 def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:

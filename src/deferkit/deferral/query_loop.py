@@ -1,6 +1,6 @@
 """One round after another: fit the committee, score the pool, ask the oracle."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,14 +10,16 @@ from torch import Tensor, nn
 
 from deferkit import parallel
 from deferkit.core.answers import Answers
-from deferkit.core.errors import require
+from deferkit.core.errors import log, require
 from deferkit.core.streams import case_uniforms
 from deferkit.deferral.expert_head import ExpertHead
 from deferkit.deferral.ledger import Oracle
-from deferkit.deferral.pool_view import Pool, PoolView, chunks
+from deferkit.deferral.pool_view import PoolView, chunks
 from deferkit.deferral.rule import Rule
 from deferkit.deferral.strategies.base import Committee, QueryStrategy, Questions
-from deferkit.networks.inference import in_chunks, shard
+from deferkit.deferral.summariser import Pool
+from deferkit.networks.inference import in_chunks
+from deferkit.parallel import shard
 
 _SHORTLIST = 1024
 
@@ -65,7 +67,7 @@ class QueryLoop:
     ) -> None:
         self.data, self.oracle, self.strategy, self.budget = data, oracle, strategy, budget
         self.rule = rule or Rule()
-        # A module in training that takes inputs to `Verdicts`, if there is one.
+        # A module in training that takes inputs to `RouterOutput`, if there is one.
         self.rejector: nn.Module | None = None
         most = len(data.ledger) + int(self._open(data.ledger.bought).sum())
         require(
@@ -107,6 +109,21 @@ class QueryLoop:
         answers = parallel.from_first_rank(lambda: self.oracle.ask(rows, experts))
         ledger.record(rows, experts, answers, latest.number + 1)
         return bool(len(rows))
+
+    def finish(
+        self, view: PoolView, shows_progress: bool, seen: Iterable[Round] = ()
+    ) -> list[Round]:
+        """Spend what is left of the budget, and give every round, taking those `seen` as given."""
+        ledger = self.data.ledger
+        while len(ledger) < self.budget and self.step(view):
+            if shows_progress:
+                log.info(f"queries: {len(ledger)} of {self.budget} answers")
+        if len(ledger) < self.budget:
+            log.info(
+                f"queries: no disagreement is left after {len(ledger)} of {self.budget} answers"
+            )
+        known, numbers = {each.number: each for each in seen}, np.unique(ledger.bought.rounds)
+        return [known.get(number) or self.assess(view, number) for number in numbers.tolist()]
 
     def propose(self, view: PoolView, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows and experts of up to `count` next questions, best first."""

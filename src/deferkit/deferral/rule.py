@@ -1,6 +1,6 @@
 """From beliefs to a prediction, a gain from deferring, and a route."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,8 +9,7 @@ from deferkit.core.cases import KEPT
 from deferkit.core.errors import require
 from deferkit.core.task import Costs, Task
 from deferkit.deferral.assignment import assign
-from deferkit.formulas.arrays import constant, namespace, picked
-from deferkit.formulas.beliefs import Beliefs
+from deferkit.formulas.arrays import CLEARANCE, Probabilities, constant, namespace, picked
 from deferkit.formulas.combining import value_of_asking
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ ROUNDING_SLACK = 1e-9
 TIE = 1e-3
 
 
-class Verdicts(NamedTuple, Generic[Array]):
+class RouterOutput(NamedTuple, Generic[Array]):
     """What a policy makes of N cases, as tensors or arrays, before any limit on deferring.
 
     Args:
@@ -34,7 +33,7 @@ class Verdicts(NamedTuple, Generic[Array]):
 
     Example:
         >>> from torch import Tensor
-        >>> verdicts = Rule().verdicts(Beliefs(Tensor([[0.25, 0.75]]), experts=Tensor([[0.5]])))
+        >>> verdicts = Rule().verdicts(Probabilities(Tensor([[0.25, 0.75]]), Tensor([[0.5]])))
         >>> verdicts.prediction.item(), verdicts.gain.item()
         (1, -0.25)
     """
@@ -43,6 +42,9 @@ class Verdicts(NamedTuple, Generic[Array]):
     model_confidence: Array
     expert_confidence: Array
     gain: Array
+
+
+Verdicts = RouterOutput  # its released name
 
 
 @dataclass(frozen=True)
@@ -95,11 +97,11 @@ class Rule:
 
     def verdicts(
         self,
-        beliefs: Beliefs,
+        beliefs: Probabilities,
         stakes: "Tensor | None" = None,
         combiner: Any = None,
         given: "Tensor | None" = None,
-    ) -> "Verdicts[Tensor]":
+    ) -> "RouterOutput[Tensor]":
         """With a `combiner`, the gain is the value of asking.
 
         `given` are a model's own answers, which stay the prediction unless there is a cost matrix.
@@ -125,7 +127,7 @@ class Rule:
                 expected = classes[:, None] * (right * if_right + (1 - right) * if_wrong)
                 gain = least[:, None] - expected.sum(2)
         if gain is None:
-            raise ValueError("Beliefs need either `experts` or `preference`.")
+            raise ValueError("Probabilities need either `experts` or `preference`.")
         if combiner is not None:
             gain = value_of_asking(combiner, beliefs, costs)
         if given is not None and self.costs.matrix is None:
@@ -142,7 +144,7 @@ class Rule:
             lifted = gain - best + TIE * (self.least_confidence - confidence)
             gain = xp.where((confidence < self.least_confidence) & (best <= 0), lifted, gain)
         chances = xp.full_like(gain, xp.nan) if experts is None else experts
-        return Verdicts(prediction, confidence[:, 0], chances, gain)
+        return RouterOutput(prediction, confidence[:, 0], chances, gain)
 
     def route(self, gain: np.ndarray, capacities: np.ndarray | None = None) -> np.ndarray:
         """The expert for each case of a batch, or `KEPT`. `capacities` are counts of cases."""
@@ -181,6 +183,13 @@ class Rule:
         if self.capacity is None:
             return None
         return np.broadcast_to([places(share, cases) for share in self.capacity], experts)
+
+    def capped(self, max_defer: float | None, gain: np.ndarray, classes: int) -> "Rule":
+        """With this cap, and the `lone_threshold` that it takes on cases with these gains."""
+        rule = replace(self, max_defer=max_defer)
+        bar = rule.cap_threshold(gain)
+        margin = CLEARANCE * (self.costs.least_mistake(classes) + float(gain.max()))
+        return replace(rule, lone_threshold=bar + margin if bar else 0.0)
 
     def cap_threshold(self, gain: np.ndarray) -> float:
         """The gain above which `max_defer` of these cases lie, or 0 if the cap does not bind."""

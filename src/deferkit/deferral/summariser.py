@@ -1,23 +1,35 @@
-"""What the expert model sees of a case, and how that is fitted. No expert's answer is used."""
+"""What the expert model sees of the pool through a classifier, and the expert model fitted on it.
+
+A case is summarised by calibrated probabilities, and by components of its embedding and its input.
+The input is there because a classifier learns to discard what does not bear on the label, such as
+brightness, and an expert's errors may depend on just that.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from deferkit import parallel
-from deferkit.classifiers import Classifier, NetworkClassifier, Outputs
-from deferkit.classifiers.forms import logits_and_views
+from deferkit.classifiers.base import outputs_of
+from deferkit.core.answers import ABSTAINED, Answers
 from deferkit.core.cases import Cases
-from deferkit.core.chunks import chunk_by_chunk
+from deferkit.core.hashing import array_digest
+from deferkit.core.large_arrays import chunk_by_chunk
 from deferkit.core.task import Task
-from deferkit.deferral.columns import Columns
-from deferkit.deferral.correction import Correction, fit_correction
-from deferkit.deferral.expert_head import Summary, label_weights
-from deferkit.formulas.summary import components_of, projected, summary_of
-from deferkit.networks.inference import require_width, shared_out
+from deferkit.deferral.calibration import fit_correction, no_correction, temperature
+from deferkit.deferral.head_fitting import fit_head
+from deferkit.deferral.ledger import Feedback, Ledger
+from deferkit.formulas.arrays import Summary, Weights
+from deferkit.formulas.expert import (
+    DEVIATION,
+    block_widths,
+    components_of,
+    design,
+    summary_of,
+)
 
 COMPONENTS = 16
 _SAMPLE_CASES = 4096
@@ -26,162 +38,167 @@ _CASES_FOR_CORRECTING = 10_000
 _LOGITS_FOR_CORRECTING = 1 << 19
 # Halfway to white: leading components are likelier to matter, but the others must have a chance.
 _WHITENING = 0.5
+_FEWEST_COLUMNS, _MOST_COLUMNS = 16, 128
+# A team's weights take memory by the square of their number.
+_MOST_COVARIANCES = 1 << 18
 
 
-class Projection(nn.Module):
-    """Onto the leading principal components."""
+class Pool(Protocol):
+    """The training cases and then the validation cases, as a `DeferralDataModule` holds them."""
 
-    centre: Tensor
-    basis: Tensor
-
-    def __init__(self, width: int, components: int) -> None:
-        super().__init__()
-        self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("basis", torch.zeros(width, components))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return projected(self, features)
+    task: Task
+    train: Cases
+    validation: Cases
+    labels: np.ndarray
+    ledger: Ledger
+    seed: int
 
 
-class CaseSummariser(nn.Module):
-    """Summarises a case by calibrated probabilities and components of its embedding and input.
+class PoolSummary:
+    """Every rank must call each method. Cases that come with their logits need no `classifier`.
 
-    The input is there because a classifier learns to discard what does not bear on the label,
-    such as brightness, and an expert's errors may depend on just that.
+    `summariser` holds the fitted weights, and `calibration` names the form of the correction.
     """
 
-    temperature: Tensor
+    def __init__(
+        self, classifier: Any, pool: Pool, earlier: Weights | None = None, corrects: bool = True
+    ) -> None:
+        self.pool, self._heads = pool, dict[str, Weights]()
+        self.summariser, self.calibration = fit_summariser(
+            classifier,
+            pool.train,
+            pool.validation,
+            earlier,
+            len(pool.task.experts),
+            corrects,
+            getattr(pool, "text_features", ()),
+        )
 
-    def __init__(self, sizes: tuple[int, int, int, int]) -> None:
-        """`sizes` are the width and the components of the embedding, then those of the input."""
-        super().__init__()
-        self.sizes = sizes
-        self.register_buffer("temperature", torch.ones(()))
-        self.of_embedding, self.of_input = Projection(*sizes[:2]), Projection(*sizes[2:])
-        self.columns, self.correction = Columns(), Correction()
-        self.calibration = "temperature"
+        def summarise(inputs: np.ndarray, logits: np.ndarray | None) -> Summary:
+            return summary_of(self.summariser, *outputs_of(classifier, inputs, logits))
 
-    def forward(self, classifier: nn.Module, inputs: Tensor) -> Summary:
-        return summary_of(self, *logits_and_views(classifier, inputs))
+        splits = pool.train, pool.validation
+        parts = [parallel.shared_out(summarise, cases.inputs, cases.logits) for cases in splits]
+        self._summary = Summary(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def of_cases(self, classifier: Classifier, inputs: np.ndarray) -> list[np.ndarray]:
-        """The columns of a `Summary`, for a chunk of cases and any classifier."""
-        summary = summary_of(self, *map(torch.from_numpy, classifier.outputs(inputs)))
-        return [column.numpy() for column in summary]
+    def take(self, rows: np.ndarray | slice) -> Summary:
+        return Summary(*(column[rows].astype(float) for column in self._summary))
 
-    def block_widths(self, classes: int) -> tuple[int, ...]:
-        """The widths of the groups of `design`'s columns. Each group has its own prior scale."""
-        return 1, label_weights(classes), 1, self.sizes[1], self.sizes[3], len(self.columns.places)
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        return design(self.take(rows), self.pool.labels[rows])
 
-
-def as_classifier(classifier: Classifier | nn.Module) -> Classifier:
-    return NetworkClassifier(classifier) if isinstance(classifier, nn.Module) else classifier
+    def fit(self, feedback: Answers | Feedback) -> Weights:
+        """The expert model that these answers give. After an abstention, the model decides."""
+        if isinstance(feedback, Answers):
+            rows, experts = feedback.rows, feedback.experts
+            fallback = self._summary.probabilities[rows].argmax(axis=1)
+            decided = np.where(feedback.values == ABSTAINED, fallback, feedback.values)
+            right = (decided == self.pool.labels[rows]).astype(np.float32)
+        else:
+            rows, experts = np.nonzero(feedback.observed)
+            right = feedback.correct[rows, experts]
+        task, key = self.pool.task, array_digest(rows, experts, right)
+        if key not in self._heads:
+            widths = block_widths(self.summariser, len(task.classes))
+            self._heads[key] = parallel.from_first_rank(
+                lambda: fit_head(self.features(rows), experts, right, widths, len(task.experts))
+            )
+        return self._heads[key]
 
 
 def fit_summariser(
-    classifier: Classifier | nn.Module,
+    classifier: Any,
     train: Cases,
     validation: Cases,
-    earlier: CaseSummariser | None = None,
-    task: Task | None = None,
+    earlier: Weights | None = None,
+    experts: int = 0,
     corrects: bool = True,
     text_features: Sequence[int] = (),
-) -> CaseSummariser:
-    """Every rank must call it, and gets the same one. `earlier` lends its view of the input.
+) -> tuple[Weights, str]:
+    """No expert's answer is used. `earlier` lends its view of the input.
 
     Without `corrects`, the calibration is a temperature alone.
     """
-    outputs = as_classifier(classifier).outputs
-    (logits,) = shared_out(lambda inputs: outputs(inputs)[:1], validation.inputs)
-    if task is not None:
-        require_width("classifier", (1, *logits.shape[1:]), len(task.classes))
-    classes, is_table = logits.shape[1], train.inputs.ndim == 2
-    is_given = bool(task and task.given_logits) and is_table
-    is_given = is_given and np.array_equal(logits, validation.inputs[:, -classes:])
+    outputs: Any = partial(outputs_of, classifier)
+    (logits,) = parallel.shared_out(
+        lambda *chunk: outputs(*chunk)[:1], validation.inputs, validation.logits
+    )
 
-    def fit() -> CaseSummariser:
-        size = min(_SAMPLE_CASES, max(64, _SAMPLE_VALUES // math.prod(train.inputs.shape[1:])))
-        sample = train.inputs[:: math.ceil(len(train) / size)]
-        if earlier is None:
-            embedded, flat = chunk_by_chunk(lambda inputs: outputs(inputs)[1:], sample)
-            # Given logits are the embedding already, and would swamp the other inputs.
-            flat[:, flat.shape[1] - classes * is_given :] = 0
-            inputs = _principal_components(flat)
+    def fit() -> tuple[Weights, str]:
+        values = max(1, math.prod(train.inputs.shape[1:]))
+        size = min(_SAMPLE_CASES, max(64, _SAMPLE_VALUES // values))
+        sample = train.take(slice(None, None, math.ceil(len(train) / size)))
+        views = slice(1, 2 if earlier else 3)
+        embedded, *flat = chunk_by_chunk(
+            lambda *chunk: outputs(*chunk)[views], sample.inputs, sample.logits
+        )
+        fitted = Weights(of_embedding=_principal_components(embedded), correction=no_correction())
+        if earlier:
+            fitted.of_input, fitted.columns = earlier.of_input, earlier.columns
+        else:
+            fitted.of_input = _principal_components(flat[0])
             # A text's many features would drown a category's few, so they count as components only.
-            flat[:, list(text_features)] = 0
-            columns = Columns.of(flat, len(task.experts)) if task and is_table else Columns()
-        else:
-            (embedded,) = chunk_by_chunk(lambda inputs: outputs(inputs)[1:2], sample)
-            inputs = earlier.of_input.centre.numpy(), earlier.of_input.basis.numpy()
-            columns = earlier.columns
-        embedding = _principal_components(embedded)
-        summariser = CaseSummariser((*embedding[1].shape, *inputs[1].shape))
-        summariser.columns = columns
-        for projection, (centre, basis) in (
-            (summariser.of_embedding, embedding),
-            (summariser.of_input, inputs),
-        ):
-            projection.centre.copy_(torch.from_numpy(centre))
-            projection.basis.copy_(torch.from_numpy(basis))
+            flat[0][:, list(text_features)] = 0
+            is_table = experts > 0 and train.inputs.ndim == 2
+            fitted.columns = _columns(flat[0] if is_table else flat[0][:, :0], max(1, experts))
+        name = "temperature"
         if corrects:
-            unseen = [train, validation] if is_given else [validation]
-            _correct(summariser, outputs, unseen, classes)
+            unseen = [validation] if train.logits is None else [train, validation]
+            name = _correct(fitted, outputs, unseen, logits.shape[1])
         else:
-            summariser.temperature.fill_(temperature(logits, validation.labels))
-        return summariser
+            fitted.temperature = temperature(logits, validation.labels)
+        return Weights.of(fitted.flat()), name
 
     return parallel.from_first_rank(fit)
 
 
-def _correct(
-    summariser: CaseSummariser,
-    outputs: Callable[[np.ndarray], Outputs],
-    unseen: list[Cases],
-    classes: int,
-) -> None:
-    """Calibrates it, on cases that the classifier was not fitted to."""
+def _correct(summariser: Weights, outputs: Any, unseen: list[Cases], classes: int) -> str:
+    """Calibrates it on cases that the classifier was not fitted to, and names the form."""
 
-    def described(inputs: np.ndarray) -> list[np.ndarray]:
-        logits, *views = outputs(inputs)
-        return [logits, components_of(summariser, *map(torch.from_numpy, views)).numpy()]
+    def described(inputs: np.ndarray, given: np.ndarray | None) -> list[np.ndarray]:
+        logits, *views = outputs(inputs, given)
+        return [logits, components_of(summariser, *views)]
 
     most = min(_CASES_FOR_CORRECTING, _LOGITS_FOR_CORRECTING // classes)
     step = math.ceil(sum(map(len, unseen)) / most)
     samples = [cases.take(slice(None, None, step)) for cases in unseen]
-    parts = [(*chunk_by_chunk(described, cases.inputs), cases.labels) for cases in samples]
+    parts = [(*chunk_by_chunk(described, c.inputs, c.logits), c.labels) for c in samples]
     logits, components, labels = map(np.concatenate, zip(*parts, strict=True))
     groups = [cases.groups for cases in samples if cases.groups is not None]
     first = temperature(logits, labels)
-    summariser.correction, factor, summariser.calibration = fit_correction(
+    summariser.correction, factor, name = fit_correction(
         logits / first, components, labels, np.concatenate(groups) if groups else None
     )
-    summariser.temperature.fill_(first * factor)
+    summariser.temperature = first * factor
+    return name
 
 
-def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The temperature with the least log loss on cases that the classifier was not fitted to."""
-    # Loading a policy needs neither SciPy nor scikit-learn.
-    from scipy.optimize import minimize_scalar
-    from scipy.special import log_softmax
-
-    def loss(log_temperature: float) -> float:
-        scaled = log_softmax(logits.astype(float) / math.exp(log_temperature), axis=1)
-        # A split with no error would drive the temperature to 0, so it is drawn gently to 1.
-        return -scaled[np.arange(len(labels)), labels].sum() + log_temperature**2
-
-    return math.exp(minimize_scalar(loss, bounds=(-4, 4), method="bounded").x)
-
-
-def _principal_components(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _principal_components(features: np.ndarray) -> Weights:
     """The centre, and a basis scaled so that the components' variances sum to 1."""
     from sklearn.utils.extmath import randomized_svd
 
-    centre = features.mean(axis=0)
-    count = min(COMPONENTS, *features.shape)
+    centre, count = features.mean(axis=0), min(COMPONENTS, *features.shape)
+    if not count:
+        return Weights(centre=centre, basis=np.zeros((0, 0), np.float32))
     _, singular, directions = randomized_svd(features - centre, count, n_iter=4, random_state=0)
     deviation = singular / math.sqrt(len(features))
     # Dead units leave directions that hold only rounding error.
     real = deviation > 1e-4 * max(deviation[0], 1e-6)
     deviation, directions = deviation[real], directions[real]
     kept = deviation ** (1 - _WHITENING)
-    return centre, directions.T * (kept / deviation / max(np.linalg.norm(kept), 1e-12))
+    scales = kept / deviation / max(np.linalg.norm(kept), 1e-12)
+    return Weights(centre=centre, basis=directions.T * scales)
+
+
+def _columns(inputs: np.ndarray, experts: int) -> Weights:
+    """A table's columns that vary most, since principal components blur a rare category.
+
+    Numbers come before flags, and rare flags last.
+    """
+    lowest, highest = inputs.min(axis=0), inputs.max(axis=0)
+    is_flag = ((inputs == lowest) | (inputs == highest)).all(axis=0)
+    scale = np.where(is_flag, highest - lowest, inputs.std(axis=0) / DEVIATION)
+    spread = (inputs.std(axis=0) / np.maximum(scale, 1e-6)).round(3)
+    most = int(np.clip((_MOST_COVARIANCES / experts) ** 0.5, _FEWEST_COLUMNS, _MOST_COLUMNS))
+    places = np.sort(np.argsort(-spread, kind="stable")[: min(most, (spread > 0).sum())])
+    return Weights(places=places, centre=inputs.mean(axis=0)[places], scale=scale[places])

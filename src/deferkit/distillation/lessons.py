@@ -10,7 +10,7 @@ from deferkit.core.answers import Answers
 from deferkit.core.cases import KEPT, Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.settings import Settings
-from deferkit.deferral.rule import Verdicts
+from deferkit.deferral.rule import RouterOutput
 from deferkit.methods import AnswerSource, Method, Recipe, TrainingSetup, build_policy
 from deferkit.networks import Linear
 from deferkit.policy.policy import Policy
@@ -22,7 +22,7 @@ class Lessons:
 
     inputs: np.ndarray
     probabilities: np.ndarray
-    verdicts: Verdicts[np.ndarray]
+    verdicts: RouterOutput[np.ndarray]
     assigned: np.ndarray
     # (N, K + E): what the teacher expects each action to save, against its own prediction.
     worth: np.ndarray
@@ -72,7 +72,7 @@ class Student(ABC):
         settings = replace(Settings.of(config), augment=False, baselines=False, combine=False)
         recipe = Recipe(settings, _Imitation(student=self, teacher=teacher), Linear())
         policy = build_policy(relabelled, answers, recipe).policy
-        policy.baseline, policy.extras = teacher.baseline, teacher.extras
+        policy.baseline, policy.metadata = teacher.baseline, teacher.metadata
         policy.choices = {k: v for k, v in teacher.choices.items() if k == "best_expert"}
         return policy
 

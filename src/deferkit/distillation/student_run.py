@@ -12,8 +12,7 @@ import numpy as np
 
 from deferkit.core.answers import WRONG, answer_names
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases
-from deferkit.core.choices import chosen
-from deferkit.core.components import describe
+from deferkit.core.components import chosen, describe
 from deferkit.core.errors import require
 from deferkit.core.files import atomic_path, write_text
 from deferkit.core.records import (

@@ -17,7 +17,7 @@ from deferkit.networks.inference import in_chunks
 from deferkit.policy.policy import Policy
 from deferkit.policy.routing import table_features
 from deferkit.policy.tree import TreeScorer
-from deferkit.preprocessing.tables.features import Feature
+from deferkit.preprocessing.tables.column_encoders import Feature
 
 _MOST_CASES = 100_000
 _SMALLEST_LEAF = 5

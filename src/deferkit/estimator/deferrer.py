@@ -1,7 +1,7 @@
 """A classifier and its rejector behind scikit-learn's interface."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -9,27 +9,37 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from deferkit.active import DoD, EntropyQueries
+from deferkit.classifiers import Auto, Logistic, PrecomputedClassifier
+from deferkit.classifiers.base import TabularModel
+from deferkit.classifiers.user_estimator import is_estimator
 from deferkit.core.cases import KEPT, Cases
 from deferkit.core.errors import require
+from deferkit.core.files import plain
 from deferkit.core.records import newest_run
-from deferkit.data.splitting import numbered_ids
-from deferkit.estimator import inputs, own_estimator, parameters
-from deferkit.estimator.problem import classes_for, problem_of
-from deferkit.estimator.questions import next_questions
+from deferkit.deferral import Oracle, QueryLoop
+from deferkit.estimator import frames, inputs, parameters
 from deferkit.losses import DeferralLoss
-from deferkit.methods import Method, build_policy
+from deferkit.methods import Method, Recipe
+from deferkit.methods.building import PolicyBuilder
 from deferkit.networks import Architecture
+from deferkit.policy.base import BasePolicy
+from deferkit.policy.drift import DriftMonitor
 from deferkit.policy.evaluation import Evaluation
-from deferkit.policy.routing import COLUMNS, DECISION, policy_at, routed
-from deferkit.policy.watching import Watch
-from deferkit.preprocessing.own_model import OwnModel
-from deferkit.preprocessing.restoring import restore, table_of
+from deferkit.policy.policy import Policy
+from deferkit.policy.routing import COLUMNS, DECISION, routed, router_at, with_limits
 from deferkit.report.verdicts import bound_text
+from deferkit.sheets.sheet import Sheet
+
+# These take effect on a fitted router.
+_LIMITS = ("max_defer", "capacity")
 
 
 class Deferrer(ClassifierMixin, BaseEstimator):
@@ -45,6 +55,11 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         model: The classifier: a name such as `auto`, an architecture, an `nn.Module` or any
             scikit-learn estimator. A copy is trained, but a fitted estimator is used as it is. An
             estimator gets X as it was given, which may then be sparse or a list of texts.
+        probabilities: In place of `model`, the columns of X that hold an existing model's
+            probability of each class.
+        prediction: Or the column that holds only its answer.
+        confidence: The column of its score for that answer.
+        pending: The labels that mean "not known yet". None stands for `pending` and the like.
         rejector: The rejector's, for a method that has one.
         loss: The deferral loss, for a method that has one.
         alpha: The loss's α, or `auto` to choose it on validation.
@@ -89,7 +104,11 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self,
         method: str | Method = "label_aware",
         *,
-        model: str | Architecture | nn.Module | BaseEstimator = "mlp",
+        model: str | Architecture | TabularModel | nn.Module | BaseEstimator = "mlp",
+        probabilities: str | Sequence[str] | None = None,
+        prediction: str | None = None,
+        confidence: str | None = None,
+        pending: str | Sequence[str] | None = None,
         rejector: str | Architecture | nn.Module = "mlp",
         loss: str | DeferralLoss = "cross_entropy",
         alpha: float | str = "auto",
@@ -121,6 +140,10 @@ class Deferrer(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.method = method
         self.model = model
+        self.probabilities = probabilities
+        self.prediction = prediction
+        self.confidence = confidence
+        self.pending = pending
         self.rejector = rejector
         self.loss = loss
         self.alpha = alpha
@@ -157,9 +180,16 @@ class Deferrer(ClassifierMixin, BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         return super().set_params(**parameters.unnested(self.get_params(deep=False), params))
 
-    def fit(self, X: Any, y: Any, expert: Any = None) -> Self:
-        """Without `expert`, as in many meta-estimators, it is a classifier that never defers."""
-        X, given = inputs.as_pandas(X), self.get_params(deep=False)
+    def fit(
+        self, X: Any, y: Any, expert: Any = None, groups: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Without `expert`, as in many meta-estimators, it is a classifier that never defers.
+
+        Cases with one value in `groups` are held out together. `sample_weight` multiplies the cost
+        of each decision. Either may be a column of X, and new cases then bring their own weights.
+        """
+        X, own = inputs.as_pandas(X), self.get_params(deep=False)
+        given = dict(own)
         if expert is None:
             warnings.warn(
                 "Without the expert's answers, as in fit(X, y, expert), no case is deferred. With "
@@ -167,59 +197,66 @@ class Deferrer(ClassifierMixin, BaseEstimator):
                 stacklevel=2,
             )
             given |= {"method": "label_aware", "max_defer": 0, "max_error": None, "combine": False}
-        dataset, answers, _, recipe = problem_of(
-            X, y, expert, self.model, self.validation_share, parameters.recipe_of(given)
-        )
+        problem, recipe = self._problem(X, y, expert, groups, sample_weight, given)
         require(
-            expert is None or len(answers.held),
+            expert is None or len(problem.answers.held),
             "expert holds no answer. Start with suggest_queries.",
         )
-        policy = build_policy(
-            dataset, answers, recipe, parameters.fitter_of(recipe, self.logger)
-        ).policy.cpu()
-        state, columns = dataset.preprocessing, None
-        if state is not None and state["kind"] == "table":
-            columns = list(inputs.as_sheet(X).names)
-        elif state is not None and state["form"] in ("frame", "array"):
-            columns = list(state["types"])
-        policy.extras |= {
-            "estimator": {
-                "parameters": parameters.storable(self.get_params(deep=False)),
-                "classes": classes_for(self.model, y).tolist(),
-                "columns": columns,
-                "has_names": inputs.has_names(X),
-            },
+        fitter = parameters.fitter_of(recipe, self.logger)
+        builder = PolicyBuilder(problem.dataset, problem.answers, recipe, fitter)
+        doubts = list(problem.dataset.warnings)
+        if unused := parameters.ignored(own, Deferrer().get_params(deep=False), recipe):
+            doubts.append(f"This method and model ignore {', '.join(unused)}.")
+        for text in doubts:
+            warnings.warn(text, stacklevel=2)
+        policy = builder.build().policy
+        columns = None if problem.estimator or inputs.is_images(X) else inputs.names_of(X)
+        if problem.estimator and problem.estimator.form in ("frame", "array"):
+            columns = list(problem.estimator.types)
+        policy.metadata.estimator = {
+            "parameters": parameters.storable(own),
+            "classes": problem.classes.tolist(),
+            "columns": columns,
+            "has_names": inputs.has_names(X),
         }
-        self.policy_ = policy
-        if (bound := policy.extras.get("error_bound")) and not bound["supported"]:
+        if (bound := policy.metadata.error_bound) and not bound["supported"]:
             warnings.warn(bound_text(bound), stacklevel=2)
-        return self._describe_fit()
+        return self._fitted_with(policy.cpu() if isinstance(policy, Policy) else policy)
+
+    @property
+    def policy_(self) -> Policy:
+        """The fitted policy, as a torch module."""
+        self._policy: BasePolicy = Policy.of(self._router())
+        return Policy.of(self._policy)
+
+    @policy_.setter
+    def policy_(self, policy: Policy) -> None:
+        self._fitted_with(policy)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "policy_")
+        return "_policy" in vars(self)
 
     def predict(self, X: Any) -> np.ndarray:
         """The classifier's label for every case, deferred or not."""
-        cases = self._fitted_inputs(X)
-        return self.classes_[self.policy_.verdicts(cases).prediction]
+        prediction = self._router().predict(self._cases(X)).prediction
+        return self.classes_[prediction]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        cases = self._fitted_inputs(X)
-        return self.policy_.probabilities(cases)
+        return self._router().probabilities(self._cases(X))
 
-    def should_defer(self, X: Any) -> np.ndarray:
+    def should_defer(self, X: Any, sample_weight: Any = None) -> np.ndarray:
         """`max_defer` and `capacity` apply to the cases of one call."""
-        cases = self._fitted_inputs(X)
+        policy, cases = self._router(), self._cases(X, sample_weight)
         if not len(cases):
             return np.zeros(0, dtype=bool)
-        return self.policy_.rule.route(self.policy_.verdicts(cases).gain) != KEPT
+        return policy.rule.route(policy.predict(cases).gain) != KEPT
 
-    def route(self, X: Any) -> pd.DataFrame:
+    def route(self, X: Any, sample_weight: Any = None) -> pd.DataFrame:
         """The columns of `deferkit predict`, with a data frame's own index in place of `id`."""
-        cases = self._fitted_inputs(X)
-        parts = list(routed(self.policy_, [(np.arange(len(cases)), cases)]))
+        policy, cases = self._router(), self._cases(X, sample_weight)
+        parts = list(routed(policy, [(cases.ids, cases)]))
         frame = pd.DataFrame(parts[0] if parts else None, columns=COLUMNS).drop(columns="id")
-        labels = dict(zip(self.policy_.task.classes, self.classes_, strict=True))
+        labels = dict(zip(policy.task.classes, self.classes_, strict=True))
         frame["prediction"] = frame["prediction"].map(labels)
         return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
 
@@ -228,38 +265,40 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
         A team's answers are one column, from whoever got each case, or a column for each member.
         """
-        cases, classes = self._fitted_inputs(X), self.policy_.task.classes
+        policy, cases = self._router(), self._cases(X)
+        classes = policy.task.classes
         given = inputs.as_answers(self._by_name(answers), classes, len(cases))
-        parts = routed(self.policy_, [(np.arange(len(cases)), cases, given)])
+        parts = routed(policy, [(cases.ids, cases, given)])
         return self.classes_[[classes.index(name) for part in parts for name in part[DECISION]]]
 
     def transform_inputs(self, X: Any) -> np.ndarray:
         """The float32 inputs that an exported program takes for these cases."""
-        return self._fitted_inputs(X).astype(np.float32)
+        return self._router().flat_inputs(self._cases(X)).astype(np.float32)
 
     def shifts(self, X: Any) -> list[str]:
-        """The warnings of `deferkit predict`: how these cases are unlike the training cases."""
-        cases, watch = self._fitted_inputs(X := inputs.as_pandas(X)), Watch(self.policy_)
-        stored = self.policy_.extras.get("estimator", {})
-        if watch.reads_columns:
-            watch.see_rows(inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True)))
-        watch.see_gains(self.policy_.verdicts(cases).gain)
-        return watch.warnings()
+        """The drift warnings of `deferkit predict`: how these cases are unlike training's."""
+        policy, X = self._router(), inputs.as_pandas(X)
+        monitor, gain = DriftMonitor(policy), policy.predict(self._cases(X)).gain
+        if monitor.reads_columns:
+            monitor.see_rows(self._sheet(X))
+        monitor.see_gains(gain)
+        return monitor.warnings()
 
-    def evaluate(self, X: Any, y: Any, expert: Any, groups: Any = None) -> dict[str, Any]:
-        """A record's test figures, for held-out cases. Cases of one group are not independent."""
-        cases = self._fitted_inputs(X)
-        task = self.policy_.task
-        answers = inputs.as_answers(self._by_name(expert), task.classes, len(cases))
+    def evaluate(
+        self, X: Any, y: Any, expert: Any, groups: Any = None, sample_weight: Any = None
+    ) -> dict[str, Any]:
+        """A record's test results, for held-out cases. Cases of one group are not independent."""
+        policy, cases = self._router(), self._cases(X, sample_weight)
+        task, count = policy.task, len(cases)
+        answers = inputs.as_answers(self._by_name(expert), task.classes, count)
         require(
-            len(cases) and answers.shape[1] == len(task.experts),
+            count and answers.shape[1] == len(task.experts),
             f"evaluate needs cases, with a column of answers for: {', '.join(task.experts)}.",
         )
-        require(groups is None or len(groups) == len(cases), "groups needs a value for each case.")
-        labels = inputs.as_labels(y, task.classes, len(cases))
-        numbers = None if groups is None else pd.factorize(pd.Series(groups))[0]
-        held_out = Cases(numbered_ids(len(cases)), cases, labels, numbers)
-        evaluation = Evaluation.of(self.policy_, held_out, answers)
+        groups = X[groups] if isinstance(groups, str) else groups
+        numbers = None if groups is None else pd.factorize(inputs.as_groups(groups, count))[0]
+        cases = replace(cases, labels=inputs.as_labels(y, task.classes, count), groups=numbers)
+        evaluation = Evaluation.of(policy, cases, answers)
         return {**evaluation.scores(), **evaluation.details()}
 
     def suggest_queries(
@@ -270,17 +309,25 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         It trains its own classifier on X and y, so it needs no fit and changes none.
         """
         # Only the classifier is trained, so no method needs any answers.
-        recipe = parameters.recipe_of(self.get_params(deep=False) | {"method": "label_aware"})
-        dataset, answers, positions, recipe = problem_of(
-            inputs.as_pandas(X), y, expert, self.model, self.validation_share, recipe
-        )
-        rows, names = next_questions(dataset, answers, recipe, n)
-        return (positions[rows], names) if return_experts else positions[rows]
+        given = self.get_params(deep=False) | {"method": "label_aware", "max_error": None}
+        problem, recipe = self._problem(inputs.as_pandas(X), y, expert, None, None, given)
+        builder = PolicyBuilder(problem.dataset, problem.answers, recipe)
+        pool, anyone = builder.pool, Oracle(np.zeros(problem.answers.held.shape, dtype=int))
+        most = int((~pool.ledger.observed[: len(pool.train)]).sum())
+        require(1 <= n <= most, f"n is {n}, but there are {most} question(s) left to ask.")
+        questions: dict[tuple[int, int], None] = {}
+        # Once the expert models agree everywhere, the rest are the least predictable cases.
+        with builder.threads():
+            for strategy in (DoD(), EntropyQueries()):
+                loop = QueryLoop(pool, anyone, strategy, len(pool.ledger) + n, recipe.rule)
+                questions |= dict.fromkeys(zip(*loop.propose(builder.view, n), strict=True))
+        rows, experts = np.array(list(questions)[:n]).T
+        positions = problem.positions[rows]
+        return (positions, np.array(pool.task.experts)[experts]) if return_experts else positions
 
     def save(self, path: str | PathLike[str]) -> None:
-        """One file of tensors and plain values, which `deferkit predict` also accepts."""
-        check_is_fitted(self)
-        self.policy_.save(Path(path))
+        """One file of arrays and plain values, which `deferkit predict` also accepts."""
+        self._router().save(Path(path))
 
     @classmethod
     def load(
@@ -292,10 +339,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         `trusted` are the full names of your own classes and functions in a stored estimator.
         """
         run = newest_run(Path(path))
-        policy = policy_at(run, trusted=trusted, **modules)
+        policy = router_at(run, trusted, **modules)
         router = cls(**parameters.of_policy(policy, run, cls().get_params(deep=False)))
-        router.set_params(**modules).policy_ = policy
-        return router._describe_fit()
+        return router.set_params(**modules)._fitted_with(policy)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -304,12 +350,31 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         )
         return tags
 
-    def _describe_fit(self) -> Self:
-        stored = self.policy_.extras.get("estimator", {})
-        self.classes_ = np.array(stored.get("classes", self.policy_.task.classes))
-        state = self.policy_.extras.get("preprocessing")
-        # Restoring it at every call would take longer than judging a case.
-        self._restored = state, table_of(state)
+    def _problem(
+        self, X: Any, y: Any, expert: Any, groups: Any, weights: Any, given: dict[str, Any]
+    ) -> tuple[frames.Problem, Recipe]:
+        recipe, estimator = parameters.recipe_of(given), None
+        keys = {
+            name: given[name] for name in ("probabilities", "prediction", "confidence", "pending")
+        }
+        if self.probabilities or self.prediction:
+            require(
+                isinstance(self.model, PrecomputedClassifier) or self.model in ("mlp", "given"),
+                "X holds an existing model's output, so no other is fitted. Leave out model.",
+            )
+            recipe = replace(recipe, model=PrecomputedClassifier())
+        elif is_estimator(self.model):
+            estimator = self.model
+        elif sparse.issparse(X) and isinstance(recipe.model, Logistic | Auto):
+            estimator = LogisticRegression(C=recipe.model.C, max_iter=1000)
+        arguments = X, y, expert, groups, weights, estimator, recipe.settings.seed
+        problem = frames.problem_of(*arguments, validation_share=self.validation_share, **keys)
+        return problem, replace(recipe, model=problem.estimator or recipe.model)
+
+    def _fitted_with(self, policy: BasePolicy) -> Self:
+        self._policy, self._limits = policy, self._given_limits()
+        stored = policy.metadata.estimator or {}
+        self.classes_ = np.array(stored.get("classes", policy.task.classes))
         if hasattr(self, "feature_names_in_"):
             delattr(self, "feature_names_in_")
         if stored.get("columns"):
@@ -318,21 +383,45 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             self.feature_names_in_ = np.array(stored["columns"], dtype=object)
         return self
 
-    def _fitted_inputs(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        extras, shape = self.policy_.extras, self.policy_.task.input_shape
-        state, X = extras.get("preprocessing"), inputs.as_pandas(X)
-        if state is not None and state["kind"] == "estimator":
-            return own_estimator.features_of(OwnModel.from_state(state), X)
-        if state is None or inputs.is_images(X):
+    def _given_limits(self) -> dict[str, Any]:
+        return {name: plain(getattr(self, name)) for name in _LIMITS}
+
+    def _router(self) -> BasePolicy:
+        """The fitted policy, under the limits as they are set now."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        if (limits := self._given_limits()) != self._limits:
+            self._policy, self._limits = with_limits(self._policy, **limits), limits
+            if stored := self._policy.metadata.estimator:
+                self._policy.metadata.estimator = stored | {
+                    "parameters": stored["parameters"] | limits
+                }
+        return self._policy
+
+    def _cases(self, X: Any, sample_weight: Any = None) -> Cases:
+        policy, X = self._router(), inputs.as_pandas(X)
+        if estimator := policy.estimator:
+            X = frames.rows_for(estimator, X, policy.table.ways if policy.table else {})
+            cases = policy.read(self._sheet(X), raw=X)
+        elif policy.preprocessor is None or inputs.is_images(X):
+            shape = policy.task.input_shape
             require(np.shape(X)[1:] == shape, f"Each case must have the shape {shape}.")
-            return inputs.as_images(X)
-        stored = extras.get("estimator", {})
-        sheet = inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True))
-        known, table = getattr(self, "_restored", (None, None))
-        return (table if table and known is state else restore(state)).transform(sheet)
+            cases = Cases.unlabelled(inputs.as_images(X))
+        else:
+            cases = policy.read(self._sheet(X))
+        if sample_weight is None:
+            return cases
+        require(policy.rule.weighs_stakes, "This router was fitted without sample_weight.")
+        given = X[sample_weight] if isinstance(sample_weight, str) else sample_weight
+        return replace(cases, weights=inputs.as_weights(given, len(cases)))
+
+    def _sheet(self, X: Any) -> Sheet:
+        if estimator := self._policy.estimator:
+            return frames.sheet_of(X, estimator.form, estimator.types)
+        stored = self._policy.metadata.estimator or {}
+        return inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True))
 
     def _by_name(self, answers: Any) -> Any:
-        experts, answers = list(self.policy_.task.experts), inputs.as_pandas(answers)
+        experts, answers = list(self._policy.task.experts), inputs.as_pandas(answers)
         is_named = inputs.has_names(answers) and set(experts) <= set(answers.columns)
         return answers[experts] if is_named else answers

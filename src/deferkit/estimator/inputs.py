@@ -11,10 +11,15 @@ from sklearn.utils import column_or_1d
 
 from deferkit.core.answers import ABSTAINED, NO_ANSWER
 from deferkit.core.errors import UserError, require
+from deferkit.sheets.header import column_names
 from deferkit.sheets.labels import ABSTENTIONS, Names, canonical
 from deferkit.sheets.sheet import Sheet, listed
 
 _MOST_CELLS_MADE_DENSE = 100_000_000
+_ENCODED = (
+    " Some of scikit-learn's tools, such as cross_val_predict with method='predict_proba', encode "
+    "y as 0, 1, 2… but not the answers. If so, encode both yourself with one LabelEncoder."
+)
 
 
 def as_pandas(X: Any) -> Any:
@@ -72,6 +77,13 @@ def has_names(X: Any) -> bool:
     return isinstance(X, pd.DataFrame) and not isinstance(X.columns, pd.RangeIndex)
 
 
+def names_of(X: Any) -> list[str]:
+    """Of the columns of `as_sheet(X)`."""
+    if has_names(X):
+        return column_names([*map(str, X.columns)], "X")
+    return [f"x{n}" for n in range(np.shape(X)[1])]
+
+
 def classes_of(y: Any) -> np.ndarray:
     require(y is not None, "Deferrer requires y to be passed, but the target y is None.")
     values = pd.Series(np.asarray(y).ravel()).dropna().infer_objects()
@@ -80,18 +92,37 @@ def classes_of(y: Any) -> np.ndarray:
         "Unknown label type: y is continuous. Give a class for each case.",
     )
     # Labels are exact, except that 1 and "1" cannot be told apart in a file.
-    distinct = {str(value): value for value in values.unique()[::-1]}
+    distinct = {str(value): value for value in values.unique()[::-1] if str(value).strip()}
     require(len(distinct) > 1, "y has only one class. There must be two or more.")
     return np.sort(np.array(list(distinct.values())))
 
 
-def as_labels(y: Any, classes: tuple[str, ...], cases: int) -> np.ndarray:
+def as_labels(y: Any, classes: tuple[str, ...], cases: int, may_lack: bool = False) -> np.ndarray:
     labels = as_answers(y, classes, cases, "y")
     require(labels.shape[1] == 1, "y must hold one label for each case.")
     column_or_1d(np.asarray(y), warn=True)
-    for row in np.flatnonzero(labels == NO_ANSWER)[:1]:
+    for row in () if may_lack else np.flatnonzero(labels == NO_ANSWER)[:1]:
         raise UserError(f"y has no label in row {row}. Every case needs its true label.")
     return labels[:, 0]
+
+
+def as_groups(groups: Any, cases: int) -> np.ndarray:
+    """As text, which is blank where a group is missing."""
+    values = pd.Series(np.asarray(groups, dtype=object).ravel())
+    require(len(values) == cases, f"groups has {len(values)} values, and X has {cases} cases.")
+    return np.where(values.isna(), "", values.map(str))
+
+
+def as_weights(sample_weight: Any, cases: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.array(sample_weight, dtype=float)
+    require(
+        weights.shape == (cases,) and (np.isfinite(weights) & (weights >= 0)).all(),
+        f"sample_weight needs a number, 0 or more, for each of the {cases} cases.",
+    )
+    require(weights.any() or not cases, "Every sample weight is zero. Give some cases a weight.")
+    return weights
 
 
 def expert_names(expert: Any) -> tuple[str, ...]:
@@ -127,8 +158,10 @@ def as_answers(
     if None in found:
         wrong = found.index(None)
         row = int(np.argmax(codes == wrong)) // (values.size // cases)
+        is_encoded = name == "expert" and classes == tuple(map(str, range(len(classes))))
         raise UserError(
             f"{name} has {distinct[wrong]!r} in row {row}, which is none of the classes: "
             f"{listed(classes)}. Correct it, or use None for a missing answer."
+            + (_ENCODED if is_encoded else "")
         )
     return np.array([*found, NO_ANSWER])[codes].reshape(cases, -1)

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch import nn
 
-from deferkit.core.choices import chosen, described
-from deferkit.core.components import build, describe
-from deferkit.core.config_keys import OPTIMIZER_KEYS
+from deferkit.classifiers.precomputed import PrecomputedClassifier
+from deferkit.classifiers.user_estimator import is_estimator
+from deferkit.core.components import describe, described
 from deferkit.core.errors import UserError, require
 from deferkit.core.hardware import Hardware
 from deferkit.core.records import RESULT_FILE, read_record
-from deferkit.core.settings import Settings
-from deferkit.estimator.own_estimator import is_estimator
-from deferkit.methods.recipe import PARTS, Recipe
-from deferkit.networks import Architecture, Given, as_architecture
+from deferkit.core.settings import OPTIMIZER_KEYS, Settings
+from deferkit.methods.recipe import PARTS, Recipe, part_of
+from deferkit.policy.base import BasePolicy
 from deferkit.policy.policy import Policy
 from deferkit.training.loggers.lightning_logger import log_epoch
 
@@ -27,6 +27,16 @@ if TYPE_CHECKING:
 
 _SETTINGS = {field.name for field in dataclasses.fields(Settings)}
 _OF_LIGHTNING = ("optimizer", "scheduler", "callbacks", "logger", "trainer")
+_OF_NETWORKS = (
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "weight_decay",
+    "warmup",
+    "optimizer",
+    "scheduler",
+    "logger",
+)
 _NOT_STORED = "not stored"
 _KNOWN_TARGETS = re.compile(
     r"|(torch\.optim(\.lr_scheduler)?|deferkit\.modules(\.optimisation)?)\.[A-Z]\w+"
@@ -61,6 +71,15 @@ def recipe_of(parameters: dict[str, Any]) -> Recipe:
     )
 
 
+def ignored(parameters: dict[str, Any], defaults: dict[str, Any], recipe: Recipe) -> list[str]:
+    """The parameters that were set, and have no effect with this method and model."""
+    names = list(_OF_NETWORKS) if not recipe.needs_lightning else []
+    for choice in ("label_aware", "selective", "staged", "triage"):
+        if type(part_of("method", choice)) is type(recipe.method):
+            names += described("method", choice)["ignores"]
+    return sorted({name for name in names if parameters[name] != defaults[name]})
+
+
 def fitter_of(recipe: Recipe, logger: Any) -> "Fitter | None":
     if not recipe.needs_lightning:
         return None
@@ -82,10 +101,10 @@ def nested(parameters: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if is_estimator(model := parameters["model"]):
         found = {f"model__{key}": value for key, value in model.get_params().items()}
-    for name, kind in PARTS.items():
+    for name in (name for name in PARTS if not isinstance(parameters[name], nn.Module)):
         # scikit-learn leaves a wrong parameter for `fit` to refuse.
         with suppress(UserError):
-            part = chosen(name, parameters[name], kind)
+            part = part_of(name, parameters[name])
             found |= {f"{name}__{f.name}": getattr(part, f.name) for f in dataclasses.fields(part)}
     return found
 
@@ -99,19 +118,19 @@ def unnested(current: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]
         if is_estimator((current | whole)[name]):
             whole[key] = changes[key]
             continue
-        part = chosen(name, (current | whole)[name], PARTS[name])
+        part = part_of(name, (current | whole)[name])
         fields = [each.name for each in dataclasses.fields(part)]
         require(field in fields, f"There is no parameter {key}. {name} has: {', '.join(fields)}.")
         whole[name] = dataclasses.replace(part, **{field: changes[key]})
     return whole
 
 
-def of_policy(policy: Policy, path: Path, defaults: dict[str, Any]) -> dict[str, Any]:
+def of_policy(policy: BasePolicy, path: Path, defaults: dict[str, Any]) -> dict[str, Any]:
     """The parameters that the policy at this path was made with, by `Deferrer` or by a run."""
-    if "estimator" in policy.extras:
-        given = policy.extras["estimator"]["parameters"]
+    if policy.metadata.estimator:
+        given = policy.metadata.estimator["parameters"]
     else:
-        config = policy.extras.get("config") or _first_release_config(policy, path)
+        config = policy.metadata.config or _first_release_config(policy, path)
         given = {key: config[key] for key in defaults if config.get(key) is not None}
         given |= {"random_state": config.get("seed", 0)}
         given |= {"impute_answers": "_target_" in config.get("active", {})}
@@ -122,8 +141,7 @@ def of_policy(policy: Policy, path: Path, defaults: dict[str, Any]) -> dict[str,
                     given[name] = given[name]["name"]
     given = given | _harmless(given)
     given = {key: _part(key, value) if key in PARTS else value for key, value in given.items()}
-    state = policy.extras.get("preprocessing") or {}
-    return given | {"model": state["estimator"]} if "estimator" in state else given
+    return given | {"model": policy.estimator.estimator} if policy.estimator else given
 
 
 def _described(group: str, given: Any) -> Any:
@@ -149,16 +167,17 @@ def _harmless(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _chosen(group: str, given: Any) -> Any:
-    kind = PARTS[group]
-    if group == "model" and is_estimator(given):
-        return Given()
-    return as_architecture(given, group) if kind is Architecture else chosen(group, given, kind)
+    return (
+        PrecomputedClassifier()
+        if is_estimator(given) and group == "model"
+        else part_of(group, given)
+    )
 
 
-def _first_release_config(policy: Policy, path: Path) -> dict[str, Any]:
+def _first_release_config(fitted: BasePolicy, path: Path) -> dict[str, Any]:
     if (path / RESULT_FILE).is_file():
         return read_record(path)["config"]
-    rule = policy.rule
+    policy, rule = Policy.of(fitted), fitted.rule
     return {
         **describe(policy.scorer.parts),
         "method": _METHOD_OF_SCORER.get(type(policy.scorer).__name__, "label_aware"),
@@ -175,13 +194,10 @@ def _part(group: str, stored: Any) -> Any:
         return stored
     name = stored.get("name", stored["_target_"])
     try:
-        if PARTS[group] is Architecture:
-            part = as_architecture(stored, group, may_import=False)
-        else:
-            part = build(stored, PARTS[group], group, may_import=False)
+        part = part_of(group, stored, may_import=False)
     except UserError:
         return name
     with suppress(UserError):
-        if chosen(group, name, PARTS[group]) == part:
+        if part_of(group, name) == part:
             return name
     return part

@@ -8,8 +8,8 @@ import numpy as np
 
 from deferkit.core.cases import Cases
 from deferkit.core.errors import UserError, require
+from deferkit.core.files import PublishedFile
 from deferkit.core.hashing import file_digest
-from deferkit.core.published import PublishedFile
 from deferkit.experts.base import Expert
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from deferkit.core.cases import Dataset
-from deferkit.core.published import PublishedFile
+from deferkit.core.files import PublishedFile
 from deferkit.experts.base import draw_from
 from deferkit.experts.cifar10_people import Cifar10People
 

@@ -1,13 +1,46 @@
-"""The few operations that torch and NumPy spell differently."""
+"""What the formulas take and give, and the operations that torch and NumPy spell differently."""
 
 import sys
-from typing import Any
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 Array = Any  # a tensor or a NumPy array
 # A bar keeps this far from the values that set it, since NumPy, torch and ONNX round differently.
 CLEARANCE = 1e-5
+
+
+class Summary(NamedTuple):
+    """All that the expert model sees of a batch of cases."""
+
+    probabilities: Array  # (N, K), calibrated
+    components: Array  # (N, C)
+
+
+class Probabilities(NamedTuple):
+    """What a trained model holds about a batch, before any cost is applied.
+
+    Args:
+        classes: (B, K): the chance of each label.
+        experts: (B, E): the chance that each expert is right. Some losses do not estimate it.
+        preference: (B, E): the method's own score, positive to defer, when it is not
+            `experts - max(classes)`.
+        experts_by_label: (B, E, K): the chance that each expert is right if the label is k.
+
+    Example:
+        >>> import torch
+        >>> from deferkit.deferral import Rule
+        >>> beliefs = Probabilities(torch.tensor([[0.25, 0.75]]), experts=torch.tensor([[1.0]]))
+        >>> Rule().verdicts(beliefs).gain.item()
+        0.25
+    """
+
+    classes: Array
+    experts: Array = None
+    preference: Array = None
+    experts_by_label: Array = None
 
 
 def namespace(array: Array) -> Any:
@@ -34,6 +67,33 @@ def picked(rows: Array, places: Array) -> Array:
     return rows.gather(1, places)
 
 
-def joined(*blocks: Array) -> Array:
+def hstack(*blocks: Array) -> Array:
     """Side by side."""
     return namespace(blocks[0]).concat(blocks, 1)
+
+
+class Weights(SimpleNamespace):
+    """Fitted arrays by name, nested as the buffers of a torch module are."""
+
+    @classmethod
+    def of(cls, flat: Mapping[str, np.ndarray]) -> Self:
+        """From dotted names, as in a `state_dict`."""
+        whole = cls()
+        for name, array in flat.items():
+            *owners, own = name.split(".")
+            place = vars(whole)
+            for owner in owners:
+                place = vars(place.setdefault(owner, Weights()))
+            place[own] = array
+        return whole
+
+    def flat(self) -> dict[str, np.ndarray]:
+        """By dotted name, with floats in single precision."""
+        found: dict[str, np.ndarray] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Weights):
+                found |= {f"{name}.{inner}": array for inner, array in value.flat().items()}
+            else:
+                array = np.asarray(value)
+                found[name] = array.astype(np.float32) if array.dtype == float else array
+        return found

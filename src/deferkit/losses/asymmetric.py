@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from deferkit.losses.base import Beliefs, DeferralLoss, Targets, at_label
+from deferkit.losses.base import DeferralLoss, Probabilities, Targets, at_label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +23,10 @@ class AsymmetricLoss(DeferralLoss):
         expert = (softplus(odds) - targets.correct * odds) * targets.observed
         return expert[:, 0] - at_label(class_logits.log_softmax(dim=1), targets.labels)
 
-    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
-        return Beliefs(class_logits.softmax(dim=1), _log_odds(class_logits, defer_logits).sigmoid())
+    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
+        return Probabilities(
+            class_logits.softmax(dim=1), _log_odds(class_logits, defer_logits).sigmoid()
+        )
 
 
 def _log_odds(class_logits: Tensor, defer_logits: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from deferkit.core.components import Component, is_learnable
 from deferkit.core.errors import UserError, require
 from deferkit.core.task import Costs
-from deferkit.formulas.beliefs import Beliefs
+from deferkit.formulas.arrays import Probabilities
 
 
 class _Targets(NamedTuple):
@@ -63,7 +63,7 @@ class DeferralLoss(Component):
         ...         return missed**2 + expert[:, 0]
         ...
         ...     def beliefs(self, class_logits, defer_logits):
-        ...         return Beliefs(class_logits.softmax(1), defer_logits.sigmoid())
+        ...         return Probabilities(class_logits.softmax(1), defer_logits.sigmoid())
         >>> Squares()(torch.zeros(1, 3), labels=torch.tensor([0]), correct=torch.tensor([1]))
         tensor(0.5000)
     """
@@ -118,7 +118,7 @@ class DeferralLoss(Component):
         """The loss of each case, from (B, K) class logits and (B, E) defer logits."""
 
     @abstractmethod
-    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
+    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
         """What those logits mean, once they are trained with this loss."""
 
     def with_alpha(self, alpha: float) -> Self:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from deferkit.core.task import Costs
-from deferkit.losses.base import Beliefs, DeferralLoss, Targets
+from deferkit.losses.base import DeferralLoss, Probabilities, Targets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +44,13 @@ class CostSensitiveLoss(DeferralLoss):
         """s(Σⱼ t(fⱼ)) over the available actions, with shape (B, 1)."""
 
     @abstractmethod
-    def plain_beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
+    def plain_beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
         """What the scores mean at α = 1 with no fee or cost matrix, with a preference.
 
         `experts` is the ratio of the defer score to the class scores' sum, which may exceed 1.
         """
 
-    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
+    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
         plain = self.plain_beliefs(class_logits, defer_logits)
         ratio, fee = plain.experts, self.costs.fees[0]
         if ratio is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from deferkit.losses.base import Beliefs
+from deferkit.losses.base import Probabilities
 from deferkit.losses.cost_sensitive import CostSensitiveLoss
 
 _LARGEST_LOG_RATIO = 30
@@ -27,7 +27,7 @@ class CrossEntropyLoss(CostSensitiveLoss):
     def shared_term(self, scores: Tensor, available: Tensor) -> Tensor:
         return scores.masked_fill(~available, -torch.inf).logsumexp(dim=1, keepdim=True)
 
-    def plain_beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
+    def plain_beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
         classes = class_logits.softmax(dim=1)
         # At the optimum e^d / Σ e^g is the expert's accuracy, but nothing holds it below 1.
         log_ratio = defer_logits - class_logits.logsumexp(dim=1, keepdim=True)
@@ -35,4 +35,4 @@ class CrossEntropyLoss(CostSensitiveLoss):
         # The excess still orders cases and experts, so that the rule is exactly "largest logit".
         surest = classes.amax(dim=1, keepdim=True)
         preference = ratio.clamp(max=1) - surest + 1e-3 * log_ratio.relu()
-        return Beliefs(classes, ratio, preference)
+        return Probabilities(classes, ratio, preference)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from deferkit.losses.base import Beliefs, DeferralLoss, Targets, at_label
+from deferkit.losses.base import DeferralLoss, Probabilities, Targets, at_label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,5 +23,5 @@ class MixtureLoss(DeferralLoss):
         deferring = (defer_logits.sigmoid() * targets.observed)[:, 0]
         return (1 - deferring) * bits + deferring * (1 - targets.correct[:, 0])
 
-    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
-        return Beliefs(class_logits.softmax(dim=1), preference=defer_logits.sigmoid() - 0.5)
+    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
+        return Probabilities(class_logits.softmax(dim=1), preference=defer_logits.sigmoid() - 0.5)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus
 
-from deferkit.losses.base import Beliefs, DeferralLoss, Targets, at_label
+from deferkit.losses.base import DeferralLoss, Probabilities, Targets, at_label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,7 @@ class OneVsAllLoss(DeferralLoss):
         experts = softplus(defer_logits) - targets.correct * defer_logits
         return classes + (experts * targets.observed).sum(dim=1)
 
-    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
+    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
         experts = defer_logits.sigmoid()
         preference = experts - class_logits.amax(dim=1, keepdim=True).sigmoid()
-        return Beliefs(logsigmoid(class_logits).softmax(dim=1), experts, preference)
+        return Probabilities(logsigmoid(class_logits).softmax(dim=1), experts, preference)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from deferkit.losses.base import Beliefs
+from deferkit.losses.base import Probabilities
 from deferkit.losses.cost_sensitive import CostSensitiveLoss
 
 _SMALLEST_SCORE = 1e-4
@@ -32,9 +32,11 @@ class QuadraticLoss(CostSensitiveLoss):
     def shared_term(self, scores: Tensor, available: Tensor) -> Tensor:
         return (scores.square() * available).sum(dim=1, keepdim=True)
 
-    def plain_beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
+    def plain_beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
         best = class_logits.amax(dim=1, keepdim=True)
         # Lifting keeps the best class on top when no score is positive.
         shares = (class_logits - best.clamp(max=0) + _SMALLEST_SCORE).relu()
         total = shares.sum(dim=1, keepdim=True)
-        return Beliefs(shares / total, (defer_logits / total).relu(), (defer_logits - best) / total)
+        return Probabilities(
+            shares / total, (defer_logits / total).relu(), (defer_logits - best) / total
+        )

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from deferkit.losses.base import Beliefs, DeferralLoss, Targets, at_label
+from deferkit.losses.base import DeferralLoss, Probabilities, Targets, at_label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class RealizableLoss(DeferralLoss):
             targets.observed[:, 0], self.alpha * team + (1 - self.alpha) * alone, alone
         )
 
-    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
+    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
         shares = torch.cat([class_logits, defer_logits], dim=1).softmax(dim=1)
         preference = shares[:, -1:] - shares[:, :-1].amax(dim=1, keepdim=True)
-        return Beliefs(class_logits.softmax(dim=1), preference=preference)
+        return Probabilities(class_logits.softmax(dim=1), preference=preference)

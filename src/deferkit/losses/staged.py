@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from deferkit.losses.base import Beliefs, DeferralLoss, Targets
+from deferkit.losses.base import DeferralLoss, Probabilities, Targets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +19,8 @@ class StagedLoss(DeferralLoss):
         classes = cross_entropy(class_logits, targets.labels, reduction="none")
         return classes + expert_log_loss(defer_logits, targets.correct, targets.observed)
 
-    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Beliefs:
-        return Beliefs(class_logits.softmax(dim=1), defer_logits.sigmoid())
+    def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
+        return Probabilities(class_logits.softmax(dim=1), defer_logits.sigmoid())
 
 
 def expert_log_loss(logits: Tensor, correct: Tensor, observed: Tensor) -> Tensor:

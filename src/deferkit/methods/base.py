@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from deferkit.core.components import Component
-from deferkit.methods.setup import TrainingSetup
-from deferkit.policy.policy import Policy
 
 if TYPE_CHECKING:
+    from deferkit.methods.setup import TrainingSetup
+    from deferkit.policy.policy import Policy
     from deferkit.training.stage import Stage
 
 
@@ -35,17 +35,17 @@ class Method(Component):
     trains_rejector: ClassVar[bool] = True
 
     @abstractmethod
-    def fit(self, setup: TrainingSetup) -> Policy:
+    def fit(self, setup: "TrainingSetup") -> "Policy":
         """Train and choose on the setup's data. A method never sees a test case."""
 
-    def first_stage(self, setup: TrainingSetup) -> "Stage":
+    def first_stage(self, setup: "TrainingSetup") -> "Stage":
         """The stage between whose epochs live questions are asked. Its module has a `classifier`.
 
         It is trained before `fit`, which finds the module in `setup.first_module`.
         """
         return setup.classifier_stage()
 
-    def check(self, setup: TrainingSetup) -> None:
+    def check(self, setup: "TrainingSetup") -> None:
         """Raise, before any training, if the parts do not fit together."""
         task = setup.data.task
         setup.rule.check(task)

@@ -6,16 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from deferkit.classifiers.cross_fitting import folds_of
+from deferkit.classifiers.base import folds_of
 from deferkit.core.answers import Answers
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.records import ErrorBound
 from deferkit.core.settings import Settings
-from deferkit.deferral.error_bound import Keepable, bounded, fewest_cases
+from deferkit.deferral.error_bound import CalibrationSet, bounded, fewest_cases
 from deferkit.deferral.ledger import Ledger, Oracle
 from deferkit.methods.answer_source import AnswerSource
-from deferkit.policy.policy import Policy
+from deferkit.policy.base import BasePolicy
 
 _FOLDS = 5
 
@@ -37,22 +37,23 @@ class HeldBack:
     """A problem made of the training cases alone, a part of which stands in for validation."""
 
     dataset: Dataset
-    answers: AnswerSource
     rows: np.ndarray  # where each case of its pool is in the whole pool
 
     @classmethod
-    def of(cls, whole: Dataset, source: AnswerSource, seed: int) -> Self:
+    def of(cls, whole: Dataset, seed: int) -> Self:
         train = whole.train
         fold = folds_of(train.labels, train.groups, seed, _FOLDS)[-1]
         parts = np.flatnonzero(~fold), np.flatnonzero(fold)
-        rows = np.concatenate(parts)
         dataset = replace(whole, train=train.take(parts[0]), validation=train.take(parts[1]))
-        answers = replace(source, held=source.held.take(rows))
-        if source.oracle is not None:
-            oracle = _Renumbered(source.oracle, rows, source.held.shape)
-            most = len(oracle.open_questions(answers.held)[0])
-            answers = replace(answers, oracle=oracle, to_buy=min(source.to_buy, most))
-        return cls(dataset, answers, rows)
+        return cls(dataset, np.concatenate(parts))
+
+    def answers(self, source: AnswerSource) -> AnswerSource:
+        answers = replace(source, held=source.held.take(self.rows))
+        if source.oracle is None:
+            return answers
+        oracle = _Renumbered(source.oracle, self.rows, source.held.shape)
+        most = len(oracle.open_questions(answers.held)[0])
+        return replace(answers, oracle=oracle, to_buy=min(source.to_buy, most))
 
     def in_the_whole_pool(self, ledger: Ledger, whole: Dataset) -> Ledger:
         found = Ledger(np.concatenate([whole.train.ids, whole.validation.ids]), ledger.experts)
@@ -71,14 +72,16 @@ class _Renumbered(Oracle):
         return self._whole.ask(self._rows[rows], experts)
 
 
-def bound_errors(policy: Policy, planning: Cases, whole: Dataset, settings: Settings) -> None:
+def bound_errors(policy: BasePolicy, planning: Cases, whole: Dataset, settings: Settings) -> None:
     """Make the policy also defer the cases that are too unsure for the bound, or all of them."""
     assert settings.max_error is not None
     calibration, limits = whole.validation, (settings.max_error, settings.max_error_confidence)
-    least, growth = bounded(_keepable(policy, planning), _keepable(policy, calibration), *limits)
+    least, growth = bounded(
+        _calibration_set(policy, planning), _calibration_set(policy, calibration), *limits
+    )
     policy.rule = replace(policy.rule, least_confidence=2.0 if least is None else least)
-    policy.note_demand(policy.verdicts(calibration.inputs).gain)
-    policy.extras["error_bound"] = ErrorBound(
+    policy.note_demand(policy.predict(calibration).gain)
+    policy.metadata.error_bound = ErrorBound(
         max_error=limits[0],
         confidence=limits[1],
         supported=least is not None,
@@ -87,10 +90,12 @@ def bound_errors(policy: Policy, planning: Cases, whole: Dataset, settings: Sett
     )
 
 
-def _keepable(policy: Policy, cases: Cases) -> Keepable:
-    verdicts = policy.verdicts(cases.inputs)
+def _calibration_set(policy: BasePolicy, cases: Cases) -> CalibrationSet:
+    verdicts = policy.predict(cases)
     confidence = np.where(verdicts.gain.max(axis=1) > 0, -1, verdicts.model_confidence)
-    return Keepable(confidence.astype(float), verdicts.prediction != cases.labels, cases.groups)
+    return CalibrationSet(
+        confidence.astype(float), verdicts.prediction != cases.labels, cases.groups
+    )
 
 
 def _more_cases(dataset: Dataset, growth: float) -> int:

@@ -4,40 +4,41 @@ import copy
 import math
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from deferkit import parallel
+from deferkit.classifiers.base import Fitted, with_outputs
+from deferkit.classifiers.precomputed import flat_cases, flat_task
+from deferkit.classifiers.user_estimator import UserEstimator
 from deferkit.core.cases import Cases, Dataset
-from deferkit.core.errors import require
+from deferkit.core.errors import log, require
 from deferkit.data.case_pool import NO_TRAINING_ANSWERS, CasePool
 from deferkit.deferral.combining import obstacle
 from deferkit.deferral.ledger import Ledger
-from deferkit.deferral.pool_view import PoolView
-from deferkit.deferral.query_loop import QueryLoop, Round
 from deferkit.methods.answer_source import AnswerSource
 from deferkit.methods.bounding import HeldBack, bound_errors, check_enough_cases
-from deferkit.methods.cross_fitted import cross_fitted
-from deferkit.methods.querying import ask_the_expert
 from deferkit.methods.recipe import Recipe
 from deferkit.methods.selective import Selective
-from deferkit.methods.setup import TrainingSetup
-from deferkit.networks.inference import device_of
-from deferkit.policy.policy import Policy
-from deferkit.training.devices import explaining_full_memory, thread_limit
-from deferkit.training.idle_fitter import idle_fitter
+from deferkit.methods.thresholds import fit_thresholds
+from deferkit.policy.array_policy import ArrayPolicy
+from deferkit.training.devices import device_for, explaining_full_memory, thread_limit
 
 if TYPE_CHECKING:
-    from deferkit.data.datamodule import DeferralDataModule
+    from deferkit.deferral.pool_view import PoolView
+    from deferkit.deferral.query_loop import QueryLoop, Round
+    from deferkit.methods.setup import TrainingSetup
     from deferkit.training.fitting import Fitter
 
 
 class Built(NamedTuple):
-    policy: Policy
+    policy: Any
     ledger: Ledger
-    rounds: list[Round]
+    rounds: "list[Round]"
     validation: Cases
-    combining: Policy | None = None
+    combining: Any = None
 
 
 def build_policy(
@@ -67,142 +68,241 @@ def build_policy(
         >>> recipe = Recipe(settings, LabelAware(), Linear(), hardware=Hardware(progress=False))
         >>> answers = AnswerSource.of(IntervalExpert(), dataset, recipe)
         >>> built = build_policy(dataset, answers, recipe)
-        >>> len(built.ledger), built.policy.verdicts(dataset.test.inputs).gain.shape
+        >>> len(built.ledger), built.policy.predict(dataset.test.inputs).gain.shape
         (30, (100, 1))
     """
-    if recipe.settings.max_error is None:
-        return _built(dataset, answers, recipe, fitter)
-    check_enough_cases(dataset, recipe.settings)
-    rest = HeldBack.of(dataset, answers, recipe.settings.seed)
-    built = _built(rest.dataset, rest.answers, recipe, fitter)
-    for each in filter(None, (built.policy, built.policy.baseline, built.combining)):
-        bound_errors(each, built.validation, dataset, recipe.settings)
-    ledger = rest.in_the_whole_pool(built.ledger, dataset)
-    return built._replace(ledger=ledger, validation=dataset.validation)
+    from deferkit.policy.policy import Policy
+
+    built = PolicyBuilder(dataset, answers, recipe, fitter).build()
+    return built._replace(
+        policy=Policy.of(built.policy),
+        validation=flat_cases(built.validation),
+        combining=built.combining and Policy.of(built.combining),
+    )
 
 
-def _built(
-    dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: "Fitter | None"
-) -> Built:
-    dataset, recipe, fitted = cross_fitted(dataset, recipe)
-    plain = setup = prepare(dataset, answers, recipe, fitter)
-    rounds: list[Round] = []
-    with threads_for(dataset, recipe), explaining_full_memory(setup.data.batch_size):
-        if loop := _query_loop(setup, answers, recipe):
-            setup, rounds = ask_the_expert(recipe.method, setup, loop, answers.are_prompt)
-        elif answers.oracle and answers.to_buy:
-            setup.data.buy(answers.oracle, label_budget=answers.to_buy)
-        if recipe.impute_answers and not loop:
-            setup = setup.with_imputed_answers()
-        policy = recipe.method.fit(replace(setup))
-        combining, classes = None, len(dataset.classes)
-        if setup.combine and policy.combiner is None:
-            policy = setup.candidate(policy.scorer, **policy.choices).policy
-        if recipe.settings.baselines and not (
-            setup.combine or obstacle(setup.data.ledger.bought, classes)
-        ):
-            combining = replace(setup, combine=True).candidate(policy.scorer).policy
-        if recipe.settings.baselines:
-            # From the real answers alone, since a user without deferkit could impute none.
-            plain = replace(plain, rule=recipe.rule, tune_threshold=None, combine=False)
-            policy.baseline = Selective().fit(plain).cpu()
-    if fitted is not None:
-        policy.choices["model"] = fitted.name
+class PolicyBuilder:
+    """Making one raises `UserError` if the parts do not fit together, and trains nothing.
+
+    A router on a model that is no network is fitted to that model's held-out outputs, on NumPy.
+    Anything else is trained in stages, from a `TrainingSetup`.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        answers: AnswerSource,
+        recipe: Recipe,
+        fitter: "Fitter | None" = None,
+    ) -> None:
+        self.recipe, self._whole, settings = recipe, dataset, recipe.settings
+        if settings.max_error is not None:
+            check_enough_cases(dataset, settings)
+            self._held_back = HeldBack.of(dataset, settings.seed)
+            dataset = self._held_back.dataset
+        dataset = replace(dataset, test=dataset.test.take(np.arange(0)))
+        is_weighted = dataset.stakes is not None or dataset.train.weights is not None
+        self._rule = replace(recipe.rule, weighs_stakes=is_weighted)
+        self._setup = (
+            self._training_setup(dataset, answers, fitter) if recipe.needs_lightning else None
+        )
+        self.pool = (
+            self._setup.data if self._setup else CasePool(dataset, answers.experts, settings.seed)
+        )
+        self._task = self.pool.task
+        self.offer(answers)
+        self._check(dataset)
+
+    def offer(self, answers: AnswerSource) -> None:
+        """Take the answers that are at hand now, in place of the earlier ones."""
+        if self.recipe.settings.max_error is not None:
+            answers = self._held_back.answers(answers)
+        self.answers, self.pool.ledger.bought = answers, answers.held
+        self.loop: QueryLoop | None = None
+        if self.recipe.strategy and answers.oracle:
+            from deferkit.deferral import query_loop
+
+            budget, strategy = len(answers.held) + answers.to_buy, self.recipe.strategy
+            self.loop = query_loop.QueryLoop(
+                self.pool, answers.oracle, strategy, budget, self.recipe.rule
+            )
+
+    def train_with(self, fitter: "Fitter | None") -> None:
+        if self._setup and fitter:
+            self._setup = replace(self._setup, fitter=fitter)
+
+    def threads(self, share: int | None = None) -> AbstractContextManager[None]:
+        cases, *shape = self._whole.train.inputs.shape
+        values = self.recipe.settings.batch_size_for(cases) * math.prod(shape)
+        return thread_limit(self.recipe.hardware, values, share)
+
+    @cached_property
+    def fitted(self) -> Fitted | None:
+        """Cross-fits a model that is no network. The pool's cases then hold its outputs."""
+        model, pool, train = self.recipe.tabular_model, self.pool, len(self.pool.train)
+        if model is None:
+            return None
+        if self.recipe.hardware.progress and hasattr(model, "kinds"):
+            log.info(f"model: cross-validating {' and '.join(model.kinds)}")
+        cases = pool.train.then(pool.validation)
+        fitted, outputs = parallel.from_first_rank(
+            lambda: model.cross_predict(cases, self._task, pool.seed)
+        )
+        cases = with_outputs(cases, outputs)
+        cases = flat_cases(cases) if self._setup else cases
+        pool.train, pool.validation = cases.take(slice(train)), cases.take(slice(train, None))
+        return fitted
+
+    @cached_property
+    def view(self) -> "PoolView":
+        """The pool as the ordinary classifier sees it."""
+        from deferkit.deferral.pool_view import PoolView
+
+        _ = self.fitted
+        return self._setup.pool_view if self._setup else PoolView(None, self.pool)
+
+    def build(self) -> Built:
+        settings, answers, whole = self.recipe.settings, self.answers, self._whole
+        with self.threads(), explaining_full_memory(settings.batch_size_for(len(whole.train))):
+            fitted = self.fitted
+            if answers.oracle and answers.to_buy and not self.loop:
+                self.pool.buy(answers.oracle, label_budget=answers.to_buy)
+            policy, pool, rounds = self._train(self._setup) if self._setup else self._fit_router()
+            if settings.combine and policy.combiner is None:
+                policy = self._combining(policy, pool)
+            combining, real = None, self.pool.ledger.bought
+            if settings.baselines and not (settings.combine or obstacle(real, len(whole.classes))):
+                combining = self._combining(policy, pool)
+            if settings.baselines:
+                # From the real answers alone, since a user without deferkit could impute none.
+                policy.baseline = self._baseline(self.pool.with_answers(real))
+        ledger, validation = self.pool.ledger, self.pool.validation
         for each in filter(None, (policy, policy.baseline, combining)):
-            each.front = copy.deepcopy(fitted.front).to(device_of(each))
-    policy.extras["preprocessing"] = dataset.preprocessing
-    return Built(policy, setup.data.ledger, rounds, dataset.validation, combining)
+            if fitted and self._setup:
+                each.stand_on(fitted.classifier, self._task.input_shape)
+            if settings.max_error is not None:
+                bound_errors(each, validation, whole, settings)
+        if settings.max_error is not None:
+            ledger, validation = self._held_back.in_the_whole_pool(ledger, whole), whole.validation
+        if fitted and fitted.name:
+            policy.choices["model"] = fitted.name
+        if whole.train.weights is not None and whole.stakes is None:
+            policy.metadata.mean_weight = float(whole.train.weights.mean())
+        policy.metadata.preprocessing = whole.preprocessing
+        return Built(policy, ledger, rounds, validation, combining)
 
+    def _fit_router(self) -> "tuple[Any, CasePool, list[Round]]":
+        pool, summary, rounds, settings = self.pool, None, [], self.recipe.settings
+        if self.loop:
+            rounds = self.loop.finish(self.view, self.recipe.hardware.progress)
+        if self.loop or self.recipe.impute_answers:
+            pool, summary = self.view.with_imputed_answers(pool), self.view.arrays
+        options = {"tune_threshold": settings.tune_threshold, "combine": settings.combine}
+        return self._on_arrays(self.recipe.method, pool, summary, **options), pool, rounds
 
-class Asker:
-    """Asks the questions that `build_policy` would, and keeps the classifier between rounds."""
+    def _on_arrays(self, method: Any, pool: CasePool, summary: Any, **options: Any) -> ArrayPolicy:
+        assert self.fitted is not None
+        classifier: Any = self.fitted.classifier
+        task = flat_task(self._task) if isinstance(classifier, UserEstimator) else self._task
+        router, choices = method.fit_router(pool, summary)
+        policy = ArrayPolicy(task, classifier, router, self._rule, choices)
+        tune = isinstance(method, Selective)
+        fit_thresholds(policy, pool, tune=tune, all_held_out=True, **options)
+        return policy
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, fitter: "Fitter") -> None:
-        self._dataset, self._recipe, self._fitter = dataset, recipe, fitter
-        self._ready: tuple[Dataset, Recipe, PoolView] | None = None
+    def _train(self, setup: "TrainingSetup") -> "tuple[Any, CasePool, list[Round]]":
+        from deferkit.methods.querying import ask_the_expert
 
-    def loop(self, answers: AnswerSource) -> tuple[QueryLoop | None, PoolView]:
-        """The first call trains the classifier, or takes it from the fitter's cache."""
-        dataset = self._dataset
-        if self._recipe.settings.max_error is not None:
-            rest = HeldBack.of(dataset, answers, self._recipe.settings.seed)
-            dataset, answers = rest.dataset, rest.answers
-        if self._ready is None:
-            given, recipe, _ = cross_fitted(dataset, self._recipe)
-            self._ready = given, recipe, prepare(given, answers, recipe, self._fitter).pool_view
-        given, recipe, view = self._ready
-        return _query_loop(prepare(given, answers, recipe, self._fitter), answers, recipe), view
+        method, rounds = self.recipe.method, list["Round"]()
+        if self.loop:
+            setup, rounds = ask_the_expert(method, setup, self.loop, self.answers.are_prompt)
+        elif self.recipe.impute_answers:
+            setup = setup.with_imputed_answers()
+        return method.fit(replace(setup)), setup.data, rounds
 
+    def _combining(self, policy: Any, pool: CasePool) -> Any:
+        combining = policy.with_rule(self._rule)
+        fit_thresholds(
+            combining, pool, tune_threshold=self.recipe.settings.tune_threshold, combine=True
+        )
+        return combining
 
-def prepare(
-    dataset: Dataset, answers: AnswerSource, recipe: Recipe, fitter: "Fitter | None" = None
-) -> TrainingSetup:
-    """Raises `UserError` if the parts do not fit together. Nothing is asked or trained."""
-    settings, held, train = recipe.settings, answers.held, len(dataset.train)
-    pool, fitter = _pool_and_fitter(recipe, fitter)
-    data = pool(
-        replace(dataset, test=dataset.test.take(np.arange(0))),
-        answers.experts,
-        batch_size=settings.batch_size_for(train),
-        seed=settings.seed,
-        augment=settings.augment,
-        min_epoch_steps=settings.min_epoch_steps,
-    )
-    data.ledger.record(held.rows, held.experts, held.values, held.rounds)
-    setup = TrainingSetup(
-        data,
-        fitter,
-        recipe.model,
-        recipe.rejector,
-        # Training may change a loss's own parameters.
-        copy.deepcopy(recipe.loss),
-        settings.epochs_for(train),
-        recipe.optimisation,
-        replace(recipe.rule, weighs_stakes=dataset.stakes is not None),
-        alpha=None if settings.alpha == "auto" else settings.alpha,
-        post_hoc_fee=bool(settings.post_hoc_fee or dataset.stakes or settings.combine),
-        combine=settings.combine,
-        tune_threshold=settings.tune_threshold,
-    )
-    recipe.method.check(setup)
-    if settings.combine:
-        logged = getattr(dataset.recorded, "triples", {}).get("train", held)
-        reason = obstacle(logged, len(dataset.classes)) or obstacle(held, len(dataset.classes))
-        require(not reason, f"combine=true cannot be used: {reason}. Turn it off.")
-    if recipe.needs_lightning:
-        fitter.check(data, setup.optimisation)
-    require(
-        answers.are_prompt or recipe.strategy is None or recipe.strategy.live is not True,
-        "active.live=true asks between epochs, and a person answers between commands. Remove it.",
-    )
-    imputes = _query_loop(setup, answers, recipe) or recipe.impute_answers
-    if recipe.method.trains_rejector and not imputes and not (held.rows < train).any():
-        oracle = answers.oracle if answers.to_buy else None
-        require(oracle and oracle.open_questions(held)[0].min() < train, NO_TRAINING_ANSWERS)
-    return setup
+    def _baseline(self, pool: Any) -> Any:
+        if self._setup is None:
+            return self._on_arrays(Selective(), pool, None)
+        return (
+            Selective()
+            .fit(replace(self._setup, data=pool, tune_threshold=None, combine=False))
+            .cpu()
+        )
 
+    def _training_setup(
+        self, dataset: Dataset, answers: AnswerSource, fitter: "Fitter | None"
+    ) -> "TrainingSetup":
+        from deferkit.data.datamodule import DeferralDataModule
+        from deferkit.methods.setup import TrainingSetup
+        from deferkit.networks import Given
+        from deferkit.training.fitting import Fitter
 
-def threads_for(
-    dataset: Dataset, recipe: Recipe, share: int | None = None
-) -> AbstractContextManager[None]:
-    cases, *shape = dataset.train.inputs.shape
-    values = recipe.settings.batch_size_for(cases) * math.prod(shape)
-    return thread_limit(recipe.hardware, values, share)
+        recipe, settings, train = self.recipe, self.recipe.settings, len(dataset.train)
+        data = DeferralDataModule(
+            dataset,
+            answers.experts,
+            batch_size=settings.batch_size_for(train),
+            seed=settings.seed,
+            augment=settings.augment,
+            min_epoch_steps=settings.min_epoch_steps,
+        )
+        return TrainingSetup(
+            data,
+            fitter or Fitter(recipe.hardware, callbacks=recipe.callbacks),
+            Given() if recipe.tabular_model else recipe.model,  # type: ignore[arg-type]
+            recipe.rejector,
+            # Training may change a loss's own parameters.
+            copy.deepcopy(recipe.loss),
+            settings.epochs_for(train),
+            recipe.optimisation,
+            self._rule,
+            alpha=None if settings.alpha == "auto" else settings.alpha,
+            post_hoc_fee=bool(
+                settings.post_hoc_fee or self._rule.weighs_stakes or settings.combine
+            ),
+            combine=settings.combine,
+            tune_threshold=settings.tune_threshold,
+        )
 
-
-def _pool_and_fitter(
-    recipe: Recipe, fitter: "Fitter | None"
-) -> "tuple[type[DeferralDataModule], Fitter]":
-    if not recipe.needs_lightning:
-        return cast("type[DeferralDataModule]", CasePool), fitter or idle_fitter(recipe.hardware)
-    from deferkit.data.datamodule import DeferralDataModule
-    from deferkit.training.fitting import Fitter
-
-    return DeferralDataModule, fitter or Fitter(recipe.hardware, callbacks=recipe.callbacks)
-
-
-def _query_loop(setup: TrainingSetup, answers: AnswerSource, recipe: Recipe) -> QueryLoop | None:
-    if recipe.strategy is None or answers.oracle is None:
-        return None
-    budget = len(answers.held) + answers.to_buy
-    return QueryLoop(setup.data, answers.oracle, recipe.strategy, budget, recipe.rule)
+    def _check(self, dataset: Dataset) -> None:
+        recipe, answers, setup, classes = (
+            self.recipe,
+            self.answers,
+            self._setup,
+            len(dataset.classes),
+        )
+        self._rule.check(self._task)
+        if model := recipe.tabular_model:
+            model.check(self._task)
+            require(
+                not recipe.settings.augment,
+                "augment=true needs a network as the model. Turn it off.",
+            )
+            # A rejector network takes the classifier's logits as further inputs.
+            self.pool.task = flat_task(self._task) if setup else self._task
+        if setup:
+            recipe.method.check(setup)
+            setup.fitter.check(setup.data, setup.optimisation)
+        elif recipe.hardware.accelerator not in ("auto", "cpu"):
+            device_for(recipe.hardware)
+        if recipe.settings.combine:
+            logged = getattr(dataset.recorded, "triples", {}).get("train", answers.held)
+            reason = obstacle(logged, classes) or obstacle(answers.held, classes)
+            require(not reason, f"combine=true cannot be used: {reason}. Turn it off.")
+        require(
+            answers.are_prompt or recipe.strategy is None or recipe.strategy.live is not True,
+            "active.live=true asks between epochs, and a person answers between commands. Remove "
+            "it.",
+        )
+        has_some = (answers.held.rows < len(dataset.train)).any()
+        if recipe.method.trains_rejector and not (self.loop or recipe.impute_answers or has_some):
+            oracle = answers.oracle if answers.to_buy else None
+            rows = oracle.open_questions(answers.held)[0] if oracle else np.zeros(0)
+            require((rows < len(dataset.train)).any(), NO_TRAINING_ANSWERS)

@@ -1,12 +1,16 @@
 """The label-aware method: a calibrated classifier and a Bayesian model of the expert."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from deferkit.data.case_pool import CasePool
+from deferkit.deferral.summariser import PoolSummary
 from deferkit.methods.base import Method
-from deferkit.methods.setup import TrainingSetup
-from deferkit.policy.policy import Policy
-from deferkit.policy.scorers import LabelAwareScorer
+from deferkit.policy.array_policy import LabelAwareRouter
+
+if TYPE_CHECKING:
+    from deferkit.methods.setup import TrainingSetup
+    from deferkit.policy.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,25 +18,22 @@ class LabelAware(Method):
     """A calibrated classifier, and a Bayesian model of where the expert is right.
 
     It has nothing to choose on validation answers, so it learns from those too.
-
-    Example:
-        >>> from deferkit import Deferrer
-        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
-        >>> router = Deferrer(LabelAware(), epochs=1).fit(X, y, expert=y)
-        >>> bool(router.should_defer(X).all())  # only the expert can tell odd from even
-        True
     """
 
     trains_rejector: ClassVar[bool] = False
 
-    def fit(self, setup: TrainingSetup) -> Policy:
-        view, data = setup.pool_view, setup.data
-        scorer = LabelAwareScorer(data.task, setup.model, view.summariser.sizes)
-        scorer.classifier = setup.trained_classifier()
-        scorer.lens.load_state_dict(view.summariser.state_dict())
-        scorer.head.load_state_dict(view.fit(data.ledger.bought).state_dict())
-        return setup.candidate(
-            scorer,
-            temperature=float(view.summariser.temperature),
-            calibration=view.summariser.calibration,
-        ).policy
+    def fit_router(
+        self, pool: CasePool, summary: PoolSummary | None = None
+    ) -> tuple[LabelAwareRouter, dict[str, Any]]:
+        """From the held-out logits that the cases hold, or a summary through any classifier."""
+        summary = summary or PoolSummary(None, pool)
+        fitted = LabelAwareRouter(lens=summary.summariser, head=summary.fit(pool.ledger.bought))
+        choices = {
+            "temperature": float(fitted.lens.temperature),
+            "calibration": summary.calibration,
+        }
+        return LabelAwareRouter.of(fitted.flat()), choices
+
+    def fit(self, setup: "TrainingSetup") -> "Policy":
+        router, choices = self.fit_router(setup.data, setup.pool_view.arrays)
+        return setup.candidate(setup.scorer_with(router), **choices).policy

@@ -1,28 +1,56 @@
 """How to build a policy: the settings, and the parts that they name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Self
 
-from deferkit.active import QueryStrategy
-from deferkit.classifiers.tabular import CrossFitted
-from deferkit.core.components import build
-from deferkit.core.config_keys import OPTIONAL_GROUPS
+from deferkit.classifiers.base import TabularModel
+from deferkit.classifiers.precomputed import PrecomputedClassifier
+from deferkit.core.components import build, chosen, described, resolve, target_of
 from deferkit.core.hardware import Hardware
-from deferkit.core.settings import Settings
+from deferkit.core.settings import OPTIONAL_GROUPS, Settings
 from deferkit.deferral.rule import Rule
-from deferkit.losses import CrossEntropyLoss, DeferralLoss, RealizableLoss
 from deferkit.methods.base import Method
 from deferkit.methods.label_aware import LabelAware
 from deferkit.methods.selective import Selective
-from deferkit.modules import Optimisation
-from deferkit.networks import Architecture, Given, Linear, as_architecture
 
-PARTS: dict[str, Any] = {
-    "method": Method,
-    "model": Architecture,
-    "rejector": Architecture,
-    "loss": DeferralLoss,
+if TYPE_CHECKING:
+    from deferkit.active import QueryStrategy
+    from deferkit.losses import DeferralLoss
+    from deferkit.modules import Optimisation
+    from deferkit.networks import Architecture
+
+PARTS = ("method", "model", "rejector", "loss")
+# By name, since a router for a table is fitted without importing torch.
+_KINDS = {
+    "method": "deferkit.methods.Method",
+    "loss": "deferkit.losses.DeferralLoss",
+    "active": "deferkit.active.QueryStrategy",
 }
+
+
+def part_of(group: str, given: Any, may_import: bool = True) -> Any:
+    """What a user means by a choice's name, a mapping with a `_target_`, or an object."""
+    if group in _KINDS:
+        kind = resolve_name(_KINDS[group])
+        is_described = isinstance(given, Mapping)
+        return (
+            build(given, kind, group, may_import=may_import)
+            if is_described
+            else chosen(group, given, kind)
+        )
+    if group == "model":
+        given = described(group, given, "a model, or ") if isinstance(given, str) else given
+        is_named = isinstance(given, Mapping) and not str(
+            given.get("_target_", "torch")
+        ).startswith("torch")
+        target = resolve(given["_target_"], may_import=may_import) if is_named else type(given)
+        if isinstance(target, type) and issubclass(target, TabularModel):
+            return build(given, TabularModel, group, may_import=may_import)
+    from deferkit.networks import as_architecture
+
+    return as_architecture(given, group, may_import=may_import)
 
 
 @dataclass(frozen=True)
@@ -32,7 +60,7 @@ class Recipe:
     Args:
         settings: The top-level keys of `deferkit train`.
         method: The stages to train.
-        model: The classifier's architecture.
+        model: The classifier's architecture, or a model from `deferkit.classifiers`.
         rejector: The rejector's, for a method that has one.
         loss: The deferral loss, for a method that has one.
         strategy: How to choose the questions. Without one they are drawn at random.
@@ -45,6 +73,7 @@ class Recipe:
 
     Example:
         >>> from deferkit.methods import Staged
+        >>> from deferkit.networks import Linear
         >>> settings = Settings(epochs=5, batch_size=64, learning_rate=0.01, max_defer=0.2)
         >>> Recipe(settings, Staged(), Linear()).rule.max_defer
         0.2
@@ -52,10 +81,10 @@ class Recipe:
 
     settings: Settings
     method: Method
-    model: Architecture
-    rejector: Architecture = field(default_factory=Linear)
-    loss: DeferralLoss = field(default_factory=CrossEntropyLoss)
-    strategy: QueryStrategy | None = None
+    model: "Architecture | TabularModel"
+    rejector: "Architecture" = field(default_factory=lambda: part_of("rejector", "linear"))
+    loss: "DeferralLoss" = field(default_factory=lambda: part_of("loss", "cross_entropy"))
+    strategy: "QueryStrategy | None" = None
     hardware: Hardware = field(default_factory=Hardware)
     impute_answers: bool = False
     optimizer: Any = None
@@ -63,30 +92,35 @@ class Recipe:
     callbacks: Any = None
 
     def __post_init__(self) -> None:
-        _ = self.rule, self.optimisation  # each checks its own settings
+        _ = self.rule, self.needs_lightning and self.optimisation  # each checks its own settings
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
         """From a run's config. It makes every check that needs no data."""
-        fields = {"active": "strategy"}
         parts: dict[str, Any] = {
-            fields.get(group, group): as_architecture(config[group], group)
-            if kind is Architecture
-            else build(config[group], kind, group)
-            for group, kind in {**PARTS, "active": QueryStrategy}.items()
+            "strategy" if group == "active" else group: part_of(group, config[group])
+            for group in (*PARTS, "active")
             if config[group] is not None and config[group].keys() - {"name"}
         }
+        if type(parts["method"]) in (LabelAware, Selective):
+            parts = {"rejector": None, "loss": None} | parts
         parts |= {group: config.get(group) for group in OPTIONAL_GROUPS}
         return cls(Settings.of(config), hardware=Hardware.of(config["trainer"]), **parts)
 
     @property
+    def tabular_model(self) -> TabularModel | None:
+        """The model, unless it is a network."""
+        if target_of(type(self.model)) == "deferkit.networks.given.Given":
+            return PrecomputedClassifier()
+        return self.model if isinstance(self.model, TabularModel) else None
+
+    @property
     def needs_lightning(self) -> bool:
         """False only where it is sure that no stage is trained and no Trainer setting is given."""
-        has_weights = type(self.model) is not Given and not isinstance(self.model, CrossFitted)
         is_live = self.strategy is not None and self.strategy.live is True
         is_set = self.hardware.flags or self.hardware.compile or self.callbacks
         may_train = type(self.method) not in (LabelAware, Selective)
-        return bool(has_weights or is_live or is_set or may_train)
+        return bool(self.tabular_model is None or is_live or is_set or may_train)
 
     @property
     def rule(self) -> Rule:
@@ -94,7 +128,11 @@ class Recipe:
         return Rule(given.costs(), max_defer=given.max_defer, capacity=given.capacities())
 
     @property
-    def optimisation(self) -> Optimisation:
+    def optimisation(self) -> "Optimisation":
+        from deferkit.losses import RealizableLoss
+        from deferkit.modules import Optimisation
+        from deferkit.networks import Linear
+
         given = self.settings
         # That loss is least at very large weights, which a linear layer needs long steps to reach.
         is_linear = isinstance(self.model, Linear) and isinstance(self.rejector, Linear)

@@ -1,12 +1,17 @@
 """Selective prediction: defer when the classifier is unsure."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
+from deferkit.data.case_pool import CasePool
 from deferkit.methods.base import Method
-from deferkit.methods.setup import TrainingSetup
-from deferkit.policy.policy import Policy
-from deferkit.policy.scorers import ConfidenceScorer
+from deferkit.policy.array_policy import ThresholdRouter
+
+if TYPE_CHECKING:
+    from deferkit.methods.setup import TrainingSetup
+    from deferkit.policy.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,18 +19,13 @@ class Selective(Method):
     """Defer when the classifier is unsure.
 
     The confidence threshold is tuned on validation, starting from the expert's accuracy.
-
-    Example:
-        >>> from deferkit import Deferrer
-        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
-        >>> router = Deferrer(Selective(), epochs=1).fit(X, y, expert=y)
-        >>> "threshold" in router.policy_.choices
-        True
     """
 
     trains_rejector: ClassVar[bool] = False
 
-    def fit(self, setup: TrainingSetup) -> Policy:
-        scorer = ConfidenceScorer(setup.data.task, setup.model, setup.usual_accuracy())
-        scorer.classifier = setup.trained_classifier()
-        return setup.candidate(scorer, tune=True).policy
+    def fit_router(self, pool: CasePool, _: Any = None) -> tuple[ThresholdRouter, dict[str, Any]]:
+        """The router, and what was chosen for it."""
+        return ThresholdRouter(accuracy=np.array(pool.usual_accuracy(), np.float32)), {}
+
+    def fit(self, setup: "TrainingSetup") -> "Policy":
+        return setup.candidate(setup.scorer_with(self.fit_router(setup.data)[0]), tune=True).policy

@@ -4,33 +4,26 @@ import copy
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from torch import nn
 
 from deferkit.core.cases import Cases
-from deferkit.deferral.combining import MARGIN, Combiner
+from deferkit.data.datamodule import DeferralDataModule
 from deferkit.deferral.pool_view import PoolView
-from deferkit.deferral.rule import TIE, Rule, Verdicts
-from deferkit.formulas.arrays import CLEARANCE
+from deferkit.deferral.rule import Rule
+from deferkit.formulas.arrays import Weights
 from deferkit.losses import DeferralLoss
-from deferkit.metrics.selection import CaseCosts
-from deferkit.modules import Optimisation
+from deferkit.methods.thresholds import fit_thresholds
+from deferkit.modules import ClassifierModule, Optimisation
 from deferkit.networks import Architecture, Given, Network
 from deferkit.networks.inference import across_ranks
 from deferkit.networks.shared import networks_for
 from deferkit.policy.policy import Policy
-from deferkit.policy.scorers import ConfidenceScorer, Scorer
-
-if TYPE_CHECKING:
-    from deferkit.data.datamodule import DeferralDataModule
-    from deferkit.training.fitting import Fitter
-    from deferkit.training.stage import Stage
-
-_SLIPS_FOR_THE_PRIOR = 1000
-# Of cases and experts. Beyond this, validation alone is plenty, and the rest would cost memory.
-_MOST_PAIRS_TUNED_ON = 5_000_000
+from deferkit.policy.scorers import ConfidenceScorer, Scorer, scorer_of
+from deferkit.training.fitting import Fitter
+from deferkit.training.stage import Stage
 
 
 class Candidate(NamedTuple):
@@ -75,8 +68,8 @@ class TrainingSetup:
         0.0
     """
 
-    data: "DeferralDataModule"
-    fitter: "Fitter"
+    data: DeferralDataModule
+    fitter: Fitter
     model: Architecture
     rejector: Architecture
     loss: DeferralLoss
@@ -99,6 +92,12 @@ class TrainingSetup:
         """A copy of the ordinary classifier: trained on all cases, with no thought of experts."""
         return self.fit_classifier("classifier")
 
+    def scorer_with(self, router: Weights) -> Scorer:
+        """The ordinary classifier, under a router that was fitted to its outputs."""
+        scorer = scorer_of(router, self.data.task, self.model)
+        scorer.classifier = self.trained_classifier()
+        return scorer
+
     def fit_classifier(self, stage: str, loss: DeferralLoss | None = None) -> Network:
         """Trains a new classifier on all cases, with cross-entropy unless `loss` is given."""
         if type(self.model) is Given:
@@ -107,12 +106,7 @@ class TrainingSetup:
         self.fitter.fit(training)
         return cast(Network, training.module.classifier)
 
-    def classifier_stage(
-        self, name: str = "classifier", loss: DeferralLoss | None = None
-    ) -> "Stage":
-        from deferkit.modules import ClassifierModule
-        from deferkit.training.stage import Stage
-
+    def classifier_stage(self, name: str = "classifier", loss: DeferralLoss | None = None) -> Stage:
         classifier = self.model.classifier(self.data.task, self.data.seed)
         module = ClassifierModule(classifier, self.optimisation, loss)
         return Stage(name, module, self.data.without_answers(), self.epochs, shared=True)
@@ -139,10 +133,8 @@ class TrainingSetup:
 
     def with_imputed_answers(self) -> Self:
         """DoD's second stage: every case has a real answer, or else an expected one."""
-        known, view = self.data.feedback(), self.pool_view
-        head = view.fit(self.data.ledger.bought if len(self.data.ledger) else known)
-        imputed = self.data.view(feedback=view.imputed(head, known))
-        return replace(self, data=imputed, known_view=view)
+        view = self.pool_view
+        return replace(self, data=view.with_imputed_answers(self.data), known_view=view)
 
     def impute_answers(self) -> None:
         """The first release's form of `with_imputed_answers`. Each method has its own copy."""
@@ -165,73 +157,16 @@ class TrainingSetup:
 
         `tune` is the method's wish to tune the threshold. `choices` go into the record.
         """
-        rule, usual = rule or self.rule, np.array(self.usual_accuracy())
-        if len(usual) > 1:
-            choices["best_expert"] = scorer.task.experts[usual.argmax()]
-        policy = Policy(scorer, rule, choices).to(self.fitter.device).eval()
-        if self.combine:
-            rule = policy.rule = replace(rule, costs_in_loss=False)
-            policy.combiner = self._combiner(policy).to(self.fitter.device)
-        cases, feedback = self.data.validation, self.data.validation_feedback()
-        is_small = math.prod(self.data.ledger.bought.shape) <= _MOST_PAIRS_TUNED_ON
-        if (
-            tune
-            and is_small
-            and isinstance(scorer, ConfidenceScorer)
-            and isinstance(self.model, Given)
-        ):
-            # A given classifier has seen no case, so every answer can help to set the threshold.
-            cases, feedback = self._pool(), self.data.feedback()
-        verdicts = Verdicts(*across_ranks(policy, policy, cases.inputs))
-        feedback = feedback._replace(answers=policy.decided(cases.inputs, feedback.answers))
-        costs = CaseCosts.of(
-            rule.costs,
-            len(scorer.task.classes),
-            cases.labels,
-            verdicts.prediction,
-            feedback,
-            usual,
-            scorer.task.stakes_of(cases.inputs),
+        policy = Policy(scorer, rule or self.rule, choices).to(self.fitter.device).eval()
+        cost = fit_thresholds(
+            policy,
+            self.data,
+            tune=tune,
+            tune_threshold=self.tune_threshold,
+            combine=self.combine,
+            all_held_out=isinstance(scorer, ConfidenceScorer) and isinstance(self.model, Given),
         )
-        # A score that is no probability cannot be weighed against a cost, except by tuning.
-        to_weigh = not (rule.costs.is_plain or rule.costs_in_loss)
-        unscaled = to_weigh and np.isnan(verdicts.expert_confidence).any()
-        wished = (tune or unscaled) and not self.combine
-        unit = rule.costs.least_mistake(len(scorer.task.classes))
-        if self.combine:
-            rule = replace(rule, threshold=MARGIN * unit)
-        if wished if self.tune_threshold is None else self.tune_threshold:
-            rule = replace(rule, threshold=costs.best_threshold(verdicts.gain))
-            policy.choices["threshold"] = rule.threshold
-        if not rule.threshold:
-            rule = replace(rule, tie=TIE * unit)
-        gain = verdicts.gain - rule.threshold
-        gain = np.where(gain > rule.tie, gain, gain.clip(max=0))
-        bar = rule.cap_threshold(gain)
-        bar += CLEARANCE * (unit + float(gain.max())) if bar else 0
-        policy.rule = replace(rule, lone_threshold=bar)
-        cost = policy.extras["selection_cost"] = costs.mean(policy.rule.route(gain))
-        policy.note_demand(gain)
         return Candidate(policy, cost)
-
-    def _pool(self) -> Cases:
-        splits = self.data.train, self.data.validation
-        ids, inputs = (
-            np.concatenate([c.ids for c in splits]),
-            np.concatenate([c.inputs for c in splits]),
-        )
-        return Cases(ids, inputs, self.data.labels)
-
-    def _combiner(self, policy: Policy) -> Combiner:
-        data, answers = self.data, self.data.ledger.bought
-        labels = data.labels[answers.rows]
-        slips = np.flatnonzero((answers.values >= 0) & (answers.values != labels))
-        slips = slips[:: math.ceil(len(slips) / _SLIPS_FOR_THE_PRIOR) or 1]
-        rows, train = answers.rows[slips], len(data.train)
-        parts = (data.train, rows[rows < train]), (data.validation, rows[rows >= train] - train)
-        chances = [policy.probabilities(cases.inputs[own]) for cases, own in parts if len(own)]
-        known = np.concatenate([np.zeros((0, len(data.task.classes))), *chances])
-        return Combiner.fit(answers, labels, slips, known, hasattr(policy.scorer, "rejector"))
 
 
 def cheapest(candidates: list[Candidate]) -> Policy:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from deferkit.deferral.summariser import temperature
+from deferkit.deferral.calibration import temperature
 from deferkit.methods.base import Method
 from deferkit.methods.setup import TrainingSetup
 from deferkit.modules import ExpertModule

@@ -73,7 +73,7 @@ class Estimate:
         squares = np.square(np.bincount(places, deviations)).sum() * units / (units - 1)
         least, most = -_large(-self.lowest), _large(self.highest)
         one = ((most - least) / (1 + self.is_difference)) ** 2 or 1.0
-        clustering = max(1, (squares + one * size) / (np.square(deviations).sum() + one))
+        clustering = design_effect(self.influence, groups, one)
         heft = clustering * (1 + _typical(self.stands_for))
         imagined = 1 if self.is_difference else 2
         pulls = heft / (count + 2 * imagined * heft) * (np.array([least, most]) - self.mean)
@@ -86,6 +86,20 @@ class Estimate:
         high = max(centre + reach, self.mean) + self.slack.mean()
         low, high = np.clip([low, high], self.lowest.min(), self.highest.max()).tolist()
         return Interval(estimate=self.value, low=low, high=high)
+
+
+def design_effect(values: np.ndarray, groups: np.ndarray | None, prior: float = 1.0) -> float:
+    """How many cases are worth one independent case, given that a group's values are alike.
+
+    With little variation to go by, a group is taken to be one case: `prior` is a sum of squares
+    that is added as if it were so.
+    """
+    if groups is None or not len(values):
+        return 1.0
+    places, deviations = np.unique(groups, return_inverse=True)[1], values - values.mean()
+    size = np.square(np.bincount(places)).sum() / len(values)
+    together = np.square(np.bincount(places, deviations)).sum()
+    return max(1.0, float(together + prior * size) / (np.square(deviations).sum() + prior))
 
 
 def estimated(

@@ -11,7 +11,7 @@ from deferkit.core.errors import UserError, require
 from deferkit.core.instantiating import parameters_of
 from deferkit.core.task import Costs
 from deferkit.data.loader import Batch
-from deferkit.deferral.rule import Rule, Verdicts
+from deferkit.deferral.rule import RouterOutput, Rule
 from deferkit.losses import CrossEntropyLoss, DeferralLoss
 from deferkit.losses.base import LossParameters, loss_by_case
 from deferkit.metrics.selection import CaseCosts
@@ -25,7 +25,7 @@ class JointModule(StageModule):
     """The validation cost is the team's, under `rule`: with plain costs, its error rate.
 
     It also logs `team_accuracy` and `coverage`. `predict` gives a dict for each batch, with
-    `prediction`, `defer`, `expert` (−1 if kept) and the other `Verdicts`.
+    `prediction`, `defer`, `expert` (−1 if kept) and the other `RouterOutput`.
 
     Args:
         classifier: Takes a batch of inputs to (N, K) logits.
@@ -85,7 +85,7 @@ class JointModule(StageModule):
             given["classifier"] = given.pop("network")
         return super().load_from_checkpoint(checkpoint_path, *places, **given)
 
-    def forward(self, inputs: Tensor) -> Verdicts[Tensor]:
+    def forward(self, inputs: Tensor) -> RouterOutput[Tensor]:
         return self._verdicts(*self.logits(inputs))
 
     def logits(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,7 +160,7 @@ class JointModule(StageModule):
         by_case = CaseCosts.of(costs, self._classes, labels, predictions, feedback, usual)
         return by_case.mean(self.rule.route(gain))
 
-    def _verdicts(self, class_logits: Tensor, defer_logits: Tensor) -> Verdicts[Tensor]:
+    def _verdicts(self, class_logits: Tensor, defer_logits: Tensor) -> RouterOutput[Tensor]:
         beliefs = self.loss.beliefs(class_logits.float(), defer_logits.float())
         for name in ("classes", "experts", "preference"):
             part, like = getattr(beliefs, name), class_logits if name == "classes" else defer_logits

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from deferkit import parallel
-from deferkit.core.chunks import OnArrays, chunk_by_chunk
 from deferkit.core.errors import UserError
+from deferkit.core.large_arrays import OnArrays, chunk_by_chunk
 
-OnTensors = Callable[[Tensor], Sequence[Tensor]]
+OnTensors = Callable[..., Sequence[Tensor]]
 
 
 @contextmanager
@@ -42,19 +42,17 @@ def require_width(role: str, shape: Sequence[int], width: int) -> None:
         )
 
 
-def shared_out(function: OnArrays, inputs: np.ndarray) -> list[np.ndarray]:
-    """`chunk_by_chunk`, a part on each rank. Every rank must call it, and gets all the results."""
-    parts = parallel.gather(chunk_by_chunk(function, inputs[shard(len(inputs))]))
-    return parts[0] if len(parts) == 1 else [*map(np.concatenate, zip(*parts, strict=True))]
-
-
 def on_arrays(function: OnTensors, module: nn.Module) -> OnArrays:
     """The function, called on the module's device with the module in evaluation mode."""
     device = device_of(module)
 
-    def call(inputs: np.ndarray) -> list[np.ndarray]:
+    def call(*arrays: np.ndarray | None) -> list[np.ndarray]:
+        tensors = (
+            None if a is None else torch.from_numpy(np.require(a, None, "W")).to(device)
+            for a in arrays
+        )
         with evaluating(module):
-            return [part.cpu().numpy() for part in function(torch.from_numpy(inputs).to(device))]
+            return [part.cpu().numpy() for part in function(*tensors)]
 
     return call
 
@@ -66,10 +64,4 @@ def in_chunks(function: OnTensors, module: nn.Module, inputs: np.ndarray) -> lis
 
 def across_ranks(function: OnTensors, module: nn.Module, inputs: np.ndarray) -> list[np.ndarray]:
     """`in_chunks`, a part on each rank. Every rank must call it."""
-    return shared_out(on_arrays(function, module), inputs)
-
-
-def shard(count: int) -> slice:
-    """This rank's part of `count` cases. The parts are in order and do not overlap."""
-    rank, ranks = parallel.rank(), parallel.world_size()
-    return slice(count * rank // ranks, count * (rank + 1) // ranks)
+    return parallel.shared_out(on_arrays(function, module), inputs)

@@ -9,8 +9,7 @@ from typing import Any, Self
 
 from torch import nn
 
-from deferkit.core.choices import chosen
-from deferkit.core.components import NOT_FIELDS, build, describe, locate, resolve, target_of
+from deferkit.core.components import NOT_FIELDS, build, chosen, describe, locate, resolve, target_of
 from deferkit.core.errors import UserError, reason_of, require
 from deferkit.core.task import Task
 from deferkit.networks.base import Architecture, Network

@@ -1,18 +1,13 @@
 """What a policy sees of each case, as traits that may explain which cases got an answer."""
 
-from functools import partial
-
 import numpy as np
-from torch import Tensor
 
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases
-from deferkit.deferral.rule import Verdicts
+from deferkit.deferral.rule import RouterOutput
 from deferkit.metrics.decisions import Decisions
 from deferkit.metrics.estimates import Selection
 from deferkit.metrics.sampling import kinds_of
-from deferkit.networks.inference import in_chunks
-from deferkit.policy.policy import Policy
-from deferkit.policy.scorers import LabelAwareScorer
+from deferkit.policy.base import BasePolicy
 
 _MOST_INPUTS = 100
 _MOST_CLASSES = 20
@@ -21,7 +16,7 @@ _MOST_EXPERTS = 8
 
 
 def selection_of(
-    policy: Policy, cases: Cases, verdicts: Verdicts[np.ndarray], decisions: Decisions
+    policy: BasePolicy, cases: Cases, verdicts: RouterOutput[np.ndarray], decisions: Decisions
 ) -> Selection | None:
     """None if the answered cases look like a random sample."""
     answered = decisions.answers != NO_ANSWER
@@ -34,10 +29,11 @@ def selection_of(
     if not kinds.any():
         return None
     kinds += (kinds > 0) * np.arange(kinds.shape[1]) * kinds.max()
-    return Selection(kinds, _chances_right(policy, cases, verdicts))
+    at_label = policy.expert_accuracy(cases)
+    return Selection(kinds, verdicts.expert_confidence if at_label is None else at_label)
 
 
-def _traits(cases: Cases, verdicts: Verdicts[np.ndarray]) -> np.ndarray:
+def _traits(cases: Cases, verdicts: RouterOutput[np.ndarray]) -> np.ndarray:
     labels, predictions = cases.labels, verdicts.prediction
     commonest = np.argsort(-np.bincount(labels), kind="stable")[:_MOST_CLASSES]
     traits = [
@@ -50,16 +46,3 @@ def _traits(cases: Cases, verdicts: Verdicts[np.ndarray]) -> np.ndarray:
         traits.append(cases.inputs[:, widest])
     scores = verdicts.gain.max(axis=1), verdicts.model_confidence
     return np.column_stack([*traits, *scores]).astype(np.float32)
-
-
-def _chances_right(policy: Policy, cases: Cases, verdicts: Verdicts[np.ndarray]) -> np.ndarray:
-    """a(x, y) at the true label or, from a method that has none, its q(x)."""
-
-    def at_label(label: int, inputs: Tensor) -> list[Tensor]:
-        return [policy.scorer(policy.completed(inputs)).experts_by_label[:, :, label]]
-
-    chances = verdicts.expert_confidence.copy()
-    for label in np.unique(cases.labels) if isinstance(policy.scorer, LabelAwareScorer) else ():
-        rows = np.flatnonzero(cases.labels == label)
-        (chances[rows],) = in_chunks(partial(at_label, label), policy, cases.inputs[rows])
-    return chances

@@ -1,131 +1,150 @@
-"""A policy with no network, as NumPy arrays. It is read from its file and run without torch."""
+"""A policy with no network, as NumPy arrays. It is fitted, stored and run without torch."""
 
 import io
 import json
+import pickle
 import zipfile
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
 
-from deferkit.core.chunks import chunk_by_chunk
+from deferkit.classifiers.base import Outputs, outputs_of
+from deferkit.classifiers.compiled import CompiledClassifier
+from deferkit.classifiers.precomputed import PrecomputedClassifier
+from deferkit.classifiers.user_estimator import UserEstimator
+from deferkit.core.cases import Cases
 from deferkit.core.components import build, describe
+from deferkit.core.errors import UserError
+from deferkit.core.files import atomic_path
+from deferkit.core.large_arrays import chunk_by_chunk
+from deferkit.core.records import check_format
 from deferkit.core.task import Task
-from deferkit.deferral.rule import Rule, Verdicts
-from deferkit.formulas.beliefs import Beliefs
-from deferkit.formulas.combining import decisions_of
-from deferkit.formulas.expert import constant_beliefs, label_aware_beliefs
-from deferkit.formulas.front import with_log_probabilities
-from deferkit.formulas.summary import summary_of
-from deferkit.policy.router import POLICY_FORMAT, Router
-from deferkit.preprocessing.restoring import from_storage
+from deferkit.deferral.rule import Rule
+from deferkit.formulas.arrays import Probabilities, Weights
+from deferkit.formulas.expert import constant_probabilities, label_aware_probabilities, summary_of
+from deferkit.policy.base import POLICY_FORMAT, BasePolicy, Metadata, OnProbabilities
 
-_FOLDER = "archive/arrays/"
-_SETTINGS = _FOLDER + "settings.json"
-_EXTRAS = ("preprocessing", "abstentions", "demand")
+DAMAGED = (
+    "{} is damaged, cut short or no deferkit policy. Copy it again, or delete it and run the "
+    "command that made it."
+)
+_SETTINGS, _ARRAYS = "archive/policy.json", "archive/arrays/"
+# With these torch can open the file, so that an earlier deferkit says that it is too new.
+_FOR_TORCH = {
+    "archive/data.pkl": pickle.dumps({"format": POLICY_FORMAT, "scorer": "", "weights": {}}, 2),
+    "archive/version": b"3\n",
+}
 
 
-@dataclass
-class ArrayPolicy(Router):
-    """`weights` are named as a `Policy`'s buffers. `front` holds its `input_shape` and `levels`."""
+class LabelAwareRouter(Weights):
+    """`lens` calibrates and summarises a case, and `head` is the expert model."""
 
-    scored: Task
-    weights: Mapping[str, np.ndarray]
-    front: Mapping[str, Any] | None
+    def __call__(self, outputs: Outputs) -> Probabilities:
+        return label_aware_probabilities(self.head, summary_of(self.lens, *outputs))
+
+
+class ThresholdRouter(Weights):
+    """Each expert is credited with the same `accuracy` on every case."""
+
+    def __call__(self, outputs: Outputs) -> Probabilities:
+        return constant_probabilities(self.accuracy, outputs.logits)
+
+
+_ROUTERS = {kind.__name__: kind for kind in (LabelAwareRouter, ThresholdRouter)}
+
+
+@dataclass(eq=False)
+class ArrayPolicy(BasePolicy):
+    """`router` takes the classifier's outputs to probabilities, and `rule` those to routes."""
+
+    task: Task
+    classifier: CompiledClassifier | PrecomputedClassifier | UserEstimator
+    router: Any
     rule: Rule
-    extras: dict[str, Any]
+    choices: dict[str, Any] = field(default_factory=dict)
+    metadata: Metadata = field(default_factory=Metadata)
+    combiner: Weights | None = None
 
-    def __post_init__(self) -> None:
-        parts = _nested(self.weights)
-        self._scorer, self.combiner = parts.scorer, getattr(parts, "combiner", None)
-        self._front = self.front and SimpleNamespace(**self.front, **vars(parts.front))
-
-    @property
-    def task(self) -> Task:
-        if self.front is None:
-            return self.scored
-        return replace(self.scored, input_shape=(*self.front["input_shape"],), given_logits=False)
-
-    def verdicts(self, inputs: np.ndarray) -> Verdicts[np.ndarray]:
-        def judge(x: Any) -> Any:
-            stakes, given = self.scored.stakes_of(x), self.scored.answers_of(x)
-            return self.rule.verdicts(self._beliefs(x), stakes, self.combiner, given)
-
-        return Verdicts(*self._over(judge, inputs))
+    def parameter_counts(self) -> dict[str, int]:
+        return {"classifier": 0, "rejector": 0}
 
     def completed(self, inputs: np.ndarray) -> np.ndarray:
-        """As a `Policy`'s."""
-        inputs = inputs.astype(np.float32, copy=False)
-        if not self._front or inputs.shape[1:] == self.scored.input_shape:
-            return inputs
-        flat = inputs.reshape(len(inputs), len(self._front.weight))
-        return with_log_probabilities(self._front, flat)
+        """The features, followed by the classifier's log-probabilities."""
+        logits, _, features = self.classifier.outputs(inputs)
+        return np.column_stack([features, logits])
 
-    def entries(self, stored_extras: Mapping[str, Any]) -> dict[str, bytes]:
-        """What `load` needs to find in the policy's archive."""
-        settings = {
-            "format": POLICY_FORMAT,
-            "task": self.scored,
-            "front": self.front,
-            "rule": self.rule,
-            "weights": [*self.weights],
-            "extras": {key: stored_extras[key] for key in _EXTRAS if key in stored_extras},
-        }
-        entries = {_SETTINGS: json.dumps(describe(settings)).encode()}
-        for name, array in self.weights.items():
+    def save(self, path: str | PathLike[str]) -> None:
+        settings = {"format": POLICY_FORMAT, "task": self.task, **self._settings()}
+        arrays = Weights(**self._arrays())
+        if isinstance(self.classifier, CompiledClassifier):
+            arrays.classifier = self.classifier
+        if self.estimator:
+            settings["estimator"] = self.estimator.stored()
+        if self.baseline:
+            settings["baseline"] = self.baseline._settings()
+            arrays.baseline = Weights(**self.baseline._arrays())
+        entries = _FOR_TORCH | {_SETTINGS: json.dumps(describe(settings)).encode()}
+        for name, array in arrays.flat().items():
             np.save(buffer := io.BytesIO(), array, allow_pickle=False)
-            entries[f"{_FOLDER}{name}.npy"] = buffer.getvalue()
-        return entries
+            entries[f"{_ARRAYS}{name}.npy"] = buffer.getvalue()
+        with atomic_path(Path(path)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+            for name, entry in entries.items():
+                archive.writestr(zipfile.ZipInfo(name), entry)
 
     @classmethod
     def load(cls, path: Path, trusted: Collection[str] = ()) -> Self | None:
-        """None if the file holds no such policy. If it is damaged, `Policy.load` will say so."""
+        """None if the file is of another kind."""
+        if not zipfile.is_zipfile(path):
+            return None
         try:
             with zipfile.ZipFile(path) as archive:
-                settings = json.loads(archive.read(_SETTINGS))
-                if settings["format"] != POLICY_FORMAT or archive.testzip():
+                if _SETTINGS not in archive.namelist():
                     return None
-                weights = {
-                    name: np.load(archive.open(f"{_FOLDER}{name}.npy"), allow_pickle=False)
-                    for name in settings["weights"]
-                }
-        except Exception:
-            return None
-        task = build(settings["task"], Task, "task", may_import=False)
-        rule = build(settings["rule"], Rule, "rule", may_import=False)
-        extras = settings["extras"]
-        extras["preprocessing"] = from_storage(extras.get("preprocessing"), trusted)
-        return cls(task, weights, settings["front"], rule, extras)
+                settings = json.loads(archive.read(_SETTINGS))
+                check_format(path, settings["format"], POLICY_FORMAT)
+                stored = (name for name in archive.namelist() if name.startswith(_ARRAYS))
+                arrays = Weights.of(
+                    {Path(n).stem: np.load(io.BytesIO(archive.read(n))) for n in stored}
+                )
+            task = build(settings["task"], Task, "task", may_import=False)
+            classifier: Any = PrecomputedClassifier(class_count=len(task.classes))
+            if hasattr(arrays, "classifier"):
+                classifier = CompiledClassifier(**vars(arrays.classifier))
+            if "estimator" in settings:
+                classifier = UserEstimator.restored(settings["estimator"], trusted)
+            policy = cls._of(task, classifier, settings, arrays)
+            if "baseline" in settings:
+                policy.baseline = cls._of(task, classifier, settings["baseline"], arrays.baseline)
+        except UserError:
+            raise
+        except (zipfile.BadZipFile, AttributeError, KeyError, TypeError, ValueError) as error:
+            raise UserError(DAMAGED.format(path)) from error
+        return policy
 
-    def _decision_table(self, inputs: np.ndarray) -> np.ndarray:
-        costs = self.rule.costs
-        return self._over(lambda x: [decisions_of(self.combiner, self._beliefs(x), costs)], inputs)[
-            0
-        ]
+    def _compute(self, function: OnProbabilities, cases: Cases, *aligned: Any) -> list[np.ndarray]:
+        def on_chunk(inputs: np.ndarray, logits: np.ndarray | None, *more: Any) -> Any:
+            outputs = outputs_of(self.classifier, inputs, logits)
+            given = outputs.logits.argmax(axis=1) if self.task.answer_only else None
+            return function(self.router(outputs), given, *more)
 
-    def _beliefs(self, inputs: np.ndarray) -> Beliefs:
-        scorer, logits = self._scorer, inputs[:, -len(self.scored.classes) :]
-        if hasattr(scorer, "accuracy"):
-            return constant_beliefs(scorer.accuracy, logits)
-        return label_aware_beliefs(scorer.head, summary_of(scorer.lens, logits, logits, inputs))
-
-    def _over(
-        self, function: Callable[[np.ndarray], Sequence[Any]], inputs: np.ndarray
-    ) -> list[np.ndarray]:
         # As in torch, an extreme input overflows without a warning.
         with np.errstate(all="ignore"):
-            return chunk_by_chunk(lambda x: function(self.completed(x)), inputs)
+            return chunk_by_chunk(on_chunk, cases.inputs, cases.logits, *aligned)
 
+    def _settings(self) -> dict[str, Any]:
+        kind = type(self.router).__name__
+        return {"router": kind, "rule": self.rule, "choices": self.choices, "metadata": self.extras}
 
-def _nested(weights: Mapping[str, np.ndarray]) -> SimpleNamespace:
-    whole = SimpleNamespace()
-    for name, array in weights.items():
-        *owners, own = name.split(".")
-        place = vars(whole)
-        for owner in owners:
-            place = vars(place.get(owner) or place.setdefault(owner, SimpleNamespace()))
-        place[own] = array
-    return whole
+    def _arrays(self) -> dict[str, Weights]:
+        return {"router": self.router, "combiner": self.combiner or Weights()}
+
+    @classmethod
+    def _of(cls, task: Task, classifier: Any, settings: dict[str, Any], arrays: Weights) -> Self:
+        router = _ROUTERS[settings["router"]](**vars(arrays.router))
+        rule = build(settings["rule"], Rule, "rule", may_import=False)
+        stored = settings["choices"], Metadata(**settings["metadata"])
+        return cls(task, classifier, router, rule, *stored, getattr(arrays, "combiner", None))

@@ -11,7 +11,7 @@ import numpy as np
 from deferkit.core.answers import answer_names
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases, Slices
 from deferkit.core.records import Alternative, Baselines, BaselineScores, CoveragePoint, Scores
-from deferkit.deferral.rule import Verdicts
+from deferkit.deferral.rule import RouterOutput
 from deferkit.metrics import breakdowns
 from deferkit.metrics.decisions import Decisions
 from deferkit.metrics.estimates import Selection
@@ -24,8 +24,7 @@ from deferkit.metrics.intervals import (
     measure_for,
 )
 from deferkit.policy.answer_selection import selection_of
-from deferkit.policy.policy import Policy
-from deferkit.policy.router import named, rounded
+from deferkit.policy.base import BasePolicy, named, rounded
 from deferkit.sheets.writing import write_csv
 
 # A larger team's decisions file has no columns for each member.
@@ -42,14 +41,16 @@ _UNREVIEWED = (
 
 @dataclass(frozen=True)
 class Evaluation:
-    policy: Policy
+    policy: BasePolicy
     cases: Cases
-    verdicts: Verdicts[np.ndarray]
+    verdicts: RouterOutput[np.ndarray]
     decisions: Decisions
     baseline: "Evaluation | None" = None
 
     @classmethod
-    def of(cls, policy: Policy, cases: Cases, answers: np.ndarray, baseline: bool = True) -> Self:
+    def of(
+        cls, policy: BasePolicy, cases: Cases, answers: np.ndarray, baseline: bool = True
+    ) -> Self:
         plain = cls._routed(policy, cases, answers, None)
         selection = selection_of(policy, cases, plain.verdicts, plain.decisions)
         other = policy.baseline if baseline else None
@@ -61,15 +62,15 @@ class Evaluation:
 
     @classmethod
     def _routed(
-        cls, policy: Policy, cases: Cases, answers: np.ndarray, selection: Selection | None
+        cls, policy: BasePolicy, cases: Cases, answers: np.ndarray, selection: Selection | None
     ) -> Self:
-        verdicts = policy.verdicts(cases.inputs)
+        verdicts = policy.predict(cases)
         assigned = policy.rule.route(verdicts.gain)
         reference = policy.task.experts.index(
             policy.choices.get("best_expert", policy.task.experts[0])
         )
-        stakes = policy.task.stakes_of(cases.inputs)
-        decided = policy.decided(cases.inputs, answers) if policy.combiner else None
+        stakes = policy.weights_of(cases)
+        decided = policy.decided(cases, answers) if policy.combiner else None
         decisions = Decisions(
             cases.labels,
             verdicts.prediction,
@@ -112,7 +113,7 @@ class Evaluation:
             "calibration": breakdowns.calibration(decisions, self.verdicts.expert_confidence),
         }
 
-    def beside(self, policy: Policy) -> Alternative:
+    def beside(self, policy: BasePolicy) -> Alternative:
         """What another policy would give on the same cases."""
         own = self.decisions
         other = self._routed(policy, self.cases, own.answers, own.selection)
@@ -135,14 +136,14 @@ class Evaluation:
             effect = "the team's figure has only bounds" if team.value is None else effect
             return [_UNREVIEWED.format(share=(team.slack[deferred] > 0).mean(), effect=effect)]
         if decisions.selection is None:
-            return [_SELECTED] * answers_look_selected(decisions)
+            return [_SELECTED] if answers_look_selected(decisions) else []
         # Asking about deferred cases alone, at random, needs no warning.
         kinds, answered = decisions.selection.kinds, decisions.answers != NO_ANSWER
         is_uneven = deferred.any() and np.ptp(kinds[deferred], axis=0).any()
-        return [_SELECTED] * bool(is_uneven or answered[~deferred].any())
+        return ([_SELECTED]) if is_uneven or answered[~deferred].any() else []
 
-    def _error_bound(self) -> dict[str, Any] | None:
-        bound, kept = self.policy.extras.get("error_bound"), self.decisions.assigned == KEPT
+    def _error_bound(self) -> Any:
+        bound, kept = self.policy.metadata.error_bound, self.decisions.assigned == KEPT
         wrong = (self.decisions.predictions != self.decisions.labels)[kept]
         return bound and bound | {"kept_error": float(wrong.mean()) if kept.any() else None}
 

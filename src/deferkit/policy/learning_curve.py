@@ -12,32 +12,33 @@ from deferkit.deferral.query_loop import Round
 from deferkit.deferral.rule import Rule
 from deferkit.metrics.decisions import Decisions
 from deferkit.networks.inference import in_chunks
+from deferkit.policy.base import BasePolicy
 from deferkit.policy.policy import Policy
 from deferkit.policy.scorers import LabelAwareScorer
 
 
 def learning_curve(
-    policy: Policy, rule: Rule, rounds: list[Round], cases: Cases, answers: np.ndarray
+    fitted: BasePolicy, rule: Rule, rounds: list[Round], cases: Cases, answers: np.ndarray
 ) -> list[QueryRound]:
     """Each round of queries and, for a label-aware policy, its test figures had it stopped there.
 
     Any other method, or a combining or bounded one, would have to be trained again for each round.
     """
-    scorer, summary = policy.scorer, None
+    policy = Policy.of(fitted)
+    scorer, summary, inputs = policy.scorer, None, policy.flat_inputs(cases)
     is_plain = policy.combiner is None and policy.rule.least_confidence is None
     if rounds and isinstance(scorer, LabelAwareScorer) and is_plain:
         columns = in_chunks(
-            lambda x: scorer.lens(scorer.classifier, policy.completed(x)), policy, cases.inputs
+            lambda x: scorer.lens(scorer.classifier, policy.completed(x)), policy, inputs
         )
         summary = Summary(*(torch.from_numpy(column).double() for column in columns))
-    stakes = policy.task.stakes and torch.from_numpy(policy.task.stakes_of(cases.inputs))
-    given = policy.task.answers_of(cases.inputs)
-    given = None if given is None else torch.from_numpy(given)
+    arrays = policy.weights_of(cases), policy.task.answers_of(inputs)
+    weights, given = (None if array is None else torch.tensor(array) for array in arrays)
     rule, curve = replace(rule, weighs_stakes=policy.rule.weighs_stakes, tie=policy.rule.tie), []
     for number, used, disagreement, head in rounds:
         accuracy = coverage = None
         if summary is not None:
-            verdicts = rule.verdicts(head(summary), stakes, given=given)
+            verdicts = rule.verdicts(head(summary), weights, given=given)
             assigned = rule.route(verdicts.gain.numpy())
             decisions = Decisions(cases.labels, verdicts.prediction.numpy(), assigned, answers)
             accuracy, coverage = decisions.system_accuracy(), float((assigned == KEPT).mean())

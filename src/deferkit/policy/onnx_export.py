@@ -16,8 +16,7 @@ from deferkit.core.files import atomic_path
 from deferkit.policy.exporting import DESCRIPTION_FILE, Router, description, traced
 from deferkit.policy.policy import Policy
 from deferkit.policy.raw_columns import UNKNOWN, Column, OnColumns, unreadable
-from deferkit.preprocessing.restoring import table_of
-from deferkit.preprocessing.tables.codings import NumberCoding
+from deferkit.preprocessing.tables.column_encoders import NumberEncoder
 from deferkit.sheets.sheet import listed
 
 _CASES_CHECKED = 64
@@ -30,20 +29,19 @@ def export_onnx(policy: Policy, path: Path, features: list[dict[str, Any]] | Non
         all(map(importlib.util.find_spec, ("onnxscript", "onnxruntime"))),
         "ONNX export needs an extra. In deferkit's checkout, run: pip install '.[onnx]'",
     )
-    state = policy.extras.get("preprocessing") or {}
     require(
-        state.get("kind") != "estimator",
+        policy.estimator is None,
         "This router holds an estimator of yours, which deferkit cannot turn into ONNX. Give its "
         "probabilities to fit as columns, and export that router.",
     )
     module: nn.Module = Router(policy)
-    table, generator = table_of(state), torch.Generator().manual_seed(0)
+    table, generator = policy.table, torch.Generator().manual_seed(0)
     columns, shape = [Column("inputs")], policy.task.input_shape
     takes = f"'inputs', float32 in the shape (cases, {', '.join(map(str, shape))})"
     if table is not None and not unreadable(table.codings):
         module = OnColumns(table.codings, module)
         columns = module.columns
-        numbers = {c.column: c for c in table.codings if isinstance(c, NumberCoding)}
+        numbers = {c.column: c for c in table.codings if isinstance(c, NumberEncoder)}
         examples = tuple(_example(each, numbers.get(each.name), generator) for each in columns)
         kinds = [f"{c.name} ({'double' if c.places is None else 'string'})" for c in columns]
         takes = f"a vector for each column: {listed(kinds)}"
@@ -65,13 +63,13 @@ def export_onnx(policy: Policy, path: Path, features: list[dict[str, Any]] | Non
     return takes
 
 
-def _example(column: Column, coding: NumberCoding | None, generator: torch.Generator) -> Tensor:
+def _example(column: Column, encoder: NumberEncoder | None, generator: torch.Generator) -> Tensor:
     if column.places is not None:
         return torch.randint(
             max(column.places.values()) + 1, (_CASES_CHECKED,), generator=generator
         )
     values = torch.rand(_CASES_CHECKED, generator=generator, dtype=torch.float64)
-    return values if coding is None else coding.centre + coding.scale * (4 * values - 2)
+    return values if encoder is None else encoder.centre + encoder.scale * (4 * values - 2)
 
 
 def _converted(program: torch.export.ExportedProgram, outputs: list[str], inputs: int) -> Any:

@@ -1,44 +1,50 @@
-"""A policy, and the file that stores it."""
+"""A policy as a torch module, and the file that stores one with networks."""
 
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from deferkit.classifiers.front import Front
+from deferkit.classifiers.compiled import CompiledClassifier
+from deferkit.classifiers.forms import NetworkClassifier
+from deferkit.classifiers.precomputed import PrecomputedClassifier, flat_task
+from deferkit.classifiers.user_estimator import UserEstimator
+from deferkit.core.cases import Cases
 from deferkit.core.components import build, convert, describe, locate, target_of
 from deferkit.core.errors import UserError, require
+from deferkit.core.large_arrays import chunk_by_chunk
 from deferkit.core.records import POLICY_FILE, check_format
 from deferkit.core.task import Task
-from deferkit.deferral.combining import Combiner
-from deferkit.deferral.rule import Rule, Verdicts
+from deferkit.deferral.rule import RouterOutput, Rule
+from deferkit.formulas.arrays import Weights
 from deferkit.formulas.combining import decisions_of
 from deferkit.networks.base import restoring
-from deferkit.networks.given import is_given
-from deferkit.networks.inference import in_chunks
+from deferkit.networks.buffers import Buffers, arrays_of
+from deferkit.networks.given import Front, Given, is_given
+from deferkit.networks.inference import device_of, on_arrays
 from deferkit.networks.module import ModuleInstance
-from deferkit.policy.array_policy import ArrayPolicy
-from deferkit.policy.router import POLICY_FORMAT, Router
-from deferkit.policy.scorers import ConfidenceScorer, LabelAwareScorer, Scorer
+from deferkit.policy.array_policy import DAMAGED, ArrayPolicy
+from deferkit.policy.base import POLICY_FORMAT, BasePolicy, Metadata, OnProbabilities
+from deferkit.policy.scorers import Scorer, router_of, scorer_of
 from deferkit.policy.tensor_files import load_tensors, save_tensors
-from deferkit.preprocessing.restoring import for_storing, from_storage
 
 
-class Policy(nn.Module, Router):
-    """A trained router. `extras` are plain values stored with it.
+class Policy(nn.Module, BasePolicy):
+    """A trained router as a torch module.
 
-    `baseline`, if there is one, is an ordinary classifier that defers below a threshold: the
-    policy is judged against it, and it is stored in the same file. `front`, if there is one, is a
-    cross-fitted classifier, whose log-probabilities the scorer takes as given. With a `combiner`,
-    a deferred case is decided from the answer and the classifier together.
+    `classifier` is its network, estimator or columns, and `metadata` holds the plain values that
+    are stored with it, which `extras` gives as a dict. `baseline`, if there is one, is an ordinary
+    classifier that defers below a threshold, and is stored in the same file. With a `combiner`, a
+    deferred case is decided from the answer and the classifier together.
 
     Args:
-        scorer: The networks, which give beliefs about each case.
+        scorer: The networks, which give probabilities about each case.
         rule: Turns those into routes.
         choices: What was chosen on validation.
 
@@ -46,23 +52,61 @@ class Policy(nn.Module, Router):
         >>> from deferkit.networks import Linear
         >>> from deferkit.policy import ConfidenceScorer
         >>> policy = Policy(ConfidenceScorer(Task((3,), ("no", "yes")), Linear(), (1.0,)), Rule())
-        >>> policy.rule.route(policy.verdicts(np.zeros((2, 3), np.float32)).gain).tolist()
+        >>> policy.rule.route(policy.predict(np.zeros((2, 3), np.float32)).gain).tolist()
         [0, 0]
     """
 
-    baseline: "Policy | None" = None
-
     def __init__(self, scorer: Scorer, rule: Rule, choices: dict[str, Any] | None = None) -> None:
         super().__init__()
-        self.scorer = scorer
-        self.rule = rule
-        self.choices = choices or {}
-        self.extras: dict[str, Any] = {}
+        self.scorer, self.rule, self.choices = scorer, rule, choices or {}
+        self.metadata, self.combiner = Metadata(), None
+        # A compiled classifier, in the form that exports with the scorer.
         self.front: Front | None = None
-        self.combiner: Combiner | None = None
+        self._estimator: UserEstimator | None = None
+
+    @classmethod
+    def of(cls, policy: BasePolicy) -> "Policy":
+        """Any policy as a torch module."""
+        if not isinstance(policy, ArrayPolicy):
+            return typing.cast(Policy, policy)
+        scorer = scorer_of(policy.router, flat_task(policy.task), Given())
+        module = cls(scorer, policy.rule, policy.choices).eval()
+        module.stand_on(policy.classifier, policy.task.input_shape)
+        module.metadata, module.combiner = policy.metadata, policy.combiner
+        module.baseline = policy.baseline and cls.of(policy.baseline)
+        return module
+
+    def as_arrays(self) -> ArrayPolicy | None:
+        """The same policy on NumPy, if it has no network."""
+        is_plain = type(self) is Policy and type(self.rule) is Rule
+        router, baseline = router_of(self.scorer), self.baseline and self.baseline.as_arrays()
+        if not (is_plain and router) or bool(baseline) != bool(self.baseline):
+            return None
+        combiner = self.combiner and Weights.of(arrays_of(self.combiner))
+        parts = self.rule, self.choices, self.metadata, combiner
+        arrays = ArrayPolicy(self.task, self.classifier, router, *parts)
+        arrays.baseline = baseline
+        return arrays
+
+    def stand_on(self, classifier: Any, input_shape: tuple[int, ...]) -> None:
+        """Take the classifier whose logits the scorer was trained on."""
+        if isinstance(classifier, CompiledClassifier):
+            self.front = Front.before(input_shape, classifier).to(device_of(self))
+        self._estimator = classifier if isinstance(classifier, UserEstimator) else None
 
     @property
-    def task(self) -> Task:
+    def classifier(self) -> Any:
+        network = getattr(self.scorer, "classifier", None)
+        if self.front is not None:
+            return CompiledClassifier(
+                **arrays_of(self.front), levels=np.array(self.front.levels, int)
+            )
+        if is_given(network):
+            return self._estimator or PrecomputedClassifier(class_count=len(self.task.classes))
+        return self._estimator or (None if network is None else NetworkClassifier(network))
+
+    @property
+    def task(self) -> Task:  # type: ignore[override]
         if self.front is None:
             return self.scorer.task
         return replace(self.scorer.task, input_shape=self.front.input_shape, given_logits=False)
@@ -73,49 +117,36 @@ class Policy(nn.Module, Router):
             return inputs
         return self.front(inputs)
 
-    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
-        return in_chunks(lambda x: [self.scorer(self.completed(x)).classes], self, inputs)[0]
-
-    def forward(self, inputs: Tensor) -> Verdicts[Tensor]:
+    def forward(self, inputs: Tensor) -> RouterOutput[Tensor]:
         inputs, task = self.completed(inputs), self.scorer.task
-        return self.rule.verdicts(
-            self.scorer(inputs), task.stakes_of(inputs), self.combiner, task.answers_of(inputs)
-        )
-
-    def verdicts(self, inputs: np.ndarray) -> Verdicts[np.ndarray]:
-        arrays = self.as_arrays()
-        return arrays.verdicts(inputs) if arrays else Verdicts(*in_chunks(self, self, inputs))
+        weights = task.stakes_of(inputs)
+        if (mean := self.metadata.mean_weight) is not None:
+            weights = torch.full_like(inputs.flatten(1)[:, 0], mean, dtype=torch.float32)
+        given = task.answers_of(inputs)
+        return self.rule.verdicts(self.scorer(inputs), weights, self.combiner, given)
 
     def decisions(self, inputs: Tensor) -> Tensor:
         """(N, E, K): a combining policy's decision if each expert gave each answer."""
-        assert self.combiner is not None
         return decisions_of(self.combiner, self.scorer(self.completed(inputs)), self.rule.costs)
 
-    def as_arrays(self) -> ArrayPolicy | None:
-        """The same policy on NumPy, if it has no network. On the CPU, they share their weights."""
-        scorer, front = self.scorer, self.front
-        is_known = type(scorer) in (LabelAwareScorer, ConfidenceScorer) and type(self.rule) is Rule
-        if not (is_known and type(self) is Policy and is_given(scorer.classifier)):
-            return None
-        weights = {name: tensor.numpy(force=True) for name, tensor in self.named_buffers()}
-        if isinstance(scorer, ConfidenceScorer):
-            weights["scorer.accuracy"] = np.array(scorer.accuracy, np.float32)
-        shape = (
-            None if front is None else {"input_shape": front.input_shape, "levels": front.levels}
-        )
-        return ArrayPolicy(scorer.task, weights, shape, self.rule, self.extras)
-
-    def note_demand(self, gain: np.ndarray) -> None:
-        """Remember how many held-out cases were worth deferring, to compare new ones with."""
-        self.extras["demand"] = [int((gain.max(axis=1) > 0).sum()), len(gain)]
+    def parameter_counts(self) -> dict[str, int]:
+        """The number of weights in the classifier's network and in the rejector's."""
+        return self.scorer.parameter_counts()
 
     def save(self, path: str | PathLike[str]) -> None:
-        baseline = self.baseline and self.baseline._content()
-        content, arrays = self._content(), self.as_arrays()
-        entries = arrays.entries(content["extras"]) if arrays else {}
-        save_tensors(
-            Path(path), {"format": POLICY_FORMAT, **content, "baseline": baseline}, entries
-        )
+        if arrays := self.as_arrays():
+            arrays.save(path)
+            return
+        content, baseline = self._content(), self.baseline and Policy.of(self.baseline)._content()
+        if baseline:
+            # torch stores a tensor once, however often it is referred to.
+            baseline["weights"] = _shared_with(content["weights"], baseline["weights"])
+            if content["front"] and baseline["front"]:
+                tensors = content["front"]["tensors"], baseline["front"]["tensors"]
+                baseline["front"]["tensors"] = _shared_with(*tensors)
+        estimator = self._estimator and describe(self._estimator.stored())
+        stored = {"format": POLICY_FORMAT, **content, "estimator": estimator, "baseline": baseline}
+        save_tensors(Path(path), stored)
 
     @classmethod
     def load(
@@ -128,28 +159,40 @@ class Policy(nn.Module, Router):
         path = Path(path)
         path = path / POLICY_FILE if path.is_dir() else path
         require(path.is_file(), f"There is no policy at {path}. Give a finished run's folder.")
-        content = load_tensors(path)
-        if content is None or not {"format", "scorer", "weights"} <= content.keys():
-            raise UserError(
-                f"{path} is damaged, cut short or no deferkit policy. Copy it again, or delete it "
-                "and run the command that made it."
+        if arrays := ArrayPolicy.load(path, trusted):
+            require(
+                not modules, f"This policy has no network. Load it without {[*modules, ''][0]}=."
             )
+            return cls.of(arrays)
+        content = load_tensors(path)
+        if content is None or not (content.get("scorer") and {"format", "weights"} <= {*content}):
+            raise UserError(DAMAGED.format(path))
         check_format(path, content["format"], POLICY_FORMAT)
         policy = cls._from_content(content, modules)
-        policy.extras = policy._with_preprocessing(lambda state: from_storage(state, trusted))
+        estimator, state = content.get("estimator"), policy.metadata.preprocessing
+        if state and state.get("kind") == "estimator":  # where format 2 kept it
+            estimator, policy.metadata.preprocessing = state, state["table"]
+        for each in filter(None, (policy, policy.baseline)) if estimator else ():
+            each._estimator = policy._estimator or UserEstimator.restored(estimator, trusted)  # type: ignore[arg-type]
         return policy
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "combiner" and isinstance(value, Weights):
+            value = Buffers.of(value).to(device_of(self))
         # As a submodule, the baseline would be moved and exported with the policy.
         (object if name == "baseline" else nn.Module).__setattr__(self, name, value)
 
-    def _decision_table(self, inputs: np.ndarray) -> np.ndarray:
-        if arrays := self.as_arrays():
-            return arrays._decision_table(inputs)
-        return in_chunks(lambda x: [self.decisions(x)], self, inputs)[0]
+    def __copy__(self) -> Self:
+        other = type(self).__new__(type(self))
+        vars(other).update(vars(self), _modules=dict(self._modules))
+        return other
 
-    def _with_preprocessing(self, change: Callable[[Any], Any]) -> dict[str, Any]:
-        return {k: change(v) if k == "preprocessing" else v for k, v in self.extras.items()}
+    def _compute(self, function: OnProbabilities, cases: Cases, *aligned: Any) -> list[np.ndarray]:
+        def on_chunk(inputs: Tensor, logits: Tensor | None, *more: Any) -> Any:
+            inputs = self.completed(inputs) if logits is None else torch.cat([inputs, logits], 1)
+            return function(self.scorer(inputs), self.scorer.task.answers_of(inputs), *more)
+
+        return chunk_by_chunk(on_arrays(on_chunk, self), cases.inputs, cases.logits, *aligned)
 
     def _content(self) -> dict[str, Any]:
         return {
@@ -162,7 +205,7 @@ class Policy(nn.Module, Router):
             "weights": {name: value.cpu() for name, value in self.scorer.state_dict().items()},
             "rule": describe(self.rule),
             "choices": describe(self.choices),
-            "extras": describe(self._with_preprocessing(for_storing)),
+            "extras": describe(self.extras),
         }
 
     @classmethod
@@ -190,10 +233,14 @@ class Policy(nn.Module, Router):
         if content.get("front"):
             policy.front = Front(**content["front"])
         if content.get("combiner"):
-            policy.combiner = Combiner(**content["combiner"])
+            policy.combiner = Buffers(**content["combiner"])
         if content.get("baseline"):
             policy.baseline = cls._from_content(content["baseline"], modules)
         return policy.eval()
+
+
+def _shared_with(first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {k: first[k] if k in first and first[k].equal(v) else v for k, v in second.items()}
 
 
 def _with_module(part: Any, key: str, module: nn.Module | None) -> Any:

@@ -4,20 +4,19 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from deferkit.core.cases import KEPT
+from deferkit.core.cases import KEPT, Cases
 from deferkit.core.errors import UserError, require
 from deferkit.core.records import POLICY_FILE, RESULT_FILE, newest_run, read_record
-from deferkit.deferral.rule import Verdicts
+from deferkit.deferral.rule import RouterOutput
 from deferkit.policy.array_policy import ArrayPolicy
-from deferkit.policy.router import Router, named, rounded
-from deferkit.policy.watching import Watch
-from deferkit.preprocessing.restoring import features_of, restore, table_of
+from deferkit.policy.base import BasePolicy, named, rounded
+from deferkit.policy.drift import DriftMonitor
 from deferkit.preprocessing.tables.answer_columns import read_answers
-from deferkit.preprocessing.tables.features import Feature
+from deferkit.preprocessing.tables.column_encoders import Feature
 from deferkit.sheets.labels import ABSTENTIONS
 from deferkit.sheets.reading import first_rows, stream_sheet
 from deferkit.sheets.sheet import Sheet, listed
@@ -32,9 +31,14 @@ COLUMNS = ("id", "prediction", "defer", "expert", "model_confidence", "expert_co
 DECISION = "decision"
 _VALUES_IN_A_CHUNK = 1 << 24
 _MOST_ROWS_IN_A_CHUNK = 50_000
+_OUT_OF_REACH = 1e30
+_BOUNDED = (
+    "This router keeps a bound on its errors, which a cap could break. Leave out the cap, or fit a "
+    "router with --max-defer in place of --max-error."
+)
 
-# Case ids, the inputs that the policy takes, and perhaps (N, 1) or (N, E) answers.
-Chunk = tuple[np.ndarray, ...]
+# Case ids, the cases, and perhaps (N, 1) or (N, E) answers.
+Chunk = tuple[Any, ...]
 
 
 def policy_at(path: Path, *, trusted: Collection[str] = (), **modules: "nn.Module") -> "Policy":
@@ -44,9 +48,12 @@ def policy_at(path: Path, *, trusted: Collection[str] = (), **modules: "nn.Modul
     return Policy.load(_policy_file(path), trusted=trusted, **modules)
 
 
-def router_at(path: Path, trusted: Collection[str] = ()) -> Router:
-    """`policy_at` for routing alone. A policy with no network is then read without torch."""
-    return ArrayPolicy.load(_policy_file(path), trusted) or policy_at(path, trusted=trusted)
+def router_at(path: Path, trusted: Collection[str] = (), **modules: "nn.Module") -> BasePolicy:
+    """`policy_at`, except that a policy with no network stays on NumPy."""
+    if not modules and (arrays := ArrayPolicy.load(_policy_file(path), trusted)):
+        return arrays
+    policy = policy_at(path, trusted=trusted, **modules)
+    return policy.as_arrays() or policy
 
 
 def _policy_file(path: Path) -> Path:
@@ -58,19 +65,20 @@ def _policy_file(path: Path) -> Path:
     return path if path.is_file() else path / POLICY_FILE
 
 
-def table_features(policy: Router) -> tuple[Feature, ...]:
+def table_features(policy: BasePolicy) -> tuple[Feature, ...]:
     """What each input means, if the policy was trained on a table."""
-    return features_of(policy.extras.get("preprocessing"))
+    logits = [Feature("model", "probability", name) for name in policy.task.classes]
+    return (*(policy.table.features if policy.table else ()), *(logits if policy.estimator else ()))
 
 
-def read_cases(
-    policy: Router,
+def read_chunks(
+    policy: BasePolicy,
     path: Path,
     answers: Sequence[str] = (),
-    watch: Watch | None = None,
+    monitor: DriftMonitor | None = None,
     encoding: str | None = None,
 ) -> Iterator[Chunk]:
-    """A table's rows as inputs, a chunk at a time. A `.npy` file holds the inputs themselves.
+    """A table's rows as cases, a chunk at a time. A `.npy` file holds the inputs themselves.
 
     `answers` are columns of answers: one for whoever got the case, or one for each expert.
     """
@@ -82,11 +90,12 @@ def read_cases(
         for start in range(0, len(array), size):
             inputs = array[start : start + size]
             require(np.isfinite(inputs).all(), f"{path} holds NaN or infinite values. Remove them.")
-            yield _row_numbers(start, len(inputs)), inputs.astype(np.float32)
+            ids = _row_numbers(start, len(inputs))
+            yield ids, Cases.unlabelled(inputs.astype(np.float32), ids)
         return
-    state = policy.extras.get("preprocessing")
-    preprocessor = None if state is None else restore(state)
-    start, expected = 0, [*(preprocessor.columns if preprocessor else ()), *answers]
+    preprocessor, estimator = policy.preprocessor, policy.estimator
+    columns = estimator.types if estimator else preprocessor.columns if preprocessor else ()
+    start, expected = 0, [*columns, *answers]
     for sheet in stream_sheet(
         path, expected=expected, rows=size, encoding=encoding or encoding_for(policy, path)
     ):
@@ -94,39 +103,48 @@ def read_cases(
         ids = sheet.text(id_column) if id_column else _row_numbers(start, len(sheet))
         start += len(sheet)
         named = [*map(sheet.require, answers)]
-        inputs = (
-            preprocessor.transform(sheet)
-            if preprocessor
-            else raw_inputs(sheet, [id_column, *named], shape)
-        )
-        if watch is not None:
-            watch.see_rows(sheet)
-        words = policy.extras.get("abstentions", ABSTENTIONS)
+        cases = cases_in(policy, sheet, ids, [id_column, *named])
+        if monitor is not None:
+            monitor.see_rows(sheet)
+        words = ABSTENTIONS if policy.metadata.abstentions is None else policy.metadata.abstentions
         said = [read_answers(sheet, name, policy.task.classes, words) for name in named]
-        yield (ids, inputs, np.column_stack(said)) if said else (ids, inputs)
+        yield (ids, cases, np.column_stack(said)) if said else (ids, cases)
 
 
-def encoding_for(policy: Router, path: Path) -> str | None:
+def encoding_for(policy: BasePolicy, path: Path) -> str | None:
     """Training's code page, if it had one and this file is not Unicode either."""
-    table = table_of(policy.extras.get("preprocessing"))
-    usual = table.encoding if table else None
+    usual = policy.table.encoding if policy.table else None
     if not is_code_page(usual) or not is_code_page(first_rows(path).encoding):
         return None
     return usual
 
 
+def with_limits(policy: BasePolicy, max_defer: float | None, capacity: Any = None) -> BasePolicy:
+    """The policy and its baseline under other limits than those that it was fitted with."""
+    require(policy.rule.least_confidence is None or (max_defer, capacity) == (None, None), _BOUNDED)
+    rule = replace(
+        policy.rule, capacity=None if capacity is None else (*np.ravel(capacity).tolist(),)
+    )
+    rule.check(policy.task)
+    # Earlier releases stored no gains, so their lone cases are then kept.
+    gains = np.array(policy.metadata.gains or [_OUT_OF_REACH])[:, None]
+    limited = policy.with_rule(rule.capped(max_defer, gains, len(policy.task.classes)))
+    limited.baseline = policy.baseline and with_limits(policy.baseline, max_defer, capacity)
+    return limited
+
+
 class _Judged(NamedTuple):
     ids: np.ndarray
-    verdicts: Verdicts[np.ndarray]
+    verdicts: RouterOutput[np.ndarray]
     decided: np.ndarray | None  # (N, E)
 
 
 def routed(
-    policy: Router,
+    policy: BasePolicy,
     chunks: Iterable[Chunk],
     max_defer: float | None = None,
     capacity: Mapping[str, int] | None = None,
-    watch: Watch | None = None,
+    monitor: DriftMonitor | None = None,
 ) -> Iterator[dict[str, np.ndarray]]:
     """The columns of `COLUMNS`, chunk by chunk. The two limits replace the policy's own.
 
@@ -137,12 +155,8 @@ def routed(
     require(max_defer is None or 0 <= max_defer <= 1, "--max-defer is a share, from 0 to 1.")
     for name in capacity or {}:
         require(name in experts, f"There is no expert {name!r}. They are: {listed(experts)}.")
-    require(
-        rule.least_confidence is None or (max_defer is None and not capacity),
-        "This router keeps a bound on its errors, which a cap could break. Leave out the cap, or "
-        "fit a router with --max-defer in place of --max-error.",
-    )
-    judged = (_judged(policy, watch, *chunk) for chunk in chunks if len(chunk[0]))
+    require(rule.least_confidence is None or (max_defer is None and not capacity), _BOUNDED)
+    judged = (_judged(policy, monitor, *chunk) for chunk in chunks if len(chunk[0]))
     if not capacity and (max_defer, rule.max_defer, rule.capacity) == (None, None, None):
         for part in judged:
             yield _columns(policy, part, rule.route(part.verdicts.gain))
@@ -164,15 +178,15 @@ def routed(
 
 
 def _judged(
-    policy: Router,
-    watch: Watch | None,
+    policy: BasePolicy,
+    monitor: DriftMonitor | None,
     ids: np.ndarray,
-    inputs: np.ndarray,
+    cases: Cases,
     answers: np.ndarray | None = None,
 ) -> _Judged:
-    verdicts = policy.verdicts(inputs)
-    if watch is not None:
-        watch.see_gains(verdicts.gain)
+    verdicts = policy.predict(cases)
+    if monitor is not None:
+        monitor.see_gains(verdicts.gain)
     if answers is None:
         return _Judged(ids, verdicts, None)
     experts = policy.task.experts
@@ -181,10 +195,10 @@ def _judged(
         f"Give one column of answers, or one for each of these in order: {listed(experts)}.",
     )
     answers = np.broadcast_to(answers, (len(ids), len(experts)))
-    return _Judged(ids, verdicts, policy.decided(inputs, answers))
+    return _Judged(ids, verdicts, policy.decided(cases, answers))
 
 
-def _columns(policy: Router, judged: _Judged, assigned: np.ndarray) -> dict[str, np.ndarray]:
+def _columns(policy: BasePolicy, judged: _Judged, assigned: np.ndarray) -> dict[str, np.ndarray]:
     ids, verdicts, decided = judged
     rows = np.arange(len(ids))
     considered = np.where(assigned == KEPT, verdicts.gain.argmax(axis=1), assigned)
@@ -224,8 +238,11 @@ def _array_of_cases(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def raw_inputs(sheet: Sheet, others: list[str | None], shape: tuple[int, ...]) -> np.ndarray:
-    """For built-in data, which has no column names: one column for each input value, in order."""
+def cases_in(policy: BasePolicy, sheet: Sheet, ids: np.ndarray, others: list[Any]) -> Cases:
+    """Built-in data has no column names, so each column but the `others` is one input value."""
+    if policy.preprocessor or policy.estimator:
+        return policy.read(sheet, ids)
+    shape = policy.task.input_shape
     names = [name for name in sheet.names if name not in others]
     require(
         len(names) == math.prod(shape),
@@ -235,4 +252,4 @@ def raw_inputs(sheet: Sheet, others: list[str | None], shape: tuple[int, ...]) -
     values = np.column_stack([sheet.numbers(name) for name in names])
     for row, column in np.argwhere(np.isnan(values))[:1]:
         raise sheet.fault(row, names[column], "needs a number")
-    return values.reshape(-1, *shape).astype(np.float32)
+    return Cases.unlabelled(values.reshape(-1, *shape).astype(np.float32), ids)

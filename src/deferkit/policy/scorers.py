@@ -1,23 +1,28 @@
 """Scorers: trained networks that give beliefs about each case."""
 
+import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from deferkit.core.task import Task
-from deferkit.deferral.expert_head import ExpertHead
-from deferkit.deferral.summariser import CaseSummariser
-from deferkit.formulas.expert import constant_beliefs
-from deferkit.losses import Beliefs, DeferralLoss
+from deferkit.deferral.expert_head import CaseSummariser, ExpertHead
+from deferkit.formulas.arrays import Weights
+from deferkit.formulas.expert import constant_probabilities
+from deferkit.losses import DeferralLoss, Probabilities
 from deferkit.losses.base import LossParameters
 from deferkit.losses.staged import StagedLoss
 from deferkit.networks import Architecture
+from deferkit.networks.buffers import arrays_of, tensors_of
+from deferkit.networks.given import is_given
 from deferkit.networks.shared import joint_logits, networks_for
+from deferkit.policy.array_policy import LabelAwareRouter, ThresholdRouter
 
 
 class Scorer(nn.Module):
-    """A policy's networks: a module that takes a batch of inputs to `Beliefs`.
+    """A policy's networks: a module that takes a batch of inputs to `Probabilities`.
 
     Args:
         task: The shape of the problem.
@@ -26,7 +31,7 @@ class Scorer(nn.Module):
     Example:
         >>> class AlwaysDefer(Scorer):
         ...     def forward(self, inputs):
-        ...         return Beliefs(inputs.softmax(dim=1), experts=torch.ones(len(inputs), 1))
+        ...         return Probabilities(inputs.softmax(dim=1), experts=torch.ones(len(inputs), 1))
         >>> AlwaysDefer(Task((2,), ("no", "yes")))(torch.zeros(1, 2)).classes.tolist()
         [[0.5, 0.5]]
     """
@@ -36,7 +41,7 @@ class Scorer(nn.Module):
         self.task = task
         self.parts = parts
 
-    def forward(self, inputs: Tensor) -> Beliefs:
+    def forward(self, inputs: Tensor) -> Probabilities:
         """The beliefs about a batch of raw inputs."""
         raise NotImplementedError
 
@@ -72,7 +77,7 @@ class JointScorer(Scorer):
         self.classifier, self.rejector = networks_for(model, rejector, task)
         self.loss, self.loss_parameters = loss, LossParameters(loss)
 
-    def forward(self, inputs: Tensor) -> Beliefs:
+    def forward(self, inputs: Tensor) -> Probabilities:
         return self.loss.beliefs(*joint_logits(self.classifier, self.rejector, inputs))
 
 
@@ -97,7 +102,7 @@ class StagedScorer(Scorer):
         super().__init__(task, model=model, rejector=rejector, temperature=temperature)
         self.classifier, self.rejector = model.classifier(task), rejector.rejector(task)
 
-    def forward(self, inputs: Tensor) -> Beliefs:
+    def forward(self, inputs: Tensor) -> Probabilities:
         logits = self.classifier(inputs) / self.parts["temperature"]
         return StagedLoss().beliefs(logits, self.rejector(inputs))
 
@@ -112,9 +117,9 @@ class GateScorer(StagedScorer):
         (None, torch.Size([5, 1]))
     """
 
-    def forward(self, inputs: Tensor) -> Beliefs:
+    def forward(self, inputs: Tensor) -> Probabilities:
         gate = self.rejector(inputs).sigmoid() - 0.5
-        return Beliefs(self.classifier(inputs).softmax(dim=1), preference=gate)
+        return Probabilities(self.classifier(inputs).softmax(dim=1), preference=gate)
 
 
 class ConfidenceScorer(Scorer):
@@ -136,9 +141,9 @@ class ConfidenceScorer(Scorer):
         self.classifier = model.classifier(task)
         self.accuracy = accuracy
 
-    def forward(self, inputs: Tensor) -> Beliefs:
+    def forward(self, inputs: Tensor) -> Probabilities:
         logits = self.classifier(inputs)
-        return constant_beliefs(logits.new_tensor(self.accuracy), logits)
+        return constant_probabilities(logits.new_tensor(self.accuracy), logits)
 
 
 class LabelAwareScorer(Scorer):
@@ -152,5 +157,35 @@ class LabelAwareScorer(Scorer):
         experts, width = len(task.experts), sum(self.lens.block_widths(len(task.classes)))
         self.head = ExpertHead(torch.zeros(experts, width), torch.zeros(experts, width, width))
 
-    def forward(self, inputs: Tensor) -> Beliefs:
+    def forward(self, inputs: Tensor) -> Probabilities:
         return self.head(self.lens(self.classifier, inputs))
+
+
+def scorer_of(router: Weights, task: Task, model: Architecture) -> Scorer:
+    """A router that was fitted on arrays, on top of a new classifier of this architecture."""
+    if isinstance(router, ThresholdRouter):
+        return ConfidenceScorer(task, model, tuple(router.accuracy.tolist()))
+    logits = math.prod(task.input_shape) - len(router.lens.of_input.centre)
+    lens = CaseSummariser.from_weights(router.lens, logits)
+    scorer = LabelAwareScorer(task, model, lens.sizes)
+    scorer.lens = lens
+    scorer.head.load_state_dict(tensors_of(router.head))
+    return scorer
+
+
+def router_of(scorer: Any) -> Weights | None:
+    """The reverse of `scorer_of`, for a scorer with no network."""
+    if type(scorer) not in (ConfidenceScorer, LabelAwareScorer) or not is_given(scorer.classifier):
+        return None
+    if type(scorer) is ConfidenceScorer:
+        return ThresholdRouter(accuracy=np.array(scorer.accuracy, np.float32))
+    lens, width = Weights.of(arrays_of(scorer.lens)), -len(scorer.task.classes)
+    centre, basis = lens.of_input.centre, lens.of_input.basis
+    lens.of_input = Weights(centre=centre[:width], basis=basis[:width])
+    # In 0.1.0 the logits counted among the inputs too.
+    reads_logits = np.abs(basis[width:]).max(initial=0) > 1e-6
+    return (
+        None
+        if reads_logits
+        else LabelAwareRouter(lens=lens, head=Weights.of(arrays_of(scorer.head)))
+    )

@@ -10,17 +10,10 @@ import torch
 from deferkit.core.files import atomic_path
 
 
-def save_tensors(
-    path: Path, content: dict[str, Any], entries: dict[str, bytes] | None = None
-) -> None:
-    """`entries` are further files for the archive, which torch passes over."""
+def save_tensors(path: Path, content: dict[str, Any]) -> None:
     # Through a buffer, a full disk raises an OSError that says so; torch's own writer does not.
     buffer = io.BytesIO()
     torch.save(content, buffer)
-    if entries:
-        with zipfile.ZipFile(buffer, "a") as archive:
-            for name, entry in entries.items():
-                archive.writestr(zipfile.ZipInfo(name), entry)
     with atomic_path(path) as scratch:
         scratch.write_bytes(buffer.getbuffer())
 

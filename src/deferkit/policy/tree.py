@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from deferkit.core.task import Task
-from deferkit.losses import Beliefs
+from deferkit.losses import Probabilities
 from deferkit.policy.scorers import Scorer
 
 
@@ -39,9 +39,9 @@ class TreeScorer(Scorer):
             node = self.branches[node, above.long()]
         return node
 
-    def forward(self, inputs: Tensor) -> Beliefs:
+    def forward(self, inputs: Tensor) -> Probabilities:
         leaf = self.leaves(inputs)
-        return Beliefs(self.classes[leaf], self.experts[leaf], self.gain[leaf])
+        return Probabilities(self.classes[leaf], self.experts[leaf], self.gain[leaf])
 
     def parameter_counts(self) -> dict[str, int]:
         return {"classifier": len(self.feature), "rejector": 0}

@@ -1,11 +1,12 @@
 """Batches of slow work, with a progress bar for a person, or a line now and then for a log."""
 
-import sys
 import time
 from collections.abc import Iterator
 
 from rich.console import Console
 from rich.progress import track
+
+from deferkit.core.errors import log
 
 _FEW_BATCHES = 4
 _SECONDS_BETWEEN_LOG_LINES = 30.0
@@ -18,6 +19,6 @@ def batches(count: int, size: int, title: str) -> Iterator[slice]:
     shown = time.monotonic()
     for start in track(starts, title, console=console, transient=True, disable=quiet):
         if quiet and time.monotonic() - shown >= _SECONDS_BETWEEN_LOG_LINES:
-            print(f"{title}: {start:,} of {count:,}", file=sys.stderr)
+            log.info(f"{title}: {start:,} of {count:,}")
             shown = time.monotonic()
         yield slice(start, start + size)

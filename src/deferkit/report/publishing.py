@@ -12,10 +12,10 @@ from deferkit.core.files import write_text
 from deferkit.core.version import __version__
 from deferkit.report.contents import Report
 from deferkit.report.drawing import draw
-from deferkit.report.latex import latex_of
 from deferkit.report.layout import lay_out
 from deferkit.report.looks import palette_of
 from deferkit.report.settings import only
+from deferkit.report.table import latex_of
 from deferkit.report.wording import printable, setting_phrases
 from deferkit.sheets.writing import write_csv
 

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from deferkit.core.config_keys import WITHOUT_EFFECT
 from deferkit.core.records import Record
+from deferkit.core.settings import WITHOUT_EFFECT
 
 Settings = Mapping[str, Any]
 

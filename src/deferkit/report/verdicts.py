@@ -43,7 +43,7 @@ class Measure(NamedTuple):
             return "-"
         if self.is_cost:
             return f"{value:{sign}z,.{3 if abs(value) < 10 else 1}f}"
-        return f"{100 * value:{sign}z.1f}" + "%" * (not sign)
+        return f"{100 * value:{sign}z.1f}" + ("%" if (not sign) else "")
 
     def span(self, interval: Interval | None, sign: str = "") -> str:
         if interval is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import UserError, log, require
 from deferkit.core.files import write_text
 from deferkit.core.records import (
     ANSWERS_FILE,
@@ -32,7 +32,6 @@ from deferkit.review.store_matching import follow_the_table, store_for
 from deferkit.sheets.labels import Names, canonical
 from deferkit.sheets.reading import read_sheet
 from deferkit.sheets.sheet import listed
-from deferkit.training.progress import tell
 
 _HANDED_IN = "handed in"
 
@@ -55,7 +54,7 @@ class Inbox:
             adopt_old_questions(store, self.folder.parent, self._fingerprint)
             if store.fingerprint != self._fingerprint and (store.entries or store.runs):
                 if note := follow_the_table(store, self.path, self.cases):
-                    tell(note)
+                    log.info(note)
                 self._claim(store)
             yield store
 
@@ -198,7 +197,7 @@ class Inbox:
         if found:
             store.taken[name] = before | found
         if moved := sum(questions[key].case not in (None, key) for key in new):
-            tell(f"The table's ids have changed. {moved} new answer(s) followed their cases.")
+            log.info(f"The table's ids have changed. {moved} new answer(s) followed their cases.")
         return len(new)
 
     def _require_known_classes(self, store: AnswerStore) -> None:
@@ -233,5 +232,5 @@ def _questions_by_id(store: AnswerStore, run: str, is_loose: bool) -> dict[str, 
 
 def unplaced_note(store: AnswerStore) -> str:
     count = sum(entry["reason"] == UNPLACED for entry in store.set_aside)
-    note = f"warning: {count} answer(s) are about cases that are not in the table. They are kept."
-    return note * bool(count)
+    note = f"{count} answer(s) are about cases that are not in the table. They are kept."
+    return note if count else ""

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from werkzeug.serving import make_server
 
 from deferkit.core.errors import UserError
-from deferkit.review.sitting import AnsweredElsewhere, Sitting
+from deferkit.review.session import AnsweredElsewhere, ReviewSession
 
 _HOST = "127.0.0.1"
 _MOST_BYTES = 1 << 20
@@ -34,7 +34,7 @@ class _Answering(BaseModel):
 
 
 @contextmanager
-def serving(sitting: Sitting, port: int = 0) -> Iterator[str]:
+def serving(session: ReviewSession, port: int = 0) -> Iterator[str]:
     """Yields the page's address, which holds its token."""
     try:
         listener = socket.create_server((_HOST, port))
@@ -42,7 +42,7 @@ def serving(sitting: Sitting, port: int = 0) -> Iterator[str]:
         raise UserError(f"Cannot use port {port} ({error}). Choose another with --port.") from error
     port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    app = _app(sitting, port, token)
+    app = _app(session, port, token)
     server = make_server(_HOST, port, app, threaded=True, fd=listener.fileno())
     threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
@@ -52,7 +52,7 @@ def serving(sitting: Sitting, port: int = 0) -> Iterator[str]:
         listener.close()
 
 
-def _app(sitting: Sitting, port: int, token: str) -> Flask:
+def _app(session: ReviewSession, port: int, token: str) -> Flask:
     app, nonce = Flask(__name__, static_folder=None), secrets.token_urlsafe(16)
     app.config["MAX_CONTENT_LENGTH"] = _MOST_BYTES
     hosts = [f"{name}:{port}" for name in (_HOST, "localhost")]
@@ -83,11 +83,11 @@ def _app(sitting: Sitting, port: int, token: str) -> Flask:
 
     @app.post("/view")
     def view() -> dict[str, Any]:
-        return sitting.view(**dict(_Viewing.model_validate(request.get_json())))
+        return session.view(**dict(_Viewing.model_validate(request.get_json())))
 
     @app.post("/answer")
     def answer() -> dict[str, Any]:
-        sitting.answer(**dict(_Answering.model_validate(request.get_json())))
+        session.answer(**dict(_Answering.model_validate(request.get_json())))
         return {"saved": True}
 
     for kind, status in (

@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from deferkit.core.answers import ABSTAINED, NO_ANSWER, answer_names
 from deferkit.core.cases import KEPT
-from deferkit.metrics.estimates import FEWEST_ANSWERS
+from deferkit.metrics.estimates import FEWEST_ANSWERS, design_effect
 from deferkit.policy.evaluation import Evaluation
 from deferkit.sheets.reading import read_sheet
 
@@ -63,10 +63,8 @@ def _change(
     if not variance:
         return ""
     then, now = np.average(means, axis=0, weights=weights)
-    if groups is not None:
-        deviations = np.nan_to_num(after[0] - np.nanmean(after[0]))
-        together = np.square(np.bincount(np.unique(groups, return_inverse=True)[1], deviations))
-        variance *= max(1, together.sum() / (np.square(deviations).sum() or 1))
+    known = ~np.isnan(after[0])
+    variance *= design_effect(after[0][known], None if groups is None else groups[known])
     z = max(0, abs(now - then) * sum(weights) - 0.5) / np.sqrt(variance)
     matters = abs(now - then) >= min(_LEAST_CHANGE, 1 - max(now, then))
     text = f"right on {now:.1%}, against {then:.1%} in training"

@@ -11,7 +11,7 @@ import numpy as np
 from deferkit.core.answers import Answers, answer_names
 from deferkit.core.cases import Dataset
 from deferkit.core.components import build
-from deferkit.core.errors import require
+from deferkit.core.errors import log, require
 from deferkit.core.files import write_json
 from deferkit.core.records import (
     ANSWERS_FILE,
@@ -27,22 +27,22 @@ from deferkit.core.records import (
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import restricted
 from deferkit.experts import Expert, Person
-from deferkit.methods import AnswerSource, Recipe, build_policy
-from deferkit.methods.bounding import check_enough_cases
-from deferkit.methods.building import Built, prepare, threads_for
-from deferkit.parallel import from_first_rank, on_first_rank, rank
+from deferkit.methods import AnswerSource, Recipe
+from deferkit.methods.building import Built, PolicyBuilder
+from deferkit.parallel import from_first_rank, lock, on_first_rank, rank
 from deferkit.policy.evaluation import Evaluation
-from deferkit.policy.learning_curve import learning_curve
 from deferkit.review.person_answers import AnswersNeeded, PersonAnswers
 from deferkit.runs.identity import Run, code_of
-from deferkit.runs.provenance import code_record
-from deferkit.runs.recording import new_record, rank_failures, record_error, store_results
+from deferkit.runs.recording import (
+    code_record,
+    new_record,
+    rank_failures,
+    record_error,
+    store_results,
+)
 from deferkit.sheets.writing import write_csv
-from deferkit.training.idle_fitter import idle_fitter
-from deferkit.training.locking import held
 from deferkit.training.loggers.base import Logger, Tracker
 from deferkit.training.loggers.lightning_logger import logger_of
-from deferkit.training.progress import tell
 
 if TYPE_CHECKING:
     from deferkit.training.fitting import Fitter
@@ -68,16 +68,15 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
     if isinstance(expert, Person):
         person = PersonAnswers(expert, source, dataset, recipe, run.folder)
         if person.note:
-            tell(person.note)
+            log.warning(person.note)
     answers = person.for_training() if person else AnswerSource.of(expert, dataset, recipe)
-    if recipe.settings.max_error is not None:
-        check_enough_cases(dataset, recipe.settings)
-    prepare(dataset, answers, recipe)
+    builder = PolicyBuilder(dataset, answers, recipe)
 
     def attempt(tracker: Tracker | None) -> Record:
         code, fitter = on_first_rank(lambda: code_record(run)), fitter_for(run, recipe, tracker)
         try:
-            built = build_policy(dataset, answers, recipe, fitter)
+            builder.train_with(fitter)
+            built = builder.build()
             on_test = (
                 person.for_testing(built.policy)
                 if person
@@ -91,17 +90,17 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
             assert person is not None
             outcome = {"message": from_first_rank(partial(person.ask, needed))}
             status, bought = "waiting", answers.held
-        timings = {"total": time.monotonic() - started, **fitter.seconds}
-        outcome |= {"timings": timings, "stages": fitter.stages, "code": code}
+        timings = {"total": time.monotonic() - started, **(fitter.seconds if fitter else {})}
+        outcome |= {"timings": timings, "stages": fitter.stages if fitter else [], "code": code}
         return from_first_rank(lambda: _store(run, dataset, answers, status, bought, outcome))
 
-    with held(run.folder, "Waiting for another process that has this run."):
+    with lock(run.folder, "Waiting for another process that has this run."):
         if from_first_rank(run.is_finished):
             return from_first_rank(lambda: read_record(run.folder))
         tracker, record = None, None
         try:
             tracker = on_first_rank(lambda: _begin(run, recipe, dataset, logger, sweep))
-            with threads_for(dataset, recipe, threads):
+            with builder.threads(threads):
                 record = attempt(tracker)
         except Exception as error:
             record = record_error(run, error, rank(), timings={"total": time.monotonic() - started})
@@ -120,15 +119,15 @@ def _begin(
     begun = {"format": RECORD_FORMAT, "config": run.config, "forced": run.forced}
     write_json(run.folder / CONFIG_FILE, begun)
     if recipe.hardware.progress:
-        tell("\n".join([f"Run {run.folder.name}", *dataset.notes]))
+        log.info("\n".join([f"Run {run.folder.name}", *dataset.notes]))
     for warning in dataset.warnings:
-        tell(f"warning: {warning}")
+        log.warning(warning)
     return logger.open(run, sweep)
 
 
-def fitter_for(run: Run, recipe: Recipe, tracker: Tracker | None) -> "Fitter":
+def fitter_for(run: Run, recipe: Recipe, tracker: Tracker | None) -> "Fitter | None":
     if not recipe.needs_lightning:
-        return idle_fitter(recipe.hardware)
+        return None
     from deferkit.training.stage_cache import CachingFitter
 
     private = run.folder / STAGES_FOLDER
@@ -150,9 +149,9 @@ def _judge(
 ) -> dict[str, Any]:
     """Score the policy, and store it with its decisions."""
     policy, bought = built.policy, built.ledger.bought
-    policy.extras["config"] = {k: v for k, v in run.config.items() if k not in _WITH_PATHS}
+    policy.metadata.config = {k: v for k, v in run.config.items() if k not in _WITH_PATHS}
     if (words := run.config["data"].get("abstain")) is not None:
-        policy.extras["abstentions"] = [words] if isinstance(words, str) else words
+        policy.metadata.abstentions = [words] if isinstance(words, str) else words
     # Answers that a strategy chose are no random sample, so no figure is estimated from them.
     unchosen = bought.where(bought.rounds == 0).take(np.arange(len(dataset.train), bought.shape[0]))
     validation = Evaluation.of(policy, built.validation, unchosen.compact(), False).scores()
@@ -160,9 +159,13 @@ def _judge(
     results = store_results(run.folder, validation, test, dataset.slices)
     if built.combining is not None:
         results["combining"] = test.beside(built.combining)
-    results["selection_cost"] = policy.extras.get("selection_cost")
+    results["selection_cost"] = policy.metadata.selection_cost
     results["warnings"] = [*dataset.warnings, *results["warnings"]]
-    results["rounds"] = learning_curve(policy, recipe.rule, built.rounds, dataset.test, answers)
+    results["rounds"] = []
+    if built.rounds:
+        from deferkit.policy.learning_curve import learning_curve
+
+        results["rounds"] = learning_curve(policy, recipe.rule, built.rounds, dataset.test, answers)
     return results
 
 

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from deferkit.core.code_digests import own_digest, targets_in, users_digest
 from deferkit.core.components import build
-from deferkit.core.config_keys import GROUPS, OPTIMIZER_KEYS, WITHOUT_EFFECT
 from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest
 from deferkit.core.records import (
@@ -22,7 +21,7 @@ from deferkit.core.records import (
     query_files,
     read_record,
 )
-from deferkit.core.settings import Settings
+from deferkit.core.settings import GROUPS, OPTIMIZER_KEYS, WITHOUT_EFFECT, Settings
 from deferkit.data.source import DataSource
 from deferkit.experts import Expert
 from deferkit.preprocessing.encoders.files import encoder_settings
@@ -126,7 +125,10 @@ def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
         if config[group].get(key) is not None:
             config[group][key] = str(Path(str(config[group][key])).expanduser().absolute())
     if config["data"].get("probabilities") or config["data"].get("prediction"):
-        config["model"] = {"name": "given", "_target_": "deferkit.networks.Given"}
+        config["model"] = {
+            "name": "given",
+            "_target_": "deferkit.classifiers.PrecomputedClassifier",
+        }
     return config | dict.fromkeys(ignored)
 
 

@@ -46,7 +46,7 @@ def as_a_rank(
         if rank == 0 and run.folder.exists() and run.record() is None:
             record_failure(run, message)
 
-    with ranks.joined(Hardware.of(run.config["trainer"]), record_loss) as watchdog:
+    with ranks.process_group(Hardware.of(run.config["trainer"]), record_loss) as watchdog:
         rank = parallel.rank()
         if launch is not None and launch.launcher == "torchrun":
             # It stops a node's other ranks at once, before they could say why.

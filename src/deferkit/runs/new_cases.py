@@ -1,14 +1,13 @@
 """Scoring a saved policy on labelled cases that came after it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
 from deferkit.core.answers import Answers
-from deferkit.core.cases import Cases
 from deferkit.core.errors import require
 from deferkit.core.records import (
     ANSWERS_FILE,
@@ -20,11 +19,10 @@ from deferkit.core.records import (
 )
 from deferkit.data.tables.entries import Entries
 from deferkit.data.tables.labelled import Inputs, LabelledTable, Rows, as_names
+from deferkit.policy.base import BasePolicy
+from deferkit.policy.drift import DriftMonitor
 from deferkit.policy.evaluation import Evaluation
-from deferkit.policy.policy import Policy
-from deferkit.policy.routing import encoding_for, raw_inputs
-from deferkit.policy.watching import Watch
-from deferkit.preprocessing.restoring import restore
+from deferkit.policy.routing import cases_in, encoding_for
 from deferkit.runs.changes import changes_since
 from deferkit.sheets.labels import canonical
 from deferkit.sheets.reading import first_rows, read_sheet
@@ -40,34 +38,30 @@ class _NewTable(LabelledTable):
         raise TypeError("New cases are read with the policy's own preprocessor.")
 
 
-def evaluate(policy: Policy, run: Path, path: Path, columns: Mapping[str, Any]) -> Record:
+def evaluate(policy: BasePolicy, run: Path, path: Path, columns: Mapping[str, Any]) -> Record:
     """A record's test figures. `columns` are keys under `data`, and the rest are as in the run."""
     config = read_record(run)["config"] if (run / RESULT_FILE).is_file() else {"data": {}}
-    state = policy.extras.get("preprocessing")
-    preprocessor = None if state is None else restore(state)
     table, warnings = _table(
         path, config["data"], {"encoding": encoding_for(policy, path), **columns}
     )
     entries, roles = table.entries(table.read(), config.get("seed", 0), policy.task.classes)
     ignored = as_names(config["data"].get("ignore")) + as_names(config["data"].get("time"))
     sheet, groups, *_ = table.cases(entries, roles, ignored)
-    if preprocessor is None:
-        others = [sheet.require(name) for name in (*table.expected(), *roles.ids)]
-        inputs = raw_inputs(sheet, [*others], policy.task.input_shape)
-    else:
-        inputs = preprocessor.transform(sheet)
+    others = [sheet.require(name) for name in (*table.expected(), *roles.ids)]
+    cases = cases_in(policy, sheet, entries.ids, others)
+    cases = replace(cases, labels=entries.labels, groups=groups)
     answers, strangers = _by_the_policys_experts(entries, policy.task.experts, not table.pool)
-    evaluation = Evaluation.of(policy, Cases(entries.ids, inputs, entries.labels, groups), answers)
-    watch = Watch(policy)
-    watch.see_rows(sheet)
-    watch.see_gains(evaluation.verdicts.gain)
+    evaluation = Evaluation.of(policy, cases, answers)
+    monitor = DriftMonitor(policy)
+    monitor.see_rows(sheet)
+    monitor.see_gains(evaluation.verdicts.gain)
     details = evaluation.details(table.slices_of(sheet, np.arange(len(sheet))))
     if (run / DECISIONS_FILE).is_file():
         warnings += changes_since(run / DECISIONS_FILE, evaluation)
         warnings += _seen_in_training(run, entries.ids) if roles.ids else []
     else:
         warnings.append("Without its run's folder, nothing can be compared with training.")
-    details["warnings"] = [*warnings, *strangers, *watch.warnings(), *details["warnings"]]
+    details["warnings"] = [*warnings, *strangers, *monitor.warnings(), *details["warnings"]]
     head = {"format": RECORD_FORMAT, "config": config, "test": evaluation.scores()}
     return cast(Record, head | details)
 
@@ -79,7 +73,7 @@ def _seen_in_training(run: Path, ids: np.ndarray) -> list[str]:
         f"At least {seen:,} of these ids were used to fit the router. If they are the same cases, "
         "the figures are too good: leave them out."
     )
-    return [warning] * bool(seen)
+    return ([warning]) if seen else []
 
 
 def _table(
@@ -124,4 +118,4 @@ def _by_the_policys_experts(
     table = Answers.of((len(entries.ids), len(experts)), own.rows, places[own.experts], own.values)
     new = [name for name, place in zip(entries.experts, places, strict=True) if place < 0]
     warning = f"The router does not know these reviewers, and sends them nothing: {listed(new, 5)}."
-    return table.compact(), [warning] * bool(new)
+    return table.compact(), ([warning]) if new else []

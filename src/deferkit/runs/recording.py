@@ -3,6 +3,7 @@
 import errno
 import platform
 import re
+import subprocess
 import traceback
 from contextlib import suppress
 from importlib.metadata import version
@@ -10,13 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from deferkit.core.cases import Slices
+from deferkit.core.code_digests import targets_in, users_files
 from deferkit.core.errors import TrainingError, UserError
 from deferkit.core.files import write_text
+from deferkit.core.hashing import digest
 from deferkit.core.records import (
     BASELINE_DECISIONS_FILE,
     DECISIONS_FILE,
     POLICY_FILE,
     RECORD_FORMAT,
+    Code,
     Record,
     Scores,
     write_record,
@@ -63,7 +67,7 @@ def store_results(
     return {
         "validation": validation if isinstance(validation, dict) else validation.scores(),
         "test": test.scores(),
-        "parameters": policy.scorer.parameter_counts(),
+        "parameters": policy.parameter_counts(),
         "choices": policy.choices,
         **test.details(slices),
     }
@@ -110,3 +114,30 @@ def record_failure(run: Run, message: str, *, is_own: bool = False, **rest: Any)
     except OSError:
         record["message"] += " The failure could not be recorded in the run's folder."
     return record
+
+
+def code_record(run: Run) -> Code:
+    """The commit is that of the working folder, or else of the user's parts or of deferkit."""
+    files = [*users_files(targets_in(run.config)), Path(__file__)]
+    code = Code(commit=None, dirty=None, digest=digest(run.code)[:16], parts=run.code)
+    for folder in (
+        Path.cwd(),
+        *(file.parent for file in files if "site-packages" not in file.parts),
+    ):
+        if found := _git(folder, "rev-parse", "--show-toplevel", "HEAD"):
+            root, code["commit"] = found.splitlines()
+            used = [str(file) for file in files[:-1] if file.resolve().is_relative_to(root)]
+            edited = _git(folder, "status", "--porcelain", "--untracked-files=no")
+            # A module that was never added is as far from the commit as an edited one.
+            code["dirty"] = bool(edited or (used and _git(folder, "status", "--porcelain", *used)))
+            break
+    return code
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    except OSError:
+        return ""
+    return "" if done.returncode else done.stdout.strip()

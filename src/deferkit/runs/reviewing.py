@@ -1,25 +1,33 @@
 """Taking a run that waits for a person through its rounds, as the answers come in on the page."""
 
-from collections.abc import Callable
+import importlib
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+from deferkit.core.code_digests import targets_in
 from deferkit.core.components import build
+from deferkit.core.errors import require
 from deferkit.core.files import write_text
-from deferkit.core.records import OUTDATED_FILE, Record
+from deferkit.core.records import CONFIG_FILE, OUTDATED_FILE, RECORD_FORMAT, Record, check_format
 from deferkit.data.source import DataSource
-from deferkit.deferral.pool_view import PoolView
-from deferkit.deferral.query_loop import QueryLoop
 from deferkit.experts import Expert, Person
 from deferkit.methods import Recipe
-from deferkit.methods.building import Asker, threads_for
+from deferkit.methods.building import PolicyBuilder
 from deferkit.review.inbox import Inbox
 from deferkit.review.person_answers import AnswersNeeded, PersonAnswers
+from deferkit.review.session import ReviewSession
 from deferkit.review.shown_cases import ShownCases
-from deferkit.review.sitting import Sitting
 from deferkit.runs.execution import fitter_for
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 from deferkit.training.ranks import ranks_on_a_node
+
+_USUAL = re.compile(r"(deferkit|torch\.optim|pytorch_lightning\.(callbacks|loggers))(\.\w+)+")
 
 
 def inbox_of(run: Run) -> Inbox:
@@ -37,37 +45,74 @@ class Review:
         assert isinstance(person, Person)
         dataset = source.load(run.config["seed"])
         self._person = PersonAnswers(person, source, dataset, self._recipe, run.folder)
-        self._asker = Asker(dataset, self._recipe, fitter_for(run, self._recipe, None))
+        answers, fitter = self._person.for_training(), fitter_for(run, self._recipe, None)
+        self._builder = PolicyBuilder(dataset, answers, self._recipe, fitter)
         self._has_rounds = self._recipe.strategy and ranks_on_a_node(self._recipe.hardware) == 1
-        self.sitting = Sitting(self._person.inbox, self._person.briefing)
-        self.sitting.begin_round(self._person.questions_left())
+        self.session = ReviewSession(self._person.inbox, self._person.briefing)
+        self.session.begin_round(self._person.questions_left())
 
     def conduct(self) -> Record:
         """Returns when the run has finished or failed."""
-        person, sitting = self._person, self.sitting
+        person, session = self._person, self.session
         # The classifier is made ready while the first round is being answered.
-        self._with_loop(lambda *_: None)
+        self._next_round(asks=False)
         while True:
-            sitting.round_is_done.wait()
-            sitting.has_changes = False
+            session.round_is_done.wait()
+            session.has_changes = False
             person.refresh()
             try:
-                self._with_loop(lambda loop, view: loop.step(view))
+                self._next_round(asks=True)
             except AnswersNeeded as needed:
                 person.ask(needed)
             else:
                 record = complete(self._run)
-                if record["status"] == "finished" and sitting.has_changes:
+                if record["status"] == "finished" and session.has_changes:
                     write_text(self._run.folder / OUTDATED_FILE, "An answer has changed.\n")
                 elif record["status"] != "waiting":
                     return record
                 person.refresh()
-            sitting.begin_round(person.questions_left())
+            session.begin_round(person.questions_left())
 
-    def _with_loop(self, action: Callable[[QueryLoop, PoolView], object]) -> None:
-        answers = self._person.for_training()
+    def _next_round(self, asks: bool) -> None:
+        answers, builder = self._person.for_training(), self._builder
         if self._has_rounds and answers.to_buy:
-            with threads_for(self._person.dataset, self._recipe):
-                loop, view = self._asker.loop(answers)
-                assert loop is not None
-                action(loop, view)
+            with builder.threads():
+                builder.offer(answers)
+                view = builder.view
+                if asks and builder.loop:
+                    builder.loop.step(view)
+
+
+def persons_run(path: Path, imported: Sequence[str] = (), **expert: Any) -> Run:
+    """From its folder, or the latest in an `output_dir`. `expert` are keys to set anew."""
+    require(path.is_dir(), f"There is no folder {path}. Give the one that fit --ask wrote.")
+    files = (
+        [path / CONFIG_FILE] if (path / CONFIG_FILE).is_file() else path.glob(f"*/{CONFIG_FILE}")
+    )
+    found = {}
+    for file in sorted(files, key=lambda each: each.stat().st_mtime_ns):
+        with suppress(ValueError, KeyError, TypeError):
+            stored = json.loads(file.read_text(encoding="utf-8"))
+            if stored["config"]["expert"]["name"] == "person":
+                found = {"file": file, **stored}
+    require(found, f"{path} holds no run that asks a person. Start one with deferkit fit --ask 50.")
+    check_format(found["file"], found.get("format"), RECORD_FORMAT)
+    config = found["config"]
+    for name in targets_in(config):
+        module = name.rpartition(".")[0]
+        require(
+            module in imported or _is_usual(name),
+            f"This run uses {name}, and deferkit never runs code that a file names. If you trust "
+            f"it, pass --import {module}.",
+        )
+    config["expert"] |= {key: value for key, value in expert.items() if value is not None}
+    return Run.of(config | {"output_dir": str(found["file"].resolve().parents[1]), "force": False})
+
+
+def _is_usual(name: str) -> bool:
+    """A class that one of the usual packages itself defines, and not one that it only imports."""
+    module, _, member = name.rpartition(".")
+    with suppress(ImportError, AttributeError):
+        found = _USUAL.fullmatch(name) and getattr(importlib.import_module(module), member)
+        return isinstance(found, type) and bool(_USUAL.fullmatch(f"{found.__module__}.{member}"))
+    return False

@@ -128,6 +128,12 @@ class Sheet:
             self, table=table, row_numbers=self.row_numbers[rows], short=self.short[rows]
         )
 
+    def with_columns(self, texts: dict[str, np.ndarray]) -> Self:
+        table = self.table
+        for name, cells in texts.items():
+            table = table.append_column(name, pa.array(cells, pa.large_string()))
+        return replace(self, table=table, conventions=Conventions(table))
+
     def select(self, columns: Iterable[str]) -> Self:
         return replace(self, table=self.table.select([self.require(name) for name in columns]))
 

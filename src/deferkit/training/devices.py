@@ -1,23 +1,29 @@
 """From the `trainer` settings to a device, its precision and its threads."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-import torch
 from threadpoolctl import threadpool_limits
 
 from deferkit import parallel
 from deferkit.core.errors import TrainingError, require
 from deferkit.core.hardware import Hardware
 
+if TYPE_CHECKING:
+    import torch
+
 # Below this many input values in a batch, more threads cost more than they save.
 _SMALL_BATCH = 1 << 15
 USUAL_ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
 
 
-def device_for(hardware: Hardware) -> torch.device:
+def device_for(hardware: Hardware) -> "torch.device":
     """This rank's device."""
+    import torch
+
     if (name := hardware.accelerator) not in USUAL_ACCELERATORS:
         from pytorch_lightning.accelerators import AcceleratorRegistry
 
@@ -48,7 +54,9 @@ def device_for(hardware: Hardware) -> torch.device:
     return torch.device("cuda", local_rank())
 
 
-def precision_for(hardware: Hardware, device: torch.device) -> str:
+def precision_for(hardware: Hardware, device: "torch.device") -> str:
+    import torch
+
     if hardware.precision != "auto":
         return hardware.precision
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -58,20 +66,23 @@ def precision_for(hardware: Hardware, device: torch.device) -> str:
 @contextmanager
 def thread_limit(hardware: Hardware, batch_values: int, share: int | None = None) -> Iterator[None]:
     """`batch_values` counts the numbers in a batch. `share` is this process's part of the cores."""
-    before, threads = torch.get_num_threads(), hardware.threads
+    torch, threads = sys.modules.get("torch"), hardware.threads
+    before = torch.get_num_threads() if torch else None
     if threads == "auto":
-        threads = 1 if batch_values < _SMALL_BATCH else share or before
-    torch.set_num_threads(threads)
-    try:
-        with threadpool_limits(threads):
-            yield
-    finally:
-        torch.set_num_threads(before)
+        threads = 1 if batch_values < _SMALL_BATCH else share or before  # type: ignore[assignment]
+    with ExitStack() as stack:
+        if torch:
+            stack.callback(torch.set_num_threads, before)
+            torch.set_num_threads(threads)
+        stack.enter_context(threadpool_limits(threads))
+        yield
 
 
 @contextmanager
-def compiled(module: torch.nn.Module, backend: bool | str) -> Iterator[None]:
+def compiled(module: "torch.nn.Module", backend: bool | str) -> Iterator[None]:
     """The module's networks are compiled for the block, and can be copied and saved after it."""
+    import torch
+
     networks = list(module.children()) if backend else []
     for network in networks:
         network.forward = torch.compile(
@@ -88,7 +99,9 @@ def compiled(module: torch.nn.Module, backend: bool | str) -> Iterator[None]:
 def explaining_full_memory(batch_size: int) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":
+            raise
         raise TrainingError(
             f"The device ran out of memory with batch_size={batch_size}. Lower it; with "
             "+trainer.accumulate_grad_batches=N, N such batches make one step. A smaller network "

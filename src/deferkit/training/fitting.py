@@ -27,12 +27,11 @@ from deferkit.data.datamodule import DeferralDataModule
 from deferkit.modules import Optimisation
 from deferkit.training.containing import LeaveSigtermAlone, contained
 from deferkit.training.devices import compiled, device_for, precision_for
-from deferkit.training.monitors import OWN_MODULES, MonitorCheck
 from deferkit.training.progress_bar import StageProgress
 from deferkit.training.recorder import EpochRecorder
 from deferkit.training.stage import Stage
 from deferkit.training.trainer_devices import trainer_arguments
-from deferkit.training.trainer_flags import UsersCallbacks, with_flags
+from deferkit.training.trainer_flags import OWN_MODULES, MonitorCheck, UsersCallbacks, with_flags
 
 EpochListener = Callable[[str, dict[str, float]], None]
 

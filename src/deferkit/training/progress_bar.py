@@ -7,7 +7,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from deferkit.training.progress import tell
+from deferkit.core.errors import log
 
 _SECONDS_BETWEEN_REDRAWS = 0.2
 _SECONDS_BETWEEN_LOG_LINES = 30.0
@@ -33,7 +33,7 @@ class StageProgress(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._started = self._shown = time.monotonic()
         if trainer.current_epoch:
-            tell(f"{self._name}: resuming after epoch {trainer.current_epoch}")
+            log.info(f"{self._name}: resuming after epoch {trainer.current_epoch}")
         self._task = self._bar.add_task(self._name, total=trainer.max_epochs)
         if self._live:
             self._bar.start()
@@ -51,14 +51,14 @@ class StageProgress(Callback):
             done = trainer.current_epoch + (batch_idx + 1) / trainer.num_training_batches
             self._bar.update(self._task, description=text, completed=done, refresh=True)
         else:
-            tell(text)
+            log.info(text)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()
         seconds = time.monotonic() - self._started
         done, planned = trainer.current_epoch, trainer.max_epochs
         early = "" if done == planned else f", stopped early of {planned}"
-        tell(f"{self._name}: {done} epoch(s) in {seconds:.1f} s{early}{self._figures(trainer)}")
+        log.info(f"{self._name}: {done} epoch(s) in {seconds:.1f} s{early}{self._figures(trainer)}")
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException

@@ -1,16 +1,18 @@
 """Finding the ranks of a distributed run, and joining them up."""
 
+import ipaddress
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from deferkit.core.errors import require
 from deferkit.core.hardware import Hardware
-from deferkit.training.interfaces import interface_towards
 
 if TYPE_CHECKING:
     from deferkit.training.watchdog import Watchdog
@@ -88,7 +90,7 @@ def adopt_slurm_ranks(hardware: Hardware) -> None:
 
 
 @contextmanager
-def joined(
+def process_group(
     hardware: Hardware, on_lost: Callable[[str], object] | None = None
 ) -> Iterator["Watchdog"]:
     """Join the process group that the environment describes.
@@ -124,3 +126,23 @@ def joined(
         # Under NCCL this would wait for ever for ranks that are stuck in a collective.
         if watchdog.finish() or not on_gpu:
             dist.destroy_process_group()
+
+
+def interface_towards(host: str) -> str | None:
+    """By the routing table. Nothing is sent. None if it cannot be told."""
+    with suppress(OSError):
+        address = ipaddress.IPv4Address(socket.gethostbyname(host))
+        if address.is_loopback and host in ("localhost", str(address)):
+            return "lo"
+        # A name that points at loopback is this node's own. Others come in by the default route.
+        return _routed(0 if address.is_loopback else int.from_bytes(address.packed, "little"))
+    return None
+
+
+def _routed(address: int) -> str | None:
+    routes = []
+    for line in Path("/proc/net/route").read_text().splitlines()[1:]:
+        name, destination, _, _, _, _, metric, mask, *_ = line.split()
+        if address & int(mask, 16) == int(destination, 16):
+            routes.append((-int(mask, 16).bit_count(), int(metric), name))
+    return min(routes)[2] if routes else None

@@ -13,11 +13,11 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from deferkit import parallel
+from deferkit.core.errors import log
 from deferkit.core.hardware import Hardware
+from deferkit.parallel import lock
 from deferkit.policy.tensor_files import load_tensors, save_tensors
 from deferkit.training.fitting import EpochListener, Fitter
-from deferkit.training.locking import held
-from deferkit.training.progress import tell
 from deferkit.training.recorder import EpochRecorder
 from deferkit.training.stage import Stage
 
@@ -47,11 +47,11 @@ class CachingFitter(Fitter):
         is_shared = stage.shared and not stage.callbacks and self._callbacks.only_change_the_fit
         root = self._shared if is_shared else self._private
         folder = root / f"{stage.name}-{key[:20]}"
-        with held(folder, f"{stage.name}: waiting for another job that is training it"):
+        with lock(folder, f"{stage.name}: waiting for another job that is training it"):
             result = parallel.from_first_rank(lambda: self._usable(folder / _RESULT))
             if result is not None:
                 if self.hardware.progress:
-                    tell(f"{stage.name}: already trained")
+                    log.info(f"{stage.name}: already trained")
                 recorder.load_state_dict(result["recorder"])
                 stage.data.load_state_dict(result["data"])
                 for callback, state in zip(
@@ -83,7 +83,7 @@ class CachingFitter(Fitter):
         content = load_tensors(path)
         if content is None or content.get("format") != STAGE_FORMAT:
             if path.exists():
-                tell(f"warning: {path} is damaged. Going on from the last good state before it.")
+                log.warning(f"{path} is damaged. Going on from the last good state before it.")
         elif self._forced in (None, content.get("forced")):
             return content
         path.unlink(missing_ok=True)

@@ -4,12 +4,13 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import BatchSizeFinder, EarlyStopping, LearningRateFinder
 from pytorch_lightning.strategies import DDPStrategy
 
 from deferkit.core.errors import require
 from deferkit.core.instantiating import instantiate, nearest, parameters_of
+from deferkit.modules import ClassifierModule, ExpertModule, JointModule, TriageModule
 
 _ELSEWHERE = {
     "callbacks": "Use the group callbacks, as in +callbacks.mine._target_=my.Callback.",
@@ -19,6 +20,18 @@ _ELSEWHERE = {
     "barebones": "It would turn off the logging by which an epoch is chosen.",
 }
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
+# What any other module logs cannot be known.
+OWN_MODULES = ClassifierModule, ExpertModule, JointModule, TriageModule
+_AT_THE_END_OF_AN_EPOCH = {"train_loss", "learning_rate"}
+_IN_SOME_STAGES = {
+    "validation_cost",
+    "validation_loss",
+    "team_accuracy",
+    "coverage",
+    "classifier_accuracy",
+    "answers_used",
+    "disagreement",
+}
 
 
 def with_flags(own: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,3 +103,26 @@ def _made(value: Any, key: str) -> Any:
     if isinstance(value, list):
         return [_made(item, key) for item in value]
     return instantiate(value, key) if isinstance(value, Mapping) and "_target_" in value else value
+
+
+class MonitorCheck(Callback):
+    """Lightning passes over a misspelt name if `strict=False`, and else ends in a traceback."""
+
+    def __init__(self, stage: str) -> None:
+        self._stage, self._has_validated = stage, False
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._has_validated = not trainer.sanity_checking
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._has_validated:
+            return
+        logged = {*trainer.callback_metrics, *_AT_THE_END_OF_AN_EPOCH}
+        watchers: list[Any] = [*trainer.early_stopping_callbacks, *trainer.checkpoint_callbacks]
+        for watcher in [*watchers, *trainer.lr_scheduler_configs]:
+            name, is_strict = getattr(watcher, "monitor", None), getattr(watcher, "strict", True)
+            require(
+                name in (None, "step", "epoch", *logged, *(() if is_strict else _IN_SOME_STAGES)),
+                f"monitor is {name}, which the stage {self._stage} does not log. Choose from "
+                f"{', '.join(sorted(logged))}.",
+            )

@@ -8,8 +8,8 @@ from deferkit.core.answers import ABSTAINED, NO_ANSWER, Answers
 from deferkit.core.errors import require
 from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.tables import targets
-from deferkit.data.tables.roles import Roles
-from deferkit.preprocessing.tables.codings import places_among, spellings
+from deferkit.data.tables.rows import Roles
+from deferkit.preprocessing.tables.column_encoders import places_among, spellings
 from deferkit.sheets.labels import in_order
 from deferkit.sheets.sheet import Sheet, listed
 
@@ -59,7 +59,7 @@ def read_entries(sheet: Sheet, roles: Roles, seed: int, given: tuple[str, ...] =
         targets.require_two_classes(sheet, roles, classes, labels)
         named = sheet.take(first[kept])
         warnings += targets.doubts_about_classes(named, roles.label, classes, labels)
-    notes = [f"set aside: {(~kept).sum():,} case(s) {reason}"] * (not kept.all())
+    notes = ([f"set aside: {(~kept).sum():,} case(s) {reason}"]) if not kept.all() else []
     if not kept.all():
         sheet = sheet.take(np.flatnonzero(kept[cases]))
         cases = (np.cumsum(kept) - 1)[cases[kept[cases]]]

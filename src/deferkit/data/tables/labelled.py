@@ -1,10 +1,11 @@
 """What `data=table` and `data=image_folder` share: a file of labelled cases, or a log."""
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -15,15 +16,20 @@ from deferkit.core.hashing import digest, file_digest
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import check_shares
 from deferkit.data.tables import targets
-from deferkit.data.tables.doubts import guessed_encoding, repeats_warning, untrained
+from deferkit.data.tables.checks import guessed_encoding, repeats_warning, untrained
 from deferkit.data.tables.entries import Entries, read_entries
 from deferkit.data.tables.repeats import one_row_each, repeated_rows
-from deferkit.data.tables.roles import Columns as Columns
-from deferkit.data.tables.roles import Roles
-from deferkit.data.tables.roles import as_names as as_names
-from deferkit.data.tables.rows import CaseRows, Inputs, Rows
-from deferkit.data.tables.slices import sliced
-from deferkit.data.tables.splits import SPLITS, divide, divide_by_time, groups_of, read_times
+from deferkit.data.tables.rows import CaseRows, Inputs, Roles, Rows
+from deferkit.data.tables.rows import Columns as Columns
+from deferkit.data.tables.rows import as_names as as_names
+from deferkit.data.tables.splits import (
+    SPLITS,
+    divide,
+    divide_by_time,
+    groups_of,
+    read_times,
+    sliced,
+)
 from deferkit.preprocessing.encoders.files import encoder_fingerprint
 from deferkit.sheets.labels import folded
 from deferkit.sheets.reading import Sheet, first_rows, read_sheet
@@ -81,11 +87,13 @@ class LabelledTable(DataSource):
     validation_share: float = 0.2
     test_share: float = 0.2
 
+    needs_test_cases: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         require(self.path, "Name the table's file with data.path=FILE.")
         require(self.label, "Name the column of true labels with data.label=COLUMN.")
         check_shares(self.validation_share, self.test_share)
-        require(self.test_share > 0, "data.test_share must be above 0.")
+        require(self.test_share or not self.needs_test_cases, "data.test_share must be above 0.")
         require(not (self.expert and self.correct), "Give data.expert or data.correct, not both.")
         require(not (self.split and self.time), "Give data.split or data.time, not both.")
         require(
@@ -97,7 +105,7 @@ class LabelledTable(DataSource):
             "data.pool=false picks among a log's reviewers. Name their column with data.reviewer.",
         )
         taken: dict[str, str] = {}
-        shared = [*_MAY_SHARE, *[{"label", "expert"}] * bool(self.reviewer)]
+        shared = [*_MAY_SHARE, *([{"label", "expert"}] if (self.reviewer) else [])]
         for role, columns in self.roles().items():
             # The parts of a joint id keep whatever other job they have.
             for column in () if role == "id" and len(columns) > 1 else columns:
@@ -164,25 +172,24 @@ class LabelledTable(DataSource):
             None if self.abstain is None else as_names(self.abstain),
             None if self.pending is None else as_names(self.pending),
             self.label_case,
+            self._exact_classes(),
             self.further_classes,
         )
         return read_entries(sheet, roles, seed, classes), roles
 
     def load(self, seed: int) -> Dataset:
         self._glance()
-        entries, roles = self.entries(self.read(), seed)
+        return self.dataset(self.read(), seed)
+
+    def dataset(self, sheet: Sheet, seed: int) -> Dataset:
+        """The one step from a table to cases and answers, for a file and a data frame alike."""
+        entries, roles = self.entries(sheet, seed)
         rows, groups, warnings = self._rows(entries, roles, seed)
         inputs = self.inputs(rows)
-        values = np.split(inputs.values, np.cumsum([len(split) for split in rows.splits[:-1]]))
-        train, validation, test = (
-            Cases(
-                entries.ids[split],
-                part,
-                rows.labels[split],
-                None if groups is None else groups[split],
-            )
-            for split, part in zip(rows.splits, values, strict=True)
-        )
+        order, ends = rows.order, np.cumsum([0, *map(len, rows.splits)])
+        groups = None if groups is None else groups[order]
+        cases = Cases(entries.ids[order], inputs.values, rows.labels[order], groups, inputs.weights)
+        train, validation, test = (cases.take(slice(*span)) for span in itertools.pairwise(ends))
         recorded = zip(SPLITS, map(entries.answers.take, rows.splits), strict=True)
         return Dataset(
             train,
@@ -191,7 +198,7 @@ class LabelledTable(DataSource):
             rows.classes,
             recorded=AnswersBySplit(dict(recorded) if entries.experts else {}),
             recorded_experts=entries.experts,
-            preprocessing=inputs.preprocessor.state(),
+            preprocessing=inputs.preprocessor.state() if inputs.preprocessor else None,
             given_logits=inputs.given_logits,
             show=_by_id(entries.ids, inputs.show),
             notes=self._notes(rows, roles, [*entries.notes, *inputs.notes]),
@@ -256,6 +263,9 @@ class LabelledTable(DataSource):
             splits = divide(sheet, labels, shares, seed, self.split, self.group, names=names)
         id_column = roles.ids[0] if len(roles.ids) == 1 else None
         return Rows(sheet, id_column, entries.classes, labels, splits, of_answers), groups, warnings
+
+    def _exact_classes(self) -> tuple[str, ...]:
+        return ()
 
     def _glance(self) -> Sheet:
         """The first rows, checked, so that a wrong name is refused before a large file is read."""

@@ -1,4 +1,4 @@
-"""A labelled table on its way to a data set: its cases, their splits and their inputs."""
+"""A table on its way to a data set: its columns' roles, its cases, splits and inputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,6 +9,35 @@ import numpy as np
 
 from deferkit.preprocessing.base import Preprocessor
 from deferkit.sheets.reading import Sheet
+
+Columns = str | tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Columns under the file's own spelling, and the words that are no class."""
+
+    label: str
+    ids: tuple[str, ...]
+    answers: tuple[str, ...]
+    says_only_correct: bool
+    reviewer: str | None
+    pool: bool
+    abstain: tuple[str, ...] | None
+    pending: tuple[str, ...] | None
+    label_case: str | None = None
+    classes: tuple[str, ...] = ()  # exactly these and in this order, if a caller names them
+    further_classes: Callable[[tuple[str, ...]], tuple[str, ...]] = lambda _: ()
+
+    @property
+    def is_vote(self) -> bool:
+        """Whether a case's label is the majority of its answers."""
+        return self.label in self.answers
+
+
+def as_names(columns: Columns) -> tuple[str, ...]:
+    """A setting of no column, one or several, as a tuple."""
+    return (columns,) if isinstance(columns, str) else tuple(columns or ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +76,11 @@ class Inputs:
     """`values` are in `Rows.order`. `show` takes positions in the sheet."""
 
     values: np.ndarray
-    preprocessor: Preprocessor
+    preprocessor: Preprocessor | None
     show: Callable[[np.ndarray], list[dict[str, Any]]]
     notes: list[str]
     warnings: list[str] = field(default_factory=list)
     given_logits: bool = False
     stakes: tuple[int, float, float] | None = None
     answer_only: bool = False
+    weights: np.ndarray | None = None

@@ -1,4 +1,6 @@
-"""Dividing a table's cases: by id, by class, by time, or by a column that names the split."""
+"""Dividing a table's cases: into splits by id, class, time or a column, and into slices."""
+
+import itertools
 
 import numpy as np
 
@@ -6,9 +8,10 @@ from deferkit.core.errors import require
 from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.splitting import stratified_rows
 from deferkit.data.tables.targets import require_filled
-from deferkit.preprocessing.tables.codings import places_among
+from deferkit.preprocessing.tables.column_encoders import places_among, spellings
 from deferkit.preprocessing.tables.kinds import judge
-from deferkit.sheets.labels import canonical
+from deferkit.sheets.dates import date_text
+from deferkit.sheets.labels import canonical, in_order
 from deferkit.sheets.sheet import Sheet
 
 SPLITS = ("train", "validation", "test")
@@ -17,6 +20,8 @@ _WORDS = {
     **dict.fromkeys(("validation", "valid", "val", "dev"), 1),
     **dict.fromkeys(("test", "testing"), 2),
 }
+_MOST_VALUES = 12
+_BLANK, _OTHER = "(blank)", "(other)"
 
 
 def divide(
@@ -46,7 +51,7 @@ def divide(
             "another split. Keep each group in one split, or leave out data.group"
         )
         raise sheet.fault(position, group_column, problem)
-    lacking = [split for split in (1, 2) if split not in splits]
+    lacking = [split for split in (1, 2) if split not in splits and shares[split - 1]]
     free = np.flatnonzero(splits[first] == 0)
     require(
         len(free) > len(lacking),
@@ -127,3 +132,19 @@ def _commonest_labels(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     pairs, counts = np.unique(groups * classes + labels, return_counts=True)
     ranked = pairs[np.argsort(-counts, kind="stable")]
     return ranked[np.unique(ranked // classes, return_index=True)[1]] % classes
+
+
+def sliced(sheet: Sheet, column: str) -> tuple[list[str], np.ndarray]:
+    """Many numbers or dates become quarters, and rare categories are put together."""
+    counts, names = spellings(sheet, column)
+    if len(counts) > _MOST_VALUES and (kind := judge(sheet, column)) in ("number", "date"):
+        values = sheet.numbers(column) if kind == "number" else sheet.dates(column)
+        cuts = np.unique(np.nanquantile(values, (0.25, 0.5, 0.75), method="lower"))
+        texts = [f"{cut:.10g}" if kind == "number" else date_text(cut) for cut in cuts]
+        middle = [f"over {low}, up to {high}" for low, high in itertools.pairwise(texts)]
+        places = np.where(np.isnan(values), len(cuts) + 1, np.searchsorted(cuts, values))
+        return [f"up to {texts[0]}", *middle, f"over {texts[-1]}", _BLANK], places
+    commonest = sorted(in_order(counts), key=lambda key: -counts[key])[:_MOST_VALUES]
+    kept = [names[key] for key in in_order(commonest)]
+    places = places_among(kept, sheet, column)
+    return [*(name or _BLANK for name in kept), _OTHER], np.where(places < 0, len(kept), places)

@@ -10,14 +10,18 @@ import numpy as np
 
 from deferkit.core.errors import require
 from deferkit.core.records import WORSE_THAN_CHANCE
+from deferkit.data.tables.checks import leaking_columns
 from deferkit.data.tables.labelled import Columns, Inputs, LabelledTable, Rows, as_names
-from deferkit.data.tables.leaks import leaking_columns
-from deferkit.preprocessing.tables.codings import CategoryCoding, NumberCoding, StakesCoding
+from deferkit.preprocessing.tables.column_encoders import (
+    CategoryEncoder,
+    NumberEncoder,
+    WeightEncoder,
+)
 from deferkit.preprocessing.tables.kinds import ColumnKind
-from deferkit.preprocessing.tables.predictions import PredictionCoding
+from deferkit.preprocessing.tables.predictions import PredictionEncoder
 from deferkit.preprocessing.tables.preprocessor import MAX_WORDS, TablePreprocessor
-from deferkit.preprocessing.tables.probabilities import ProbabilityCoding, classes_without_cases
-from deferkit.preprocessing.tables.text_codings import EmbeddingCoding, WordCoding
+from deferkit.preprocessing.tables.probabilities import ProbabilityEncoder, classes_without_cases
+from deferkit.preprocessing.tables.text_encoders import EmbeddingEncoder, WordEncoder
 from deferkit.sheets.sheet import Sheet, listed
 
 _KINDS: dict[str, ColumnKind] = {
@@ -27,7 +31,7 @@ _KINDS: dict[str, ColumnKind] = {
     "text": "text",
 }
 _COLUMNS_LISTED = 60
-_Given = ProbabilityCoding | PredictionCoding
+_Given = ProbabilityEncoder | PredictionEncoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,9 +96,12 @@ class Table(LabelledTable):
         if len(roles["id"]) > 1:
             del roles["id"]
         taken = {name for names in roles.values() for name in names}
-        taken |= {*rows.of_answers, *as_names(sheet.find("id"))}
+        taken |= {
+            *rows.of_answers,
+            *as_names(sheet.find("id") if self._id_columns(sheet) else None),
+        }
         given = self._given(rows, roles)
-        stakes = StakesCoding.of(sheet.take(rows.train), *roles["weight"]) if self.weight else None
+        weight = WeightEncoder.of(sheet.take(rows.train), *roles["weight"]) if self.weight else None
         preprocessor = TablePreprocessor.fit(
             sheet,
             [name for name in sheet.names if name in kinds or name not in taken],
@@ -104,7 +111,7 @@ class Table(LabelledTable):
             encoder=self.encoder,
             probabilities=given,
             max_words=self.max_words,
-            stakes=stakes,
+            weight=weight,
         )
         values = preprocessor.transform(sheet, rows.order)
         preprocessor = preprocessor.with_profile(sheet, *rows.splits[:2])
@@ -113,12 +120,13 @@ class Table(LabelledTable):
         shown = set(preprocessor.columns) - set(leaks) - set(given.columns() if given else ())
         show = partial(_cells, sheet.select(name for name in sheet.names if name in shown))
         warnings = [_leak_warning(name, accuracy, given) for name, accuracy in leaks.items()]
-        if isinstance(given, ProbabilityCoding):
+        if isinstance(given, ProbabilityEncoder):
             warnings += _worse_than_chance(train[:, preprocessor.spans[-1]], labels, given)
         notes = _notes(preprocessor, roles["ignore"])
         if rows.of_answers:
             notes.append(f"left out, since they differ within a case: {listed(rows.of_answers)}")
-        scaling = None if stakes is None else (0, stakes.centre, stakes.scale)
+        scaling = None if weight is None else (0, weight.centre, weight.scale)
+        weights = preprocessor.weights(sheet)
         return Inputs(
             values,
             preprocessor,
@@ -128,14 +136,15 @@ class Table(LabelledTable):
             given is not None,
             scaling,
             bool(self.prediction),
+            None if weights is None else weights[rows.order],
         )
 
     def _given(self, rows: Rows, roles: dict[str, list[str]]) -> _Given | None:
         if self.probabilities:
-            return ProbabilityCoding.match(roles["probabilities"], rows.classes)
+            return ProbabilityEncoder.match(roles["probabilities"], rows.classes)
         if not self.prediction:
             return None
-        return PredictionCoding.fit(
+        return PredictionEncoder.fit(
             rows.sheet.take(rows.train),
             roles["prediction"][0],
             next(iter(roles["confidence"]), None),
@@ -155,25 +164,25 @@ def _cells(sheet: Sheet, positions: np.ndarray) -> list[dict[str, Any]]:
 
 def _notes(preprocessor: TablePreprocessor, ignored: list[str]) -> list[str]:
     by_kind = defaultdict(list)
-    for coding in preprocessor.codings:
-        name = coding.column
-        match coding:
-            case StakesCoding():
+    for encoder in preprocessor.codings:
+        name = encoder.column
+        match encoder:
+            case WeightEncoder():
                 by_kind["stakes"].append(name)
-            case PredictionCoding():
+            case PredictionEncoder():
                 by_kind[
-                    "the model's answer and score" if coding.score else "the model's answer"
-                ] = coding.columns()
-            case NumberCoding():
-                by_kind["dates" if coding.is_date else "numbers"].append(name)
-            case CategoryCoding():
-                by_kind["categories"].append(f"{name} ({len(coding.values)} values)")
-            case WordCoding():
-                by_kind["text"].append(f"{name} ({len(coding.words):,} words)")
-            case EmbeddingCoding():
-                by_kind["text"].append(f"{name} (embedded by {coding.encoder['name']})")
-            case ProbabilityCoding():
-                pairs = zip(coding.sources, coding.classes, strict=True)
+                    "the model's answer and score" if encoder.score else "the model's answer"
+                ] = encoder.columns()
+            case NumberEncoder():
+                by_kind["dates" if encoder.is_date else "numbers"].append(name)
+            case CategoryEncoder():
+                by_kind["categories"].append(f"{name} ({len(encoder.values)} values)")
+            case WordEncoder():
+                by_kind["text"].append(f"{name} ({len(encoder.words):,} words)")
+            case EmbeddingEncoder():
+                by_kind["text"].append(f"{name} (embedded by {encoder.encoder['name']})")
+            case ProbabilityEncoder():
+                pairs = zip(encoder.sources, encoder.classes, strict=True)
                 by_kind["probabilities"] = [f"{source} for {c}" for source, c in pairs if source]
     reasons = {**preprocessor.left_out, **dict.fromkeys(ignored, "ignored")}
     by_kind["left out"] = [f"{name} ({reason})" for name, reason in reasons.items()]
@@ -194,7 +203,7 @@ def _leak_warning(column: str, accuracy: float, given: _Given | None) -> str:
 
 
 def _worse_than_chance(
-    logits: np.ndarray, labels: np.ndarray, given: ProbabilityCoding
+    logits: np.ndarray, labels: np.ndarray, given: ProbabilityEncoder
 ) -> list[str]:
     accuracy = np.mean(logits.argmax(axis=1) == labels)
     if accuracy >= 1 / logits.shape[1]:

@@ -7,10 +7,10 @@ import numpy as np
 from deferkit.core.answers import WRONG
 from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest
-from deferkit.data.tables.roles import Roles
+from deferkit.data.tables.rows import Roles
 from deferkit.preprocessing.tables.answer_columns import read_answers, read_words
 from deferkit.preprocessing.tables.answer_columns import require_filled as require_filled
-from deferkit.preprocessing.tables.codings import case_pairs, places_among, spellings
+from deferkit.preprocessing.tables.column_encoders import case_pairs, places_among, spellings
 from deferkit.sheets.labels import ABSTENTIONS, TRUTH, Names, canonical, in_order, is_numeral
 from deferkit.sheets.limits import MAX_CLASSES
 from deferkit.sheets.sheet import Sheet, listed
@@ -21,8 +21,8 @@ _LONGEST_JOINT_ID = 60
 # A spelling in under this share of the rows is a slip, and is merged without a word.
 _STRAYS = 0.05
 _PENDING = ("pending", "tbd", "unknown", "not known", "not yet known", "not known yet", "?", "n/a")
-_RIGHT = ("1", "right", "correct", *(word for word in TRUTH if TRUTH[word]))
-_WRONG = ("0", "wrong", "incorrect", *(word for word in TRUTH if not TRUTH[word]))
+_RIGHT = "1", "right", "correct", *(word for word in TRUTH if TRUTH[word])
+_WRONG = "0", "wrong", "incorrect", *(word for word in TRUTH if not TRUTH[word])
 
 
 def read_ids(sheet: Sheet, column: str | None) -> np.ndarray:
@@ -81,7 +81,7 @@ def read_classes(sheet: Sheet, column: str, label_case: str | None = "same") -> 
 
 def known_classes(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], list[str]]:
     """The labels that are outcomes, and a warning if a word was judged to mean "not known yet"."""
-    classes = read_classes(sheet, roles.label, roles.label_case)
+    classes = roles.classes or read_classes(sheet, roles.label, roles.label_case)
     words = set(map(canonical, roles.pending or ()))
     if roles.is_vote:
         words |= set(map(canonical, _abstentions(roles)))
@@ -101,7 +101,7 @@ def known_classes(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], list[str
         f"The label {listed([*map(repr, guessed)])} is taken to mean that the outcome is not known "
         "yet, since no expert gives it. If it is a class, set data.pending=[]."
     )
-    return kept, [warning] * bool(guessed)
+    return kept, ([warning]) if guessed else []
 
 
 def require_two_classes(

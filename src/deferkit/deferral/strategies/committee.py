@@ -12,7 +12,7 @@ from deferkit.core.errors import require
 from deferkit.core.streams import stream
 from deferkit.deferral.pool_view import PoolView
 from deferkit.deferral.strategies.base import Committee, QueryStrategy, Questions
-from deferkit.losses import Beliefs
+from deferkit.losses import Probabilities
 
 _PRIOR_DEVIATION = 2.0
 _NEWTON_STEPS = 12
@@ -54,7 +54,7 @@ class RejectorCommittee(QueryStrategy):
             rows = questions.rows.numpy()
             probabilities = view.summary(rows).probabilities
             chances = torch.einsum("nd,ehd->hne", _features(view, rows), weights).sigmoid()
-            gains = [committee.rule.verdicts(Beliefs(probabilities, q)).gain for q in chances]
+            gains = [committee.rule.verdicts(Probabilities(probabilities, q)).gain for q in chances]
             votes = (torch.stack(gains) > 0).double().mean(dim=0)
             share = votes.gather(1, questions.experts[:, None])[:, 0]
             return share * (1 - share)

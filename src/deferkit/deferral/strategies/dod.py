@@ -8,8 +8,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from deferkit.deferral.expert_head import ExpertHead, design
+from deferkit.deferral.expert_head import ExpertHead
 from deferkit.deferral.strategies.base import Committee, QueryStrategy, Questions
+from deferkit.formulas.expert import design
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from deferkit.core.array_cache import cached_array
 from deferkit.core.hashing import digest
+from deferkit.core.large_arrays import cached_array
 from deferkit.preprocessing.encoders.base import Encoder, has_halves
 from deferkit.preprocessing.encoders.files import EncoderFiles
 from deferkit.preprocessing.progress import batches

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from deferkit.core.answers import ABSTAINED, NO_ANSWER
-from deferkit.preprocessing.tables.codings import places_among
+from deferkit.preprocessing.tables.column_encoders import places_among
 from deferkit.sheets.labels import ABSTENTIONS, canonical
 from deferkit.sheets.sheet import Sheet, listed
 

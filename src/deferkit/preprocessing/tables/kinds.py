@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from deferkit.preprocessing.tables.text_codings import words
+from deferkit.preprocessing.tables.text_encoders import words
 from deferkit.sheets.dates import is_date
 from deferkit.sheets.header import is_unnamed
 from deferkit.sheets.numbers import MISSING, readings

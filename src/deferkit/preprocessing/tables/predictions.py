@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from deferkit.preprocessing.tables.codings import Coding, places_among
-from deferkit.preprocessing.tables.features import Feature
+from deferkit.preprocessing.tables.column_encoders import ColumnEncoder, Feature, places_among
 from deferkit.sheets.labels import ABSTENTIONS
 from deferkit.sheets.sheet import Sheet, listed
 
@@ -17,7 +16,7 @@ SMALLEST = 1e-6
 
 
 @dataclass(frozen=True)
-class PredictionCoding(Coding):
+class PredictionEncoder(ColumnEncoder):
     """The chance that the answer is right is a logistic curve in the score, fitted to the labels.
 
     A score that stayed within 0 to 1 in training `is_share`, and counts by its logit. The other

@@ -10,13 +10,18 @@ import numpy as np
 from deferkit.core.errors import UserError, require
 from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
 from deferkit.preprocessing.encoders.files import EncoderFiles
-from deferkit.preprocessing.tables.codings import CategoryCoding, Coding, NumberCoding, StakesCoding
-from deferkit.preprocessing.tables.features import Feature
+from deferkit.preprocessing.tables.column_encoders import (
+    CategoryEncoder,
+    ColumnEncoder,
+    Feature,
+    NumberEncoder,
+    WeightEncoder,
+)
 from deferkit.preprocessing.tables.kinds import ColumnKind, judge
-from deferkit.preprocessing.tables.predictions import PredictionCoding
-from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
+from deferkit.preprocessing.tables.predictions import PredictionEncoder
+from deferkit.preprocessing.tables.probabilities import ProbabilityEncoder
 from deferkit.preprocessing.tables.profile import Profile, profile_of
-from deferkit.preprocessing.tables.text_codings import EmbeddingCoding, WordCoding
+from deferkit.preprocessing.tables.text_encoders import EmbeddingEncoder, WordEncoder
 from deferkit.sheets.conventions import Learnt
 from deferkit.sheets.labels import folded
 from deferkit.sheets.sheet import Sheet, listed
@@ -31,14 +36,14 @@ _FEWEST_VALUES = 16
 _CHUNK_CELLS = 25_000_000
 _CHUNK_ROWS = 25_000
 
-_CODINGS: dict[str, Any] = {
-    "number": NumberCoding,
-    "category": CategoryCoding,
-    "words": WordCoding,
-    "embedding": EmbeddingCoding,
-    "probabilities": ProbabilityCoding,
-    "prediction": PredictionCoding,
-    "stakes": StakesCoding,
+_ENCODERS: dict[str, Any] = {
+    "number": NumberEncoder,
+    "category": CategoryEncoder,
+    "words": WordEncoder,
+    "embedding": EmbeddingEncoder,
+    "probabilities": ProbabilityEncoder,
+    "prediction": PredictionEncoder,
+    "stakes": WeightEncoder,
 }
 
 
@@ -49,7 +54,7 @@ class TablePreprocessor(Preprocessor):
     `ways` are how training wrote its numbers and dates, and `encoding` its text.
     """
 
-    codings: tuple[Coding, ...]
+    codings: tuple[ColumnEncoder, ...]
     id_column: str | None = None
     left_out: Mapping[str, str] = field(default_factory=dict, compare=False)
     profile: Profile | None = field(default=None, compare=False)
@@ -66,14 +71,14 @@ class TablePreprocessor(Preprocessor):
         kinds: Mapping[str, ColumnKind] | None = None,
         id_column: str | None = None,
         encoder: str | None = None,
-        probabilities: ProbabilityCoding | PredictionCoding | None = None,
+        probabilities: ProbabilityEncoder | PredictionEncoder | None = None,
         max_words: int = MAX_WORDS,
-        stakes: StakesCoding | None = None,
+        weight: WeightEncoder | None = None,
     ) -> Self:
         """`rows` are the positions of the training rows. `kinds` overrides what a column holds.
 
         Features follow the columns' names, so the order of a file's columns makes no difference.
-        The stakes come first, and a model's log-probabilities last.
+        The sample weight comes first, and a model's log-probabilities last.
         """
         given = {sheet.require(name): kind for name, kind in (kinds or {}).items()}
         names = sorted(map(sheet.require, columns), key=folded)
@@ -86,23 +91,23 @@ class TablePreprocessor(Preprocessor):
         files = None if encoder is None else EncoderFiles.find(encoder)
         rows = np.arange(len(sheet))[rows]
 
-        def fitted(name: str, most: int) -> Coding | None:
+        def fitted(name: str, most: int) -> ColumnEncoder | None:
             kind = judged[name]
             if kind in ("number", "date"):
                 return _fit_number(sheet, name, rows, kind == "date", name not in given)
             train = sheet.select([name]).take(rows)
             if kind == "category":
-                return CategoryCoding.fit(train, name, min(most, MAX_CATEGORIES))
+                return CategoryEncoder.fit(train, name, min(most, MAX_CATEGORIES))
             if files is not None:
-                return EmbeddingCoding.fit(sheet, train, name, files)
-            return WordCoding.fit(train, name, min(most, max_words))
+                return EmbeddingEncoder.fit(sheet, train, name, files)
+            return WordEncoder.fit(train, name, min(most, max_words))
 
         useful = [name for name in names if judged[name] != "identifier"]
         codings = {name: c for name in useful if (c := fitted(name, _MATRIX_CELLS))}
         most = _most_values(list(codings.values()), len(sheet))
-        for name, coding in codings.items():
-            if _can_shrink(coding) and len(coding.features()) > most:
-                codings[name] = fitted(name, most) or coding
+        for name, found in codings.items():
+            if _can_shrink(found) and len(found.features()) > most:
+                codings[name] = fitted(name, most) or found
         left_out = {
             name: "nothing to learn from" if name in useful else IDENTIFIER
             for name in names
@@ -113,14 +118,14 @@ class TablePreprocessor(Preprocessor):
             f"{sheet.source} has no column to learn from. Add one that varies between cases"
             + (f", or set the type of one of: {listed(list(left_out))}." if left_out else "."),
         )
-        every = (stakes, *codings.values(), probabilities)
-        numbers = [coding for coding in every if isinstance(coding, NumberCoding)]
-        ways = {coding.column: sheet.ways(coding.column, coding.is_date) for coding in numbers}
+        every = (weight, *codings.values(), probabilities)
+        numbers = [each for each in every if isinstance(each, NumberEncoder)]
+        ways = {each.column: sheet.ways(each.column, each.is_date) for each in numbers}
         return cls(tuple(filter(None, every)), id_column, left_out, None, ways, sheet.encoding)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        codings = tuple(_CODINGS[entry["kind"]](**entry["fields"]) for entry in state["codings"])
+        codings = tuple(_ENCODERS[entry["kind"]](**entry["fields"]) for entry in state["codings"])
         return cls(
             codings,
             state["id_column"],
@@ -135,7 +140,7 @@ class TablePreprocessor(Preprocessor):
         return replace(self, profile=profile_of(self.codings, sheet, train, validation))
 
     def state(self) -> dict[str, Any]:
-        kinds = {coding: kind for kind, coding in _CODINGS.items()}
+        kinds = {encoder: kind for kind, encoder in _ENCODERS.items()}
         return {
             "format": PREPROCESSING_FORMAT,
             "kind": "table",
@@ -144,24 +149,30 @@ class TablePreprocessor(Preprocessor):
             "ways": self.ways,
             "encoding": self.encoding,
             "codings": [
-                {"kind": kinds[type(coding)], "fields": asdict(coding)}  # type: ignore[call-overload]
-                for coding in self.codings
+                {"kind": kinds[type(encoder)], "fields": asdict(encoder)}  # type: ignore[call-overload]
+                for encoder in self.codings
             ],
         }
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
-        return tuple(feature for coding in self.codings for feature in coding.features())
+        return tuple(feature for encoder in self.codings for feature in encoder.features())
 
     @cached_property
     def spans(self) -> list[slice]:
-        """For each coding, where its features are."""
-        ends = np.cumsum([0, *(len(coding.features()) for coding in self.codings)]).tolist()
+        """For each encoder, where its features are."""
+        ends = np.cumsum([0, *(len(encoder.features()) for encoder in self.codings)]).tolist()
         return list(map(slice, ends, ends[1:]))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for coding in self.codings for name in coding.columns()))
+        return tuple(dict.fromkeys(name for encoder in self.codings for name in encoder.columns()))
+
+    def weights(self, sheet: Sheet) -> np.ndarray | None:
+        """Each row's sample weight, if a column holds them."""
+        first = self.codings[0]
+        is_weighted = isinstance(first, WeightEncoder)
+        return sheet.knowing(self.ways).numbers(first.column) if is_weighted else None
 
     def transform(self, sheet: Sheet, order: np.ndarray | None = None) -> np.ndarray:
         """`order` is a permutation of the rows, which spares a second copy of a large matrix."""
@@ -179,17 +190,17 @@ class TablePreprocessor(Preprocessor):
         for start in range(0, len(sheet), size):
             chunk = sheet if len(sheet) <= size else sheet.take(slice(start, start + size))
             block = np.zeros((len(chunk), width), dtype=np.float32)
-            for coding, span in zip(self.codings, self.spans, strict=True):
-                coding.write(chunk, block[:, span])
+            for encoder, span in zip(self.codings, self.spans, strict=True):
+                encoder.write(chunk, block[:, span])
             matrix[places[start : start + size]] = block
         return matrix
 
 
 def _fit_number(
     sheet: Sheet, name: str, rows: np.ndarray, is_date: bool, is_guess: bool
-) -> Coding | None:
+) -> ColumnEncoder | None:
     try:
-        return NumberCoding.fit(sheet, name, rows, is_date)
+        return NumberEncoder.fit(sheet, name, rows, is_date)
     except UserError as error:
         if not is_guess:
             raise
@@ -199,13 +210,13 @@ def _fit_number(
         ) from None
 
 
-def _can_shrink(coding: Coding) -> bool:
-    return isinstance(coding, CategoryCoding | WordCoding)
+def _can_shrink(encoder: ColumnEncoder) -> bool:
+    return isinstance(encoder, CategoryEncoder | WordEncoder)
 
 
-def _most_values(codings: list[Coding], rows: int) -> int:
+def _most_values(codings: list[ColumnEncoder], rows: int) -> int:
     """How many words or categories each column may keep. Those that need fewer leave more."""
-    wanted = sorted(len(coding.features()) for coding in codings if _can_shrink(coding))
+    wanted = sorted(len(encoder.features()) for encoder in codings if _can_shrink(encoder))
     room = _MATRIX_CELLS // rows - sum(len(c.features()) for c in codings if not _can_shrink(c))
     for served, width in enumerate(wanted):
         if width > (share := room // (len(wanted) - served)):

@@ -8,8 +8,7 @@ from typing import Self
 import numpy as np
 
 from deferkit.core.errors import UserError, require
-from deferkit.preprocessing.tables.codings import Coding
-from deferkit.preprocessing.tables.features import Feature
+from deferkit.preprocessing.tables.column_encoders import ColumnEncoder, Feature
 from deferkit.sheets.labels import Names, canonical, folded
 from deferkit.sheets.sheet import Sheet, listed
 
@@ -21,7 +20,7 @@ _MOST_SLACK = 0.1
 
 
 @dataclass(frozen=True)
-class ProbabilityCoding(Coding):
+class ProbabilityEncoder(ColumnEncoder):
     """`sources` has a column for each class. One of two classes may have None: it gets the rest."""
 
     column: str

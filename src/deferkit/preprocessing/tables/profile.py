@@ -9,10 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from deferkit.preprocessing.tables.codings import CategoryCoding, Coding, NumberCoding, places_among
-from deferkit.preprocessing.tables.predictions import PredictionCoding
-from deferkit.preprocessing.tables.probabilities import ProbabilityCoding
-from deferkit.preprocessing.tables.text_codings import WordCoding, words
+from deferkit.preprocessing.tables.column_encoders import (
+    CategoryEncoder,
+    ColumnEncoder,
+    NumberEncoder,
+    places_among,
+)
+from deferkit.preprocessing.tables.predictions import PredictionEncoder
+from deferkit.preprocessing.tables.probabilities import ProbabilityEncoder
+from deferkit.preprocessing.tables.text_encoders import WordEncoder, words
 from deferkit.sheets.sheet import Sheet, listed
 
 Profile = dict[str, Any]
@@ -27,7 +32,7 @@ _COMMONEST = 12
 
 
 def profile_of(
-    codings: Sequence[Coding], sheet: Sheet, train: np.ndarray, unseen: np.ndarray
+    codings: Sequence[ColumnEncoder], sheet: Sheet, train: np.ndarray, unseen: np.ndarray
 ) -> Profile:
     """Words and categories were picked on `train`, so only `unseen` rows show how many are new."""
     held_out, both = (
@@ -35,11 +40,11 @@ def profile_of(
         for rows in (unseen, np.append(train, unseen))
     )
     columns = {}
-    for coding in codings:
-        for name, (kind, marks) in _marks(coding, both).items():
+    for encoder in codings:
+        for name, (kind, marks) in _marks(encoder, both).items():
             rows = both if kind in ("number", "date") else held_out
             columns[name] = {"kind": kind, "marks": marks}
-            events = _events(rows, name, columns[name], coding)
+            events = _events(rows, name, columns[name], encoder)
             columns[name]["counts"] = [[int(e.sum()), len(e)] for _, _, e in events]
     return {"columns": columns, "has_blank_rows": bool(_all_blank(both, list(columns)).any())}
 
@@ -47,9 +52,9 @@ def profile_of(
 class Tally:
     """The same counts for new rows, taken a chunk at a time."""
 
-    def __init__(self, codings: Sequence[Coding], profile: Profile | None) -> None:
+    def __init__(self, codings: Sequence[ColumnEncoder], profile: Profile | None) -> None:
         """A policy from before there were profiles is still checked for blank rows and codes."""
-        self._codings = {name: coding for coding in codings for name in coding.columns()}
+        self._codings = {name: encoder for encoder in codings for name in encoder.columns()}
         self._profile = profile or {"columns": {}, "has_blank_rows": False}
         self._counts: dict[tuple[str, str, float], np.ndarray] = {}
         self._blank_rows: list[str] = []
@@ -63,10 +68,12 @@ class Tally:
                 counts[:2] += event.sum(), len(event)
         if not self._profile["has_blank_rows"]:
             self._blank_rows += map(str, sheet.row_numbers[_all_blank(sheet, list(self._codings))])
-        for name, coding in self._codings.items():
-            if isinstance(coding, CategoryCoding):
-                codes = {code.lstrip("0") or "0": code for code in coding.values if code[:1] == "0"}
-                for text in codes.keys() & set(sheet.distinct(name)[0]) - set(coding.values):
+        for name, encoder in self._codings.items():
+            if isinstance(encoder, CategoryEncoder):
+                codes = {
+                    code.lstrip("0") or "0": code for code in encoder.values if code[:1] == "0"
+                }
+                for text in codes.keys() & set(sheet.distinct(name)[0]) - set(encoder.values):
                     self._clipped.setdefault(name, f"{text!r} where training had {codes[text]!r}")
 
     def warnings(self) -> list[str]:
@@ -89,7 +96,7 @@ class Tally:
             f"{len(self._blank_rows):,} row(s) have every input blank, so their routes mean "
             f"nothing: row {listed(self._blank_rows, 5)}. Fill in {listed(list(self._codings), 8)}."
         )
-        return [blank] * bool(self._blank_rows) + list(found.values())
+        return ([blank] if (self._blank_rows) else []) + list(found.values())
 
 
 def differ(counts: Sequence[int] | np.ndarray, least: float, level: float) -> bool:
@@ -111,12 +118,12 @@ def _change(counts: Sequence[int] | np.ndarray) -> float:
     return abs(counts[0] / counts[1] - counts[2] / counts[3]) if counts[1] and counts[3] else 0.0
 
 
-def _marks(coding: Coding, sheet: Sheet) -> dict[str, tuple[str, list[Any]]]:
-    """For each of a coding's columns, its kind and the values that its events go by."""
+def _marks(encoder: ColumnEncoder, sheet: Sheet) -> dict[str, tuple[str, list[Any]]]:
+    """For each of a encoder's columns, its kind and the values that its events go by."""
 
     def of_numbers(name: str) -> tuple[str, list[Any]]:
         values = sheet.numbers(name)
-        known = np.append(values[~np.isnan(values)], [0.0] * bool(np.isnan(values).all()))
+        known = np.append(values[~np.isnan(values)], ([0.0]) if np.isnan(values).all() else [])
         cuts = np.unique(np.quantile(known, _QUANTILES, method="lower")).tolist()
         return "number", [float(known.min()), float(known.max()), *cuts]
 
@@ -124,24 +131,24 @@ def _marks(coding: Coding, sheet: Sheet) -> dict[str, tuple[str, list[Any]]]:
         counts = np.bincount(places_among(values, sheet, name) + 1, minlength=len(values) + 1)[1:]
         return "category", np.argsort(-counts, kind="stable")[:_COMMONEST].tolist()
 
-    match coding:
-        case NumberCoding(is_date=False):
-            return {coding.column: of_numbers(coding.column)}
-        case NumberCoding():
+    match encoder:
+        case NumberEncoder(is_date=False):
+            return {encoder.column: of_numbers(encoder.column)}
+        case NumberEncoder():
             # New cases have later dates as a matter of course.
-            return {coding.column: ("date", [])}
-        case CategoryCoding():
-            return {coding.column: of_categories(coding.column, coding.values)}
-        case ProbabilityCoding():
-            return {name: of_numbers(name) for name in coding.sources[:_COMMONEST] if name}
-        case PredictionCoding():
-            answers = {coding.column: of_categories(coding.column, coding.classes)}
-            return answers | ({coding.score: of_numbers(coding.score)} if coding.score else {})
-    return {coding.column: ("text", [])}
+            return {encoder.column: ("date", [])}
+        case CategoryEncoder():
+            return {encoder.column: of_categories(encoder.column, encoder.values)}
+        case ProbabilityEncoder():
+            return {name: of_numbers(name) for name in encoder.sources[:_COMMONEST] if name}
+        case PredictionEncoder():
+            answers = {encoder.column: of_categories(encoder.column, encoder.classes)}
+            return answers | ({encoder.score: of_numbers(encoder.score)} if encoder.score else {})
+    return {encoder.column: ("text", [])}
 
 
 def _events(
-    sheet: Sheet, name: str, column: Profile, coding: Coding
+    sheet: Sheet, name: str, column: Profile, encoder: ColumnEncoder
 ) -> Iterator[tuple[str, float, np.ndarray]]:
     """Each event's wording, the least change that matters, and where it holds."""
     kind, marks = column["kind"], column["marks"]
@@ -155,12 +162,12 @@ def _events(
         yield from ((f"are above {cut:.12g}", _LEAST_CHANGE, known > cut) for cut in cuts)
         yield f"are below {cuts[0]:.12g}", _LEAST_CHANGE, known < cuts[0]
     elif kind == "category":
-        names = getattr(coding, "values", None) or getattr(coding, "classes", [])
-        places = CategoryCoding(name, names).places(sheet)[~blank]
+        names = getattr(encoder, "values", None) or getattr(encoder, "classes", [])
+        places = CategoryEncoder(name, names).places(sheet)[~blank]
         yield "hold values that the router does not know", _LEAST_CHANGE_OF_ODD, places < 0
         yield from ((f"are {names[mark]!r}", _LEAST_CHANGE, places == mark) for mark in marks)
-    elif isinstance(coding, WordCoding):
-        vocabulary, rows = set(coding.words), np.flatnonzero(~blank)
+    elif isinstance(encoder, WordEncoder):
+        vocabulary, rows = set(encoder.words), np.flatnonzero(~blank)
         texts = sheet.select([name]).take(rows[:: 1 + len(rows) // _TEXTS_READ]).text(name)
         shares = [np.mean([w in vocabulary for w in words(text)] or 0) for text in texts]
         yield "are mostly of unknown words", _LEAST_CHANGE, np.array(shares) < 0.4

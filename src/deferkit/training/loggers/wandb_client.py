@@ -1,13 +1,19 @@
 """Starting a wandb run. The client itself resolves host, key, mode, entity and project."""
 
+import json
+import secrets
 import shlex
 from contextlib import suppress
 from typing import Any
 
-from deferkit.core.errors import reason_of
-from deferkit.training.progress import tell
+from deferkit.core.errors import log, reason_of
+from deferkit.core.files import write_json
+from deferkit.core.records import check_format
+from deferkit.training.loggers.base import LoggedRun
 
 DEFAULT_PROJECT = "deferkit"
+ID_FILE = "wandb.json"
+ID_FORMAT = 1
 
 
 def users_settings() -> Any:
@@ -53,7 +59,7 @@ def start(
         try:
             if has_key():
                 run = init(resume="allow", finish_timeout_raises=True)
-                tell(f"wandb: {run.url}")
+                log.info(f"wandb: {run.url}")
                 return run
             reason = "no API key was found"
         except Exception as error:
@@ -61,7 +67,7 @@ def start(
             # A start that failed still holds the run's id.
             restart()
     run = init(mode="offline")
-    tell(f"wandb: logging offline ({reason}). To upload: wandb login, then {sync_command(run)}")
+    log.info(f"wandb: logging offline ({reason}). To upload: wandb login, then {sync_command(run)}")
     return run
 
 
@@ -78,3 +84,19 @@ def sync_command(run: Any) -> str:
     # Without the flag, the client passes over a run that began online.
     flags = [] if run.offline else ["--include-online"]
     return shlex.join(["wandb", "sync", *flags, run.settings.sync_dir])
+
+
+def id_of(run: LoggedRun) -> str:
+    """Random, and the same until a new `force=true` command trains the run again."""
+    path = run.folder / ID_FILE
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        stored = None
+    if isinstance(stored, dict) and "format" in stored:
+        check_format(path, stored["format"], ID_FORMAT)
+        if stored.get("id") and run.forced in (None, stored.get("forced")):
+            return str(stored["id"])
+    fresh = secrets.token_hex(8)
+    write_json(path, {"format": ID_FORMAT, "id": fresh, "forced": run.forced})
+    return fresh

@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from deferkit.core.errors import reason_of, require
+from deferkit.core.errors import log, reason_of, require
 from deferkit.core.records import Record
 from deferkit.training.loggers import wandb_client as client
 from deferkit.training.loggers import wandb_contents as contents
 from deferkit.training.loggers.base import LoggedRun, Logger, Tracker, summary_of
 from deferkit.training.loggers.csv_file import CsvTracker
-from deferkit.training.loggers.wandb_id import ID_FILE, id_of
-from deferkit.training.progress import tell
+from deferkit.training.loggers.wandb_client import ID_FILE, id_of
 
 # What orders the rows of a stage, or of the query rounds.
 _PROGRESS = ("answers_used", "epoch")
@@ -45,7 +44,7 @@ class WandbLogger(Logger):
     def _start(self, run: LoggedRun, sweep: str | None) -> Any:
         users = client.users_settings()
         if users.run_id and not users.sweep_id:
-            tell(f"warning: WANDB_RUN_ID is not used. Each run keeps its own id in {ID_FILE}.")
+            log.warning(f"WANDB_RUN_ID is not used. Each run keeps its own id in {ID_FILE}.")
         chosen = {
             "run_id": id_of(run),
             "project": self.project,
@@ -132,8 +131,8 @@ class _WandbTracker(CsvTracker):
             self._run.finish(exit_code=int(failed))
         except TimeoutError:
             command = client.sync_command(self._run)
-            tell(f"warning: wandb did not take all of this run in time. To upload: {command}")
+            log.warning(f"wandb did not take all of this run in time. To upload: {command}")
 
 
 def _warn(error: Exception) -> None:
-    tell(f"warning: wandb failed ({reason_of(error)}). The run goes on, and logs to metrics.csv.")
+    log.warning(f"wandb failed ({reason_of(error)}). The run goes on, and logs to metrics.csv.")

@@ -17,7 +17,7 @@ class AnsweredElsewhere(Exception):
     """The case has an answer that this tab did not know of."""
 
 
-class Sitting:
+class ReviewSession:
     """The server's threads call `view` and `answer`. The thread that trains calls the rest."""
 
     def __init__(self, inbox: Inbox, briefing: list[str]) -> None:

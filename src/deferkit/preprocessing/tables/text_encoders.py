@@ -11,8 +11,7 @@ import numpy as np
 from deferkit.preprocessing.encoders.base import Scaling
 from deferkit.preprocessing.encoders.files import EncoderFiles
 from deferkit.preprocessing.encoders.text import TextEncoder
-from deferkit.preprocessing.tables.codings import Coding
-from deferkit.preprocessing.tables.features import Feature
+from deferkit.preprocessing.tables.column_encoders import ColumnEncoder, Feature
 from deferkit.sheets.labels import folded
 from deferkit.sheets.sheet import Sheet
 
@@ -29,7 +28,7 @@ def words(text: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class WordCoding(Coding):
+class WordEncoder(ColumnEncoder):
     """Whether the text has each word. Unlike a weighting, that reads as an exact rule."""
 
     column: str
@@ -57,7 +56,7 @@ class WordCoding(Coding):
 
 
 @dataclass(frozen=True)
-class EmbeddingCoding(Coding):
+class EmbeddingEncoder(ColumnEncoder):
     """`encoder` and `scaling` are the fields of an `EncoderFiles` and a `Scaling`."""
 
     column: str

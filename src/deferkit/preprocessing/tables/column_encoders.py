@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
-from deferkit.preprocessing.tables.features import Feature
 from deferkit.sheets.labels import TRUTH, Names, canonical, in_order, is_numeral
 from deferkit.sheets.sheet import Sheet
 
+Kind = Literal["number", "missing", "category", "word", "embedding", "probability"]
 # Far beyond any real case, and small enough that a network's float32 sums stay finite.
 LARGEST_FEATURE = 1e12
 _LARGEST_NUMBER = 1e100
@@ -22,7 +22,29 @@ _FEW_CATEGORIES = 20
 _SHORT, _STRAYS = 2, 0.1
 
 
-class Coding(ABC):
+@dataclass(frozen=True)
+class Feature:
+    """One input.
+
+    - `number`: (cell − `centre`) / `scale`, with `fill` for a blank cell. With `is_date`, the
+      cell counts as `Sheet.dates` gives it, and `sheets.dates.date_text` turns that back.
+    - `missing`: 1 if the cell is blank, or else 0.
+    - `category`: 1 if `canonical` makes the cell and `value` the same.
+    - `word`: 1 if the cell has the word `value`.
+    - `embedding`: the encoder's dimension `value`, standardised.
+    - `probability`: the natural logarithm of the given probability of the class `value`.
+    """
+
+    column: str
+    kind: Kind
+    value: str | None = None
+    centre: float = 0.0
+    scale: float = 1.0
+    fill: float | None = None
+    is_date: bool = False
+
+
+class ColumnEncoder(ABC):
     """A fitted rule for one column. It is a dataclass of plain values, so it can be stored."""
 
     column: str
@@ -39,7 +61,7 @@ class Coding(ABC):
 
 
 @dataclass(frozen=True)
-class NumberCoding(Coding):
+class NumberEncoder(ColumnEncoder):
     column: str
     centre: float
     scale: float
@@ -74,7 +96,7 @@ class NumberCoding(Coding):
 
 
 @dataclass(frozen=True)
-class StakesCoding(NumberCoding):
+class WeightEncoder(NumberEncoder):
     """It is only scaled, so that small stakes keep their precision beside large ones."""
 
     @classmethod
@@ -90,7 +112,7 @@ class StakesCoding(NumberCoding):
 
 
 @dataclass(frozen=True)
-class CategoryCoding(Coding):
+class CategoryEncoder(ColumnEncoder):
     """A feature for each of `values`, where "" is the blank cell. Any other value sets none."""
 
     column: str

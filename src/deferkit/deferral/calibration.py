@@ -1,14 +1,17 @@
-"""Correcting a classifier's confidence by class and by kind of case. It costs no answers."""
+"""Calibrating a classifier by a temperature, by class and by kind of case. It costs no answers.
+
+A correction adds to each class's logit a linear function of the case (`by_class`, 1 + C by K), and
+another to the top class's (`of_top`, 1 + C + K).
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from scipy.special import log_softmax
 
-from deferkit.classifiers.cross_fitting import folds_of
-from deferkit.deferral.fitted_buffers import FittedBuffers
+from deferkit.classifiers.base import folds_of
+from deferkit.formulas.arrays import Weights
 
 _FEWEST_CASES = 100
 _MOST_WEIGHTS = 5000
@@ -16,18 +19,6 @@ _FOLDS = 3
 _BIAS_DEVIATION = 1.0
 # A richer form must lower the held-out log loss by this many standard errors.
 _CLEARLY_BETTER = 1.5
-
-
-class Correction(FittedBuffers):
-    """Adds to each class's logit a linear function of the case, and another to the top class's."""
-
-    by_class: Tensor  # (1 + C, K), or empty
-    of_top: Tensor  # (1 + C + K,), or empty
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("by_class", torch.zeros(0))
-        self.register_buffer("of_top", torch.zeros(0))
 
 
 class _Form(NamedTuple):
@@ -47,17 +38,33 @@ _PATHS = (
 )
 
 
+def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The temperature with the least log loss on cases that the classifier was not fitted to."""
+    from scipy.optimize import minimize_scalar
+
+    def loss(log_temperature: float) -> float:
+        scaled = log_softmax(logits.astype(float) / math.exp(log_temperature), axis=1)
+        # A split with no error would drive the temperature to 0, so it is drawn gently to 1.
+        return -scaled[np.arange(len(labels)), labels].sum() + log_temperature**2
+
+    return math.exp(minimize_scalar(loss, bounds=(-4, 4), method="bounded").x)
+
+
+def no_correction() -> Weights:
+    return Weights(by_class=np.zeros(0), of_top=np.zeros(0))
+
+
 def fit_correction(
     logits: np.ndarray,
     components: np.ndarray,
     labels: np.ndarray,
     groups: np.ndarray | None = None,
-) -> tuple[Correction, float, str]:
+) -> tuple[Weights, float, str]:
     """From cases that the classifier was not fitted to, whose logits are tempered already.
 
     Also gives the factor by which the temperature changes, and the name of the form.
     """
-    correction, best = Correction(), _Form("temperature")
+    correction, best = no_correction(), _Form("temperature")
     folds = folds_of(labels, groups, 0, _FOLDS)
     if len(labels) < _FEWEST_CASES or len(folds) < _FOLDS:
         return correction, 1.0, best.name
@@ -74,7 +81,7 @@ def fit_correction(
     for path in _PATHS[: 2 + is_small]:
         previous = math.inf
         for step in path:
-            form = step._replace(of_top=step.of_top or (best.of_top or 0.3) * bool(step.by_class))
+            form = step._replace(of_top=best.of_top or 0.3) if step.by_class else step
             if (losses := held_out(form)).mean() >= previous:
                 break
             previous, gain = losses.mean(), plain - losses
@@ -84,12 +91,11 @@ def fit_correction(
     if least is plain:
         return correction, 1.0, best.name
     sharpening, by_class, of_top = problem.parts(problem.fit(best, slice(None)))
-    correction.by_class, correction.of_top = (torch.tensor(w).float() for w in (by_class, of_top))
-    return correction, math.exp(-sharpening), best.name
+    return Weights(by_class=by_class, of_top=of_top), math.exp(-sharpening), best.name
 
 
 class _Problem:
-    """Penalised log loss in the weights of a `Correction` and the log of a sharpening."""
+    """Penalised log loss in the weights of a correction and the log of a sharpening."""
 
     def __init__(self, logits: np.ndarray, components: np.ndarray, labels: np.ndarray) -> None:
         self.logits = (logits - logits.mean(axis=1, keepdims=True)).astype(float)
@@ -111,7 +117,8 @@ class _Problem:
         logits, case, top = self.logits[rows], self.case[rows], self.top[rows]
         truth = np.eye(top.shape[1])[self.labels[rows]]
         width, classes = case.shape[1], top.shape[1]
-        kinds = [0.3, form.bias, form.by_class, _BIAS_DEVIATION * bool(form.of_top), form.of_top]
+        top_bias = _BIAS_DEVIATION if form.of_top else 0.0
+        kinds = [0.3, form.bias, form.by_class, top_bias, form.of_top]
         deviations = np.repeat(kinds, [1, classes, (width - 1) * classes, 1, width - 1 + classes])
         # The search runs in units in which the curvature is about 1.
         chances = np.exp(self._log_chances(0 * deviations, logits, case, top))
@@ -139,7 +146,7 @@ class _Problem:
         sharpening, by_class, of_top = self.parts(weights)
         lift = case @ of_top[: len(by_class)] + top @ of_top[len(by_class) :]
         corrected = logits * math.exp(sharpening) + case @ by_class + top * lift[:, None]
-        return torch.from_numpy(corrected).log_softmax(dim=1).numpy()
+        return log_softmax(corrected, axis=1)
 
     @staticmethod
     def _sums(

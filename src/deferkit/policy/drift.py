@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from deferkit.policy.router import Router
-from deferkit.preprocessing.restoring import table_of
+from deferkit.policy.base import BasePolicy
 from deferkit.preprocessing.tables.profile import Tally, differ
 from deferkit.sheets.sheet import Sheet
 
@@ -12,14 +11,14 @@ _FALSE_ALARM = 0.002
 _FAR, _LEAST_CHANGE = 0.1, 0.03
 
 
-class Watch:
+class DriftMonitor:
     """Sees a file's rows and their gains, a chunk at a time."""
 
-    def __init__(self, policy: Router) -> None:
-        table = table_of(policy.extras.get("preprocessing"))
+    def __init__(self, policy: BasePolicy) -> None:
+        table = policy.table
         self._tally = Tally(table.codings, table.profile) if table else None
         self._ways = table.ways if table else {}
-        self._expected, self._demand = policy.extras.get("demand"), np.zeros(2, dtype=int)
+        self._expected, self._demand = policy.metadata.demand, np.zeros(2, dtype=int)
 
     @property
     def reads_columns(self) -> bool:

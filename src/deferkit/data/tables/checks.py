@@ -1,0 +1,84 @@
+"""Warnings about a table that can be used, but may not be what its owner thinks."""
+
+import warnings
+
+import numpy as np
+
+from deferkit.data.tables.rows import Rows
+from deferkit.preprocessing.tables.preprocessor import TablePreprocessor
+from deferkit.sheets.reading import Sheet
+from deferkit.sheets.sheet import listed
+from deferkit.sheets.text_encoding import is_code_page
+
+_ROWS_TRIED = 4000
+# With fewer cases outside the largest class, a column can be right by luck.
+_FEWEST_MINORITY_CASES = 8
+# A leak makes at most this share of the errors of always guessing the largest class.
+_ERRORS_LEFT = 0.03
+
+
+def repeats_warning(sheet: Sheet, twins: np.ndarray, share_a_split: bool) -> str:
+    later = np.flatnonzero(twins != np.arange(len(twins)))
+    first, second = sheet.row_numbers[[twins[later[0]], later[0]]]
+    effect = "They are kept in one split" if share_a_split else "That flatters the test figures"
+    return (
+        f"{len(later):,} rows repeat the inputs of an earlier one, such as rows {first} and "
+        f"{second}. {effect}. If there is a row for each answer, name the case's column with "
+        "data.id and who answered with data.reviewer."
+    )
+
+
+def guessed_encoding(sheet: Sheet) -> list[str]:
+    """Code pages can seldom be told apart for sure, so the reader is shown what came of it."""
+    texts = (text for name in sheet.names for text in (name, *sheet.distinct(name)[0]))
+    example = is_code_page(sheet.encoding) and next((t for t in texts if not t.isascii()), "")
+    warning = (
+        f"{sheet.source} is not UTF-8, and was read as {sheet.encoding}. If {str(example)[:60]!r} "
+        "looks wrong, name its encoding, as in data.encoding=cp1250."
+    )
+    return ([warning]) if example else []
+
+
+def untrained(rows: Rows) -> list[str]:
+    absent = np.setdiff1d(rows.labels, rows.labels[rows.train])
+    names = listed([rows.classes[label] for label in absent])
+    return (
+        ([f"No training case has these classes, so they cannot be learnt: {names}."])
+        if names
+        else []
+    )
+
+
+def leaking_columns(
+    preprocessor: TablePreprocessor, inputs: np.ndarray, labels: np.ndarray
+) -> dict[str, float]:
+    """The columns from which a small tree predicts unseen training rows, with its accuracy."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    # Every other case of each class goes to each half.
+    rows = np.argsort(labels, kind="stable")[:: 1 + len(labels) // _ROWS_TRIED]
+    inputs, labels = inputs[rows], labels[rows]
+    counts = np.bincount(labels)
+    minority = len(labels) - counts.max()
+    if minority < _FEWEST_MINORITY_CASES:
+        return {}
+    tree = DecisionTreeClassifier(max_leaf_nodes=2 * len(counts) + 4, random_state=0)
+    even, odd = slice(0, None, 2), slice(1, None, 2)
+    leaks = {}
+    for encoder, span in zip(preprocessor.codings, preprocessor.spans, strict=True):
+        if preprocessor.features[span.start].kind == "embedding":
+            continue
+        if span.stop == span.start + 1:
+            # Sorted by a column that gives it away, the label seldom changes.
+            ordered = labels[np.argsort(inputs[:, span.start], kind="stable")]
+            if np.count_nonzero(np.diff(ordered)) > 4 * _ERRORS_LEFT * minority + 8 * len(counts):
+                continue
+        errors = 0
+        for known, unseen in ((even, odd), (odd, even)):
+            if errors <= _ERRORS_LEFT * minority:
+                with warnings.catch_warnings(action="ignore", category=UserWarning):
+                    tree.fit(inputs[known, span], labels[known])
+                errors += int(np.sum(tree.predict(inputs[unseen, span]) != labels[unseen]))
+        if errors <= _ERRORS_LEFT * minority:
+            leaks[encoder.column] = 1 - errors / len(labels)
+    return leaks

@@ -1,0 +1,217 @@
+"""A caller's X, y and answers as a table, so that `Deferrer` reads them as `deferkit fit` does."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from deferkit.classifiers.user_estimator import UserEstimator, count_of
+from deferkit.core.answers import ABSTAINED, Answers, answer_names
+from deferkit.core.cases import Cases, Dataset
+from deferkit.core.errors import UserError, require
+from deferkit.data.tables.rows import Inputs, Rows
+from deferkit.data.tables.table import Table
+from deferkit.estimator import inputs
+from deferkit.methods.answer_source import AnswerSource
+from deferkit.preprocessing.restoring import features_of
+from deferkit.preprocessing.tables.kinds import judge
+from deferkit.preprocessing.tables.preprocessor import IDENTIFIER, TablePreprocessor
+from deferkit.sheets.sheet import Sheet, listed
+
+# The router sees the fullest columns of a sparse matrix, and the commonest words of a text.
+_FEATURES_OF_WIDE_INPUT = 200
+_LABEL, _GROUP, _TEXT = "(y)", "(groups)", "text"
+_IN_PYTHON = {
+    r"data\.(pending|prediction|confidence|probabilities)": r"\1",
+    r"add it to data\.ignore": "leave it out of X",
+    r"If there is a row for each answer, name the case's .*": "Give such rows one value in groups.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FrameTable(Table):
+    """`classes` are exact. If the model reads X itself, the router `can_do_without` features."""
+
+    classes: tuple[str, ...]
+    can_do_without: bool
+
+    needs_test_cases: ClassVar[bool] = False
+
+    def inputs(self, rows: Rows) -> Inputs:
+        with suppress(*[UserError] if self.can_do_without else []):
+            return super().inputs(rows)
+        return Inputs(np.zeros((len(rows.labels), 0), np.float32), None, lambda _: [], [])
+
+    def _exact_classes(self) -> tuple[str, ...]:
+        return self.classes
+
+    def _id_columns(self, sheet: Sheet) -> tuple[str, ...]:
+        return ()
+
+
+class Problem(NamedTuple):
+    dataset: Dataset
+    answers: AnswerSource
+    positions: np.ndarray  # where in X each case of the pool is
+    classes: np.ndarray  # as the caller wrote them
+    estimator: UserEstimator | None
+
+
+def problem_of(
+    X: Any,
+    y: Any,
+    expert: Any,
+    groups: Any,
+    sample_weight: Any,
+    estimator: Any,
+    seed: int,
+    **keys: Any,
+) -> Problem:
+    """`estimator` is the model if it must see X as it is. `keys` are those of a `Table`."""
+    X = X.tocsr() if sparse.issparse(X) and estimator is not None else X
+    form, types = layout_of(X) if estimator is not None else (None, {})
+    images = inputs.as_images(X) if estimator is None and inputs.is_images(X) else None
+    if images is None:
+        sheet = sheet_of(X, form, types) if form else inputs.as_sheet(X)
+    else:
+        sheet = Sheet.from_frame(pd.DataFrame({"image": np.zeros(len(images))}))
+    names, count = _classes_for(estimator, y), count_of(X)
+    classes, experts = tuple(map(str, names.tolist())), inputs.expert_names(expert)
+    texts = np.array(answer_names(classes), dtype=object)
+    columns = {_LABEL: texts[inputs.as_labels(y, classes, count, may_lack=True)]}
+    if expert is not None:
+        said = texts[inputs.as_answers(expert, classes, count)]
+        columns |= {f"(answers {n})": answers for n, answers in enumerate(said.T)}
+    keys |= {"expert": tuple(columns)[1:], "weight": column_named(X, sample_weight)}
+    if groups is not None and not keys.setdefault("group", column_named(X, groups)):
+        keys["group"], columns[_GROUP] = _GROUP, inputs.as_groups(groups, count)
+    if estimator is not None:
+        others = [name for name in sheet.names if name not in (keys.get("group"), keys["weight"])]
+        unreadable = tuple(name for name in others if not _is_readable(sheet, name))
+        keys |= {"ignore": unreadable, "max_words": _FEATURES_OF_WIDE_INPUT}
+    table = _FrameTable(
+        path="X",
+        label=_LABEL,
+        abstain=texts[ABSTAINED],
+        test_share=0.0,
+        classes=classes,
+        can_do_without=estimator is not None or images is not None,
+        **keys,
+    )
+    dataset = table.dataset(sheet.with_columns(columns), seed)
+    weights = None if keys["weight"] else inputs.as_weights(sample_weight, count)
+    whole = Cases.unlabelled(np.arange(count) if images is None else images, weights=weights)
+    whole = whole if estimator is None else replace(whole, raw=X)
+
+    def completed(cases: Cases) -> Cases:
+        own = whole.take(cases.ids.astype(int) - 1)
+        cases = cases if images is None else replace(cases, inputs=own.inputs)
+        return replace(
+            cases, weights=cases.weights if weights is None else own.weights, raw=own.raw
+        )
+
+    splits: dict[str, Any] = {
+        n: completed(dataset.split(n)) for n in ("train", "validation", "test")
+    }
+    doubts = _warnings(dataset, sheet, count, keys, estimator is None)
+    dataset = replace(dataset, warnings=doubts, **splits)
+    positions = np.concatenate([dataset.train.ids, dataset.validation.ids]).astype(int) - 1
+    triples = getattr(dataset.recorded, "triples", None)
+    held = (
+        triples["train"].then(triples["validation"]) if triples else Answers.of((len(positions), 1))
+    )
+    names = names[[classes.index(name) for name in dataset.classes]]
+    own = form and UserEstimator(
+        estimator=estimator, classes=names.tolist(), form=form, types=types
+    )
+    return Problem(dataset, AnswerSource(held, experts), positions, names, own or None)
+
+
+def column_named(X: Any, given: Any) -> str | None:
+    """The column of X that `groups` or `sample_weight` is, given by name or as X[name]."""
+    if isinstance(given, str):
+        require(inputs.has_names(X) and given in X.columns, f"X has no column {given!r}.")
+        return given
+    is_own = isinstance(given, pd.Series) and inputs.has_names(X) and given.name in X.columns
+    return str(given.name) if is_own and given.equals(X[given.name]) else None
+
+
+def rows_for(model: UserEstimator, X: Any, ways: Any) -> Any:
+    """New cases as the estimator takes them. `ways` are how training wrote numbers and dates."""
+    require(
+        sparse.issparse(X) == (model.form == "sparse"),
+        "X must be sparse if it was sparse in fit, and otherwise not.",
+    )
+    if model.form == "frame" and inputs.has_names(X):
+        absent = [name for name in model.types if name not in map(str, X.columns)]
+        require(not absent, f"X lacks the column(s) {listed(absent)}.")
+        X = X[[{str(name): name for name in X.columns}[name] for name in model.types]]
+        # A column that is stored in another way than in fit is given its old type.
+        types = layout_of(X)[1]
+        if changed := [name for name in X.columns if types[str(name)] != model.types[str(name)]]:
+            X, sheet = X.copy(), inputs.as_sheet(X).knowing(ways)
+            for name in changed:
+                X[name] = model.column(sheet, str(name)).set_axis(X.index)
+    return X.tocsr() if sparse.issparse(X) else X
+
+
+def layout_of(X: Any) -> tuple[Any, dict[str, str]]:
+    """The form of X and the types of its columns, as a `UserEstimator` holds them."""
+    if sparse.issparse(X):
+        fullest = np.argsort(-np.bincount(X.indices, minlength=X.shape[1]), kind="stable")
+        return "sparse", {f"x{n}": "float64" for n in np.sort(fullest[:_FEATURES_OF_WIDE_INPUT])}
+    if not isinstance(X, pd.DataFrame) and isinstance(next(iter(X), None), str):
+        return "texts", {_TEXT: "text"}
+    require(
+        np.ndim(X) == 2, "X needs a row or a text for each case, when the model is an estimator."
+    )
+    dtypes = (X if isinstance(X, pd.DataFrame) else pd.DataFrame(X).infer_objects()).dtypes
+    names = map(str, X.columns) if inputs.has_names(X) else (f"x{n}" for n in range(len(dtypes)))
+    kinds = (
+        f"category of {dtype.categories.dtype}" if dtype == "category" else str(dtype)
+        for dtype in dtypes
+    )
+    return "frame" if inputs.has_names(X) else "array", dict(zip(names, kinds, strict=True))
+
+
+def sheet_of(X: Any, form: str, types: dict[str, str]) -> Sheet:
+    if form == "sparse":
+        X = X[:, [int(name[1:]) for name in types]].toarray()
+    elif form == "texts":
+        X = pd.DataFrame({0: list(X)})
+    return inputs.as_sheet(X, list(types), by_name=form == "frame")
+
+
+def _classes_for(model: Any, y: Any) -> np.ndarray:
+    """A fitted model may know classes that these cases lack."""
+    classes, known = inputs.classes_of(y), getattr(model, "classes_", None)
+    is_wider = known is not None and set(classes.tolist()) < set(np.asarray(known).tolist())
+    return np.sort(np.array(np.asarray(known).tolist())) if is_wider else classes
+
+
+def _warnings(
+    dataset: Dataset, sheet: Sheet, count: int, keys: dict[str, Any], reads_x: bool
+) -> tuple[str, ...]:
+    """The data set's, and those of its notes that a caller must not miss."""
+    found = list(dataset.warnings)
+    if unused := count - len(dataset.train) - len(dataset.validation):
+        found.append(f"{unused:,} case(s) are set aside, since their outcome is not known.")
+    used = {feature.column for feature in features_of(dataset.preprocessing)} | {keys.get("group")}
+    for name in (name for name in sheet.names if reads_x and name not in used):
+        if judge(sheet, name) == "identifier":
+            found.append(f"The column {name!r} is left out: it is {IDENTIFIER}.")
+    for pattern, words in _IN_PYTHON.items():
+        found = [re.sub(pattern, words, text) for text in found]
+    return tuple(found)
+
+
+def _is_readable(sheet: Sheet, name: str) -> bool:
+    try:
+        TablePreprocessor.fit(sheet, [name], np.arange(len(sheet)), max_words=1)
+    except UserError:
+        return False
+    return True

@@ -1,0 +1,87 @@
+"""The last step of every method: its thresholds and its combiner, set on held-out cases."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from deferkit import parallel
+from deferkit.core.cases import Cases
+from deferkit.data.case_pool import CasePool
+from deferkit.deferral.combining import MARGIN, fit_combiner
+from deferkit.deferral.rule import TIE, RouterOutput
+from deferkit.formulas.arrays import Weights
+from deferkit.metrics.selection import CaseCosts
+from deferkit.policy.base import BasePolicy
+
+_MISTAKES_FOR_THE_PRIOR = 1000
+_GAINS_STORED = 1001
+# Of cases and experts. Beyond this, validation alone is plenty, and the rest would cost memory.
+_MOST_PAIRS_TUNED_ON = 5_000_000
+
+
+def fit_thresholds(
+    policy: BasePolicy,
+    pool: CasePool,
+    *,
+    tune: bool = False,
+    tune_threshold: bool | None = None,
+    combine: bool = False,
+    all_held_out: bool = False,
+) -> float:
+    """Complete the policy's rule, and give its cost on the held-out cases.
+
+    `tune` is the method's wish to tune the threshold, and `tune_threshold` the user's. With
+    `all_held_out`, the policy has seen no case, so every answer helps to set the threshold.
+    """
+    rule, usual, classes = policy.rule, np.array(pool.usual_accuracy()), len(pool.task.classes)
+    if len(usual) > 1:
+        policy.choices["best_expert"] = pool.task.experts[usual.argmax()]
+    if combine:
+        rule = policy.rule = replace(rule, costs_in_loss=False)
+        policy.combiner = _combiner(policy, pool)
+    cases, feedback = pool.validation, pool.validation_feedback()
+    if tune and all_held_out and math.prod(pool.ledger.bought.shape) <= _MOST_PAIRS_TUNED_ON:
+        cases, feedback = pool.train.then(cases), pool.feedback()
+    output = RouterOutput(*parallel.concatenated([*policy.predict(_own_part(cases))]))
+    feedback = feedback._replace(answers=policy.decided(cases, feedback.answers))
+    weights = policy.weights_of(cases)
+    costs = CaseCosts.of(
+        rule.costs, classes, cases.labels, output.prediction, feedback, usual, weights
+    )
+    # A score that is no probability cannot be weighed against a cost, except by tuning.
+    to_weigh = not (rule.costs.is_plain or rule.costs_in_loss)
+    wished = (tune or (to_weigh and np.isnan(output.expert_confidence).any())) and not combine
+    unit = rule.costs.least_mistake(classes)
+    if combine:
+        rule = replace(rule, threshold=MARGIN * unit)
+    if wished if tune_threshold is None else tune_threshold:
+        rule = replace(rule, threshold=costs.best_threshold(output.gain))
+        policy.choices["threshold"] = rule.threshold
+    if not rule.threshold:
+        rule = replace(rule, tie=TIE * unit)
+    gain = output.gain - rule.threshold
+    gain = np.where(gain > rule.tie, gain, gain.clip(max=0))
+    policy.rule = rule.capped(rule.max_defer, gain, classes)
+    policy.note_demand(gain)
+    quantiles = np.linspace(0, 1, min(len(gain), _GAINS_STORED))
+    policy.metadata.gains = np.quantile(gain.max(axis=1), quantiles, method="nearest").tolist()
+    policy.metadata.selection_cost = costs.mean(policy.rule.route(gain))
+    return policy.metadata.selection_cost
+
+
+def _own_part(cases: Cases) -> Cases:
+    return cases.take(parallel.shard(len(cases)))
+
+
+def _combiner(policy: BasePolicy, pool: CasePool) -> Weights:
+    answers, train = pool.ledger.bought, len(pool.train)
+    labels = pool.labels[answers.rows]
+    mistakes = np.flatnonzero((answers.values >= 0) & (answers.values != labels))
+    mistakes = mistakes[:: math.ceil(len(mistakes) / _MISTAKES_FOR_THE_PRIOR) or 1]
+    rows = answers.rows[mistakes]
+    parts = (pool.train, rows[rows < train]), (pool.validation, rows[rows >= train] - train)
+    found = [policy.probabilities(cases.take(own)) for cases, own in parts if len(own)]
+    probabilities = np.concatenate([np.zeros((0, len(pool.task.classes))), *found])
+    has_rejector = hasattr(getattr(policy, "scorer", None), "rejector")
+    return fit_combiner(answers, labels, mistakes, probabilities, has_rejector)
