@@ -23,7 +23,21 @@ def router():
     return Deferrer(model="logistic", baselines=False)
 
 
-@parametrize_with_checks([router()])
+class WithAnExpert(Deferrer):
+    def fit(self, X, y, expert=None, groups=None, sample_weight=None):
+        return super().fit(X, y, y, groups, sample_weight)
+
+
+REPEATS = {
+    f"check_sample_weight_equivalence_on_{form}_data": "Repeated rows change the held-out cases."
+    for form in ("dense", "sparse")
+}
+
+
+@parametrize_with_checks(
+    [router(), WithAnExpert(model="logistic", baselines=False)],
+    expected_failed_checks=lambda _: REPEATS,
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -58,3 +72,8 @@ def test_without_answers_it_says_so_and_defers_nothing():
     assert fitted.classes_.tolist() == ["A", "a", "b"]
     assert not fitted.should_defer(X).any()
     assert not fitted.should_defer(X[:1]).any()
+
+
+def test_labels_that_scikit_learn_encoded_are_named_as_the_cause():
+    with pytest.raises(ValueError, match="cross_val_predict.*LabelEncoder"):
+        cross_val_predict(router(), X, Y, method="predict_proba", params={"expert": Y})

@@ -84,7 +84,7 @@ def test_no_bar_rests_on_a_value_that_many_cases_share(limit):
 def test_a_wrong_shape_and_a_changed_head_are_not_passed_over():
     policy, inputs = fitted(model="logistic").policy_, np.ones((3, 3), np.float32)
     with pytest.raises(ValueError, match="reshape"):
-        policy.verdicts(inputs[0])
+        policy.as_arrays().verdicts(inputs[0])
     policy.scorer.classifier.head = torch.nn.Linear(3, 3)
     surest = policy.probabilities(inputs).max(axis=1)
     assert policy.verdicts(inputs).model_confidence == pytest.approx(surest)

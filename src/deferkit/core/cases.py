@@ -11,7 +11,7 @@ import numpy as np
 from deferkit.core.answers import NO_ANSWER as NO_ANSWER
 from deferkit.core.errors import require
 from deferkit.core.hashing import array_digest
-from deferkit.core.streams import case_keys
+from deferkit.core.streams import case_keys, case_uniforms, row_keys
 
 # In an array that gives the expert to whom each case goes: the model keeps this case.
 KEPT = -1
@@ -79,6 +79,12 @@ class Cases:
     def keys(self) -> np.ndarray:
         """The 64-bit keys from which each case's random draws are made."""
         return case_keys(self.ids)
+
+    def draws(self, purpose: str) -> np.ndarray:
+        """One draw from [0, 1) for each case, fixed by its id or else by its position and inputs."""
+        if self.ids.dtype.kind not in "iu":
+            return case_uniforms(self.keys, 0, purpose)
+        return case_uniforms(row_keys(self.inputs) + self.ids.astype(np.uint64), 0, purpose)
 
     @cached_property
     def fingerprint(self) -> str:

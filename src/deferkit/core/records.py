@@ -43,6 +43,7 @@ class Scores(TypedDict):
     kept_accuracy: NotRequired[float | None]
     deferred_accuracy: NotRequired[float | None]
     oracle_accuracy: NotRequired[float | None]  # with a perfect rejector
+    apgr: NotRequired[float | None]  # the mean part of the gap to the expert that is recovered
     curve_area: NotRequired[float | None]  # under team accuracy against coverage
 
 

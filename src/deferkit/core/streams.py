@@ -5,6 +5,7 @@ methods run with one seed see the same data, the same answers and the same start
 """
 
 import hashlib
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -36,3 +37,11 @@ def case_uniforms(keys: np.ndarray, seed: int, *purpose: str | int) -> np.ndarra
 
 def _hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def row_keys(inputs: np.ndarray) -> np.ndarray:
+    """A 64-bit key for each case's inputs."""
+    bits = np.ascontiguousarray(inputs, np.float32).view(np.uint32)
+    bits = bits.reshape(len(inputs), math.prod(inputs.shape[1:]))
+    factors = stream(0, "rows").integers(2**63, size=bits.shape[1], dtype=np.uint64)
+    return np.einsum("nd,d->n", bits, factors | np.uint64(1))

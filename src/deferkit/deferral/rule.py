@@ -62,6 +62,10 @@ class Rule:
         weighs_stakes: Whether a case's gain is multiplied by its stakes, where the data has them.
         tie: A gain of up to this counts as none, since nobody's time is free.
         least_confidence: A case on which the model is less sure than this is deferred in any event.
+        only_bound: Whether `least_confidence` alone decides, whatever the gain.
+        expert_accuracy: Replaces the method's model of each expert, which leaves a threshold.
+        jitter: Up to this much is taken off each gain by a draw fixed for the case, to break ties.
+        rate_threshold: Defer exactly the cases whose gain passes this, as `defer_rate` sets it.
 
     Example:
         >>> Rule(max_defer=0.5).route(np.array([[0.1], [0.4], [-0.2], [0.3]])).tolist()
@@ -77,6 +81,10 @@ class Rule:
     weighs_stakes: bool = False
     tie: float = 0.0
     least_confidence: float | None = None
+    only_bound: bool = False
+    expert_accuracy: tuple[float, ...] | None = None
+    jitter: float = 0.0
+    rate_threshold: float | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -107,6 +115,9 @@ class Rule:
         `given` are a model's own answers, which stay the prediction unless there is a cost matrix.
         """
         costs = Costs() if self.costs_in_loss else self.costs
+        if self.expert_accuracy is not None:
+            ones = namespace(beliefs.classes).ones_like(beliefs.classes[:, :1])
+            beliefs = Probabilities(beliefs.classes, ones * constant(self.expert_accuracy, ones))
         classes, experts, gain = beliefs.classes, beliefs.experts, beliefs.preference
         xp = namespace(classes)
         surest = xp.amax(classes, 1)[:, None]
@@ -142,7 +153,8 @@ class Rule:
             # The best expert's gain is lifted just above 0, and further the less sure the model is.
             best = xp.amax(gain, 1)[:, None]
             lifted = gain - best + TIE * (self.least_confidence - confidence)
-            gain = xp.where((confidence < self.least_confidence) & (best <= 0), lifted, gain)
+            is_unsure = (confidence < self.least_confidence) & (best <= 0)
+            gain = lifted if self.only_bound else xp.where(is_unsure, lifted, gain)
         chances = xp.full_like(gain, xp.nan) if experts is None else experts
         return RouterOutput(prediction, confidence[:, 0], chances, gain)
 
@@ -159,7 +171,7 @@ class Rule:
 
         best, expert = gain.max(dim=1)
         if self.max_defer is None and self.capacity is None:
-            return torch.where(best > 0, expert, KEPT)
+            return torch.where(best > (self.rate_threshold or 0), expert, KEPT)
         place = best.sort(descending=True, stable=True).indices.argsort()
         cases = torch.ones_like(best, dtype=torch.float64).sum()
         total, bar = self.room(cases)
@@ -174,10 +186,12 @@ class Rule:
         It is plain arithmetic, so that the count may be a tensor in an exported program.
         """
         if self.max_defer is None:
-            return cases, 0.0
+            return cases, self.rate_threshold or 0.0
         total = _places(self.max_defer, cases)
         too_small = (total == 0) & (self.max_defer > 0)
-        return total + too_small * cases, too_small * self.lone_threshold
+        return total + too_small * cases, (
+            too_small * self.lone_threshold if self.rate_threshold is None else self.rate_threshold
+        )
 
     def capacities(self, cases: int, experts: int) -> np.ndarray | None:
         if self.capacity is None:

@@ -1,13 +1,15 @@
 """How to build a policy: the settings, and the parts that they name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self
 
 from deferkit.classifiers.base import TabularModel
 from deferkit.classifiers.precomputed import PrecomputedClassifier
 from deferkit.core.components import build, chosen, described, resolve, target_of
+from deferkit.core.errors import UserError
 from deferkit.core.hardware import Hardware
 from deferkit.core.settings import OPTIONAL_GROUPS, Settings
 from deferkit.deferral.rule import Rule
@@ -35,6 +37,7 @@ def part_of(group: str, given: Any, may_import: bool = True) -> Any:
     if group in _KINDS:
         kind = resolve_name(_KINDS[group])
         is_described = isinstance(given, Mapping)
+        given = _for_its_target(group, given, may_import) if is_described else given
         return (
             build(given, kind, group, may_import=may_import)
             if is_described
@@ -51,6 +54,15 @@ def part_of(group: str, given: Any, may_import: bool = True) -> Any:
     from deferkit.networks import as_architecture
 
     return as_architecture(given, group, may_import=may_import)
+
+
+def _for_its_target(group: str, given: Mapping[str, Any], may_import: bool) -> dict[str, Any]:
+    """A user's class may replace a choice's, without the keys that the choice has gained since."""
+    shipped, taken = {}, {"_target_"}
+    with suppress(UserError, KeyError, TypeError):
+        taken |= {each.name for each in fields(resolve(given["_target_"], may_import=may_import))}
+        shipped = described(group, given["name"])
+    return {k: v for k, v in given.items() if k in taken or k not in shipped or v != shipped[k]}
 
 
 @dataclass(frozen=True)

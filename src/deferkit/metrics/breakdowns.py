@@ -39,6 +39,15 @@ def curve_area(curve: list[CoveragePoint]) -> float | None:
     return None if np.isnan(points).any() else float(np.trapezoid(points[:, 1], points[:, 0]))
 
 
+def apgr(curve: list[CoveragePoint]) -> float | None:
+    """The average performance gap recovered, over deferral rates 0, 0.1, … 1 (Ong et al., 2024)."""
+    points = np.array([(point["coverage"], point["system_accuracy"]) for point in curve], float)
+    accuracy = np.interp(np.linspace(0, 1, 11), *points.T)
+    if not np.isfinite(accuracy).all() or (gap := accuracy[0] - accuracy[-1]) <= 0:
+        return None
+    return float(np.trapezoid((accuracy - accuracy[-1]) / gap, dx=0.1))
+
+
 def by_class(decisions: Decisions, classes: tuple[str, ...]) -> list[ClassRow]:
     deferred = (decisions.assigned != KEPT).astype(float)
     model = decisions.right(decisions.predictions)

@@ -125,7 +125,10 @@ class BasePolicy(ABC):
             return self.rule.verdicts(probabilities, weights, self.combiner, given)
 
         single = None if weights is None else np.asarray(weights, np.float32)
-        return RouterOutput(*self._compute(output, cases, single))
+        found = RouterOutput(*self._compute(output, cases, single))
+        if not self.rule.jitter:
+            return found
+        return found._replace(gain=found.gain - self.rule.jitter * cases.draws("ties")[:, None])
 
     def verdicts(self, inputs: np.ndarray) -> RouterOutput[np.ndarray]:
         """The released name of `predict`."""

@@ -86,7 +86,11 @@ class Evaluation:
 
     def scores(self) -> Scores:
         scores = self.decisions.scores(self.policy.rule.costs, len(self.policy.task.classes))
-        return {**scores, "curve_area": breakdowns.curve_area(self.curve)}
+        return {
+            **scores,
+            "curve_area": breakdowns.curve_area(self.curve),
+            "apgr": breakdowns.apgr(self.curve),
+        }
 
     @cached_property
     def curve(self) -> list[CoveragePoint]:

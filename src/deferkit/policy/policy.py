@@ -24,6 +24,7 @@ from deferkit.core.task import Task
 from deferkit.deferral.rule import RouterOutput, Rule
 from deferkit.formulas.arrays import Weights
 from deferkit.formulas.combining import decisions_of
+from deferkit.losses import CostSensitiveLoss
 from deferkit.networks.base import restoring
 from deferkit.networks.buffers import Buffers, arrays_of
 from deferkit.networks.given import Front, Given, is_given
@@ -169,6 +170,10 @@ class Policy(nn.Module, BasePolicy):
             raise UserError(DAMAGED.format(path))
         check_format(path, content["format"], POLICY_FORMAT)
         policy = cls._from_content(content, modules)
+        loss = getattr(policy.scorer, "loss", None)
+        if content["format"] < 3 and isinstance(loss, CostSensitiveLoss):
+            # These were read without the correction for α, and must go on deciding as they did.
+            policy.scorer.loss = policy.scorer.parts["loss"] = loss.with_alpha(1.0)  # type: ignore[assignment]
         estimator, state = content.get("estimator"), policy.metadata.preprocessing
         if state and state.get("kind") == "estimator":  # where format 2 kept it
             estimator, policy.metadata.preprocessing = state, state["table"]
