@@ -75,5 +75,5 @@ def test_without_answers_it_says_so_and_defers_nothing():
 
 
 def test_labels_that_scikit_learn_encoded_are_named_as_the_cause():
-    with pytest.raises(ValueError, match="cross_val_predict.*LabelEncoder"):
+    with pytest.raises(ValueError, match=r"cross_val_predict.*LabelEncoder"):
         cross_val_predict(router(), X, Y, method="predict_proba", params={"expert": Y})

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from deferkit.core.records import Record
 from deferkit.report.summary import summarise
@@ -10,6 +10,13 @@ from deferkit.report.verdicts import Measure, bound_text, rare_classes
 from deferkit.report.wording import count_text, percent_text, printable, shortened
 
 _COLUMNS = ("team", "model alone", "threshold", "expert alone", "coverage", "answers")
+_STEPS = {
+    "model": "the model as it is",
+    "correction": "corrected from the labels",
+    "threshold": "with a confidence threshold",
+    "router": "with the router",
+    "combining": "with combining",
+}
 _CLASSES_SHOWN = 3
 
 
@@ -34,10 +41,9 @@ class Outcome(NamedTuple):
 
 def figures_of(record: Record) -> list[float | None]:
     """The shares in a row of the table. A policy's own classifier is never the model alone."""
-    test, baselines = record["test"], record.get("baselines")
+    test = record["test"]
     assert test is not None
-    alternatives = (baselines["model_alone"], baselines["threshold"]) if baselines else (None, None)
-    alone, threshold = (scores and scores["system_accuracy"] for scores in alternatives)
+    alone, threshold = (Measure(False).figure(record, of) for of in ("model_alone", "threshold"))
     return [test["system_accuracy"], alone, threshold, test["expert_accuracy"], test["coverage"]]
 
 
@@ -107,29 +113,43 @@ def verdict(record: Record) -> str:
 def particulars(record: Record, combine: str) -> list[str]:
     """What follows any verdict. `combine` is how the command turns combining on."""
     measure = Measure.of(record)
-    lines = [*_loads(record, measure), *_rare_classes(record), *_slices(record, measure)]
+    lines = [
+        *_steps(record, measure),
+        *_loads(record, measure),
+        *_rare_classes(record),
+        *_slices(record, measure),
+    ]
     if (other := record.get("combining")) and other["gain"]:
         load = f"{1 - other['coverage']:.0%}"
         lines.append(f"With {combine}, reviewing {load}: {measure.comparison(other['gain'])}")
     return lines + [f"warning: {text}" for text in record.get("warnings", [])]
 
 
+def _steps(record: Record, measure: Measure) -> list[str]:
+    """The comparisons above it are with the corrected model, which this table shows apart."""
+    rows = [["step", "reviewed", measure.name, "gain over the step above"]]
+    for step in record.get("steps", []):
+        gain = "" if step["name"] == "model" else measure.change(step["gain"])
+        result = measure.with_span(step["result"])
+        rows.append([_STEPS[step["name"]], f"{step['deferral_rate']:.0%}", result, gain])
+    return ["", "Where the gain comes from:", _aligned(rows)] if rows[1:] else []
+
+
 def _loads(record: Record, measure: Measure) -> list[str]:
-    loads, sides = (
-        record.get("loads", []),
-        ("team", "threshold")[: 1 + bool(record.get("baselines"))],
-    )
+    loads: list[Any] = record.get("loads", [])
     if not loads or not record["test"] or not record["test"]["answered_cases"]:
         return []
-    titles = f"team {measure.name}", "with a threshold"
-    rows = [["reviewed", *titles[: len(sides)]]]
-    rows += [[f"{row['load']:.0%}", *(measure.with_span(row[s]) for s in sides)] for row in loads]  # type: ignore[literal-required]
-    own, load = measure.with_span(measure.team(record)), 1 - record["test"]["coverage"]
-    place = 1 + sum(row["load"] <= load for row in loads)
-    rows.insert(place, [f"{load:.0%} (its own)", own, ""][: 1 + len(sides)])
-    has_bounds = any(row[s] and row[s]["estimate"] is None for row in loads for s in sides)  # type: ignore[literal-required]
-    note = "A range alone: too few of those cases have an answer for a figure."
-    return ["", _aligned(rows), *([note] if (has_bounds) else [])]
+    titles = {"team": "chosen by the router"}
+    if record.get("baselines") and record.get("has_confidence", True):
+        titles["threshold"] = "chosen by low confidence"
+
+    def cell(interval: Any) -> str:
+        is_known = interval is not None and interval["estimate"] is not None
+        return measure.with_span(interval) if is_known else "too few answers"
+
+    rows = [["reviewed", *titles.values()]]
+    rows += [[f"{row['load']:.0%}", *(cell(row[side]) for side in titles)] for row in loads]
+    return ["", f"The {measure.name} if a set fraction of the cases were reviewed:", _aligned(rows)]
 
 
 def _rare_classes(record: Record) -> list[str]:

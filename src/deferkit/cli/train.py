@@ -1,9 +1,7 @@
 """`deferkit train [-m] [OVERRIDE…]`."""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from deferkit.cli.composing import HydraCommand, Job
@@ -11,7 +9,7 @@ from deferkit.cli.search import search
 from deferkit.cli.summary import Outcome, table, verdict
 from deferkit.cli.sweep import sweep
 from deferkit.core.errors import TrainingError, require
-from deferkit.core.records import CONFIG_FILE, Record
+from deferkit.core.records import Record, mark_as_current
 from deferkit.core.settings import OPTIMIZER_KEYS
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
@@ -48,9 +46,7 @@ def train_one(
     """Take a run as far as it can go. The first rank says how it ended."""
     if is_first and only.is_finished():
         print("This run has already finished. Add force=true to train it again.", file=sys.stderr)
-        # So that commands which are given the output folder take this run.
-        with suppress(OSError):
-            os.utime(only.folder / CONFIG_FILE)
+        mark_as_current(only.folder)
     record = complete(only)
     if record["status"] == "failed":
         raise TrainingError(record["message"])

@@ -81,7 +81,7 @@ class Cases:
         return case_keys(self.ids)
 
     def draws(self, purpose: str) -> np.ndarray:
-        """One draw from [0, 1) for each case, fixed by its id or else by its position and inputs."""
+        """A draw from [0, 1) for each case, fixed by its id or else by its position and inputs."""
         if self.ids.dtype.kind not in "iu":
             return case_uniforms(self.keys, 0, purpose)
         return case_uniforms(row_keys(self.inputs) + self.ids.astype(np.uint64), 0, purpose)

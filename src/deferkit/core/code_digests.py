@@ -27,6 +27,7 @@ _LIBRARIES = {
     "torch": "torch",
     "pytorch_lightning": "pytorch-lightning",
 }
+_OPTIONAL = ("torchvision", "timm", "transformers")
 _INSTALLED = {"site-packages", "dist-packages"}
 _STANDARD = Path(sysconfig.get_path("stdlib"))
 _sources_in_use: dict[str, tuple[object, bytes]] = {}
@@ -37,7 +38,9 @@ def own_digest() -> str:
     """Of deferkit's source and the versions of the libraries that compute for it."""
     paths = sorted(_PACKAGE.rglob("*.py"))
     kept = [path for path in paths if path.relative_to(_PACKAGE).parts[0] not in _WITHOUT_EFFECT]
-    return digest([file_digest(*kept), *map(importlib.metadata.version, _LIBRARIES.values())])
+    optional = [name for name in _OPTIONAL if importlib.util.find_spec(name)]
+    versions = map(importlib.metadata.version, [*_LIBRARIES.values(), *optional])
+    return digest([file_digest(*kept), *versions])
 
 
 def targets_in(description: Any) -> Iterator[str]:

@@ -24,6 +24,8 @@ QUERIES_FILE = "queries.csv"
 FILLED_QUERY_FILES = (QUERIES_FILE, "queries.xlsx")
 STAGES_FOLDER = ".stages"
 POLICY_FILE = "policy.pt"
+# In an `output_dir`: names the run that finished, or was asked for, last.
+CURRENT_FILE = ".current.json"
 # Marks a run that used an answer which has since been withdrawn or changed.
 OUTDATED_FILE = "outdated"
 # How the warning starts that leaves every comparison with a given model in doubt.
@@ -68,11 +70,15 @@ class Intervals(TypedDict):
     gain_over_classifier: Interval | None
     gain_over_expert: Interval | None
     gain_over_threshold: NotRequired[Interval | None]
+    gain_over_corrected_model: NotRequired[Interval | None]
+    gain_over_corrected_threshold: NotRequired[Interval | None]
     system_cost: NotRequired[Interval | None]
     expert_cost: NotRequired[Interval | None]
     saving_over_classifier: NotRequired[Interval | None]
     saving_over_expert: NotRequired[Interval | None]
     saving_over_threshold: NotRequired[Interval | None]
+    saving_over_corrected_model: NotRequired[Interval | None]
+    saving_over_corrected_threshold: NotRequired[Interval | None]
 
 
 class LoadRow(TypedDict):
@@ -102,6 +108,7 @@ class ErrorBound(TypedDict):
     calibration_cases: int
     more_cases: int | None  # labelled cases that would probably support it, if any number would
     kept_error: NotRequired[float | None]  # on the test cases
+    is_broken: NotRequired[bool]  # whether that is too far above the bound to be sampling error
 
 
 class BaselineScores(TypedDict):
@@ -113,6 +120,7 @@ class BaselineScores(TypedDict):
 class Alternative(BaselineScores):
     """Another policy on the same test cases, with its gain over the run's own, or its saving."""
 
+    result: NotRequired[Interval | None]
     gain: Interval | None
 
 
@@ -121,6 +129,18 @@ class Baselines(TypedDict):
 
     model_alone: BaselineScores
     threshold: BaselineScores
+    # The same two, after the correction that the policy's model got.
+    corrected_model: NotRequired[BaselineScores]
+    corrected_threshold: NotRequired[BaselineScores]
+
+
+class Step(TypedDict):
+    """One step from the model as it is to the policy, in the record's measure."""
+
+    name: Literal["model", "correction", "threshold", "router", "combining"]
+    deferral_rate: float
+    result: Interval | None
+    gain: Interval | None  # over the step before
 
 
 class Code(TypedDict):
@@ -216,6 +236,9 @@ class Record(TypedDict):
     warnings: NotRequired[list[str]]
     measure: NotRequired[str]  # "cost" with a fee, a cost matrix or stakes, or else "accuracy"
     intervals: NotRequired[Intervals]
+    steps: NotRequired[list[Step]]
+    has_confidence: NotRequired[bool]  # false if the model gives only its answer
+    forced: NotRequired[str | None]  # marks the command that gave force=true
     loads: NotRequired[list[LoadRow]]
     slices: NotRequired[list[SliceRow]]
     error_bound: NotRequired[ErrorBound | None]
@@ -242,6 +265,12 @@ def write_record(folder: Path, record: Record) -> None:
     write_json(folder / RESULT_FILE, record)
 
 
+def mark_as_current(folder: Path) -> None:
+    """Commands that are given its `output_dir` then take this run, also from a copy."""
+    with suppress(OSError):
+        write_json(folder.parent / CURRENT_FILE, {"format": RECORD_FORMAT, "run": folder.name})
+
+
 def read_record(folder: Path) -> Record:
     path = folder / RESULT_FILE
     require(path.is_file(), f"{folder} holds no {RESULT_FILE}. Give the folder of one run.")
@@ -265,9 +294,10 @@ def check_format(path: Path, found: object, newest: int) -> None:
 
 
 def newest_run(path: Path) -> Path:
-    """The path itself, or the newest finished run in it if it is an `output_dir`.
+    """The path itself, or the current finished run in it if it is an `output_dir`.
 
-    A student is taken only by its own name, and a run counts as new when it is asked for again.
+    A student is taken only by its own name, and a folder from before 0.3.0 goes by its files'
+    times.
     """
     if not path.is_dir() or any((path / name).is_file() for name in (RESULT_FILE, POLICY_FILE)):
         return path
@@ -278,6 +308,9 @@ def newest_run(path: Path) -> Path:
         )
 
     runs = sorted((file.parent for file in path.glob(f"*/{RESULT_FILE}")), key=age, reverse=True)
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        current = json.loads((path / CURRENT_FILE).read_text(encoding="utf-8"))["run"]
+        runs.sort(key=lambda folder: folder.name != current)
     for folder in runs:
         with suppress(UserError):
             record = read_record(folder)

@@ -12,6 +12,7 @@ from scipy.special import log_softmax
 
 from deferkit.classifiers.base import folds_of
 from deferkit.formulas.arrays import Weights
+from deferkit.formulas.expert import least_lift
 
 _FEWEST_CASES = 100
 _MOST_WEIGHTS = 5000
@@ -59,16 +60,18 @@ def fit_correction(
     components: np.ndarray,
     labels: np.ndarray,
     groups: np.ndarray | None = None,
+    keeps_class: bool = False,
 ) -> tuple[Weights, float, str]:
     """From cases that the classifier was not fitted to, whose logits are tempered already.
 
-    Also gives the factor by which the temperature changes, and the name of the form.
+    Also gives the factor by which the temperature changes, and the name of the form. With
+    `keeps_class`, it only rescales the confidence, and never changes the predicted class.
     """
     correction, best = no_correction(), _Form("temperature")
     folds = folds_of(labels, groups, 0, _FOLDS)
     if len(labels) < _FEWEST_CASES or len(folds) < _FOLDS:
         return correction, 1.0, best.name
-    problem = _Problem(logits, components, labels)
+    problem = _Problem(logits, components, labels, keeps_class)
 
     def held_out(form: _Form) -> np.ndarray:
         losses = np.empty(len(labels))
@@ -78,7 +81,7 @@ def fit_correction(
 
     least = plain = held_out(best)
     is_small = (1 + components.shape[1]) * logits.shape[1] <= _MOST_WEIGHTS
-    for path in _PATHS[: 2 + is_small]:
+    for path in _PATHS[1:2] if keeps_class else _PATHS[: 2 + is_small]:
         previous = math.inf
         for step in path:
             form = step._replace(of_top=best.of_top or 0.3) if step.by_class else step
@@ -91,13 +94,21 @@ def fit_correction(
     if least is plain:
         return correction, 1.0, best.name
     sharpening, by_class, of_top = problem.parts(problem.fit(best, slice(None)))
-    return Weights(by_class=by_class, of_top=of_top), math.exp(-sharpening), best.name
+    flag = np.ones(int(keeps_class))
+    return (
+        Weights(by_class=by_class, of_top=of_top, keeps_class=flag),
+        math.exp(-sharpening),
+        best.name,
+    )
 
 
 class _Problem:
     """Penalised log loss in the weights of a correction and the log of a sharpening."""
 
-    def __init__(self, logits: np.ndarray, components: np.ndarray, labels: np.ndarray) -> None:
+    def __init__(
+        self, logits: np.ndarray, components: np.ndarray, labels: np.ndarray, keeps_class: bool
+    ) -> None:
+        self.keeps_class = keeps_class
         self.logits = (logits - logits.mean(axis=1, keepdims=True)).astype(float)
         self.labels, self.top = labels, np.eye(logits.shape[1])[logits.argmax(axis=1)]
         self.case = np.column_stack([np.ones(len(labels)), components])
@@ -108,7 +119,8 @@ class _Problem:
         return weights[0], by_class.reshape(width, classes), of_top
 
     def losses(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        found = self._log_chances(weights, self.logits[rows], self.case[rows], self.top[rows])
+        cases = self.logits[rows], self.case[rows], self.top[rows]
+        found = self._log_chances(weights, *cases, self.keeps_class)
         return -found[np.arange(len(found)), self.labels[rows]]
 
     def fit(self, form: _Form, rows: np.ndarray | slice) -> np.ndarray:
@@ -141,11 +153,18 @@ class _Problem:
         )
 
     def _log_chances(
-        self, weights: np.ndarray, logits: np.ndarray, case: np.ndarray, top: np.ndarray
+        self,
+        weights: np.ndarray,
+        logits: np.ndarray,
+        case: np.ndarray,
+        top: np.ndarray,
+        is_held: bool = False,
     ) -> np.ndarray:
         sharpening, by_class, of_top = self.parts(weights)
         lift = case @ of_top[: len(by_class)] + top @ of_top[len(by_class) :]
-        corrected = logits * math.exp(sharpening) + case @ by_class + top * lift[:, None]
+        logits = logits * math.exp(sharpening)
+        lift = np.maximum(lift, least_lift(logits, top)) if is_held else lift
+        corrected = logits + case @ by_class + top * lift[:, None]
         return log_softmax(corrected, axis=1)
 
     @staticmethod

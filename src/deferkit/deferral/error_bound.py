@@ -10,6 +10,8 @@ from deferkit.formulas.arrays import CLEARANCE
 from deferkit.metrics.estimates import design_effect
 
 _STEPS = 100
+# Few errors cannot show that they are independent, so this many are taken to fill their groups.
+CLUSTERED_ERRORS = 10.0
 # A smaller share kept would be no use, so no more cases are asked for on its account.
 _LEAST_USEFUL_SHARE = 0.1
 _GROWTHS = 1.25 ** np.arange(1, 32)
@@ -27,7 +29,12 @@ class CalibrationSet(NamedTuple):
         order = np.argsort(-self.confidence, kind="stable")
         kept = np.searchsorted(-self.confidence[order], -bars, side="right")
         errors = np.append(0, np.cumsum(self.wrong[order]))[kept]
-        clustering = design_effect(self.wrong, self.groups)
+        clustering = np.ones(len(bars))
+        if self.groups is not None:
+            clustering[:] = [
+                design_effect(self.wrong[rows] * 1.0, self.groups[rows], CLUSTERED_ERRORS)
+                for rows in (order[:count] for count in kept)
+            ]
         return errors / clustering, kept / clustering
 
 

@@ -35,7 +35,9 @@ class CaseSummariser(Buffers):
         self.sizes, self.calibration, empty = sizes, "temperature", torch.zeros(0)
         self.of_embedding, self.of_input = Projection(*sizes[:2]), Projection(*sizes[2:])
         self.columns = Buffers(places=empty.long(), centre=empty, scale=empty.clone())
-        self.correction = Buffers(by_class=empty.clone(), of_top=empty.clone())
+        self.correction = Buffers(
+            **{n: empty.clone() for n in ("by_class", "of_top", "keeps_class")}
+        )
 
     @classmethod
     def from_weights(cls, weights: Weights, further_inputs: int = 0) -> Self:

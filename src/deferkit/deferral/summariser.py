@@ -61,7 +61,12 @@ class PoolSummary:
     """
 
     def __init__(
-        self, classifier: Any, pool: Pool, earlier: Weights | None = None, corrects: bool = True
+        self,
+        classifier: Any,
+        pool: Pool,
+        earlier: Weights | None = None,
+        corrects: bool = True,
+        changes_class: bool = False,
     ) -> None:
         self.pool, self._heads = pool, dict[str, Weights]()
         self.summariser, self.calibration = fit_summariser(
@@ -72,6 +77,8 @@ class PoolSummary:
             len(pool.task.experts),
             corrects,
             getattr(pool, "text_features", ()),
+            pool.task.stakes[:1] if pool.task.stakes else (),
+            changes_class,
         )
 
         def summarise(inputs: np.ndarray, logits: np.ndarray | None) -> Summary:
@@ -114,10 +121,13 @@ def fit_summariser(
     experts: int = 0,
     corrects: bool = True,
     text_features: Sequence[int] = (),
+    unbounded_features: Sequence[int] = (),
+    changes_class: bool = False,
 ) -> tuple[Weights, str]:
     """No expert's answer is used. `earlier` lends its view of the input.
 
-    Without `corrects`, the calibration is a temperature alone.
+    Without `corrects`, the calibration is a temperature alone. It leaves a network's predicted
+    class as it is, unless `changes_class`, since it would then be a hidden second classifier.
     """
     outputs: Any = partial(outputs_of, classifier)
     (logits,) = parallel.shared_out(
@@ -136,7 +146,10 @@ def fit_summariser(
         if earlier:
             fitted.of_input, fitted.columns = earlier.of_input, earlier.columns
         else:
-            fitted.of_input = _principal_components(flat[0])
+            # A sample weight far beyond those in training must not carry the components away.
+            bounded = flat[0].copy() if unbounded_features else flat[0]
+            bounded[:, list(unbounded_features)] = 0
+            fitted.of_input = _principal_components(bounded)
             # A text's many features would drown a category's few, so they count as components only.
             flat[0][:, list(text_features)] = 0
             is_table = experts > 0 and train.inputs.ndim == 2
@@ -144,7 +157,8 @@ def fit_summariser(
         name = "temperature"
         if corrects:
             unseen = [validation] if train.logits is None else [train, validation]
-            name = _correct(fitted, outputs, unseen, logits.shape[1])
+            keeps_class = train.logits is None and not changes_class
+            name = _correct(fitted, outputs, unseen, logits.shape[1], keeps_class)
         else:
             fitted.temperature = temperature(logits, validation.labels)
         return Weights.of(fitted.flat()), name
@@ -152,7 +166,9 @@ def fit_summariser(
     return parallel.from_first_rank(fit)
 
 
-def _correct(summariser: Weights, outputs: Any, unseen: list[Cases], classes: int) -> str:
+def _correct(
+    summariser: Weights, outputs: Any, unseen: list[Cases], classes: int, keeps_class: bool
+) -> str:
     """Calibrates it on cases that the classifier was not fitted to, and names the form."""
 
     def described(inputs: np.ndarray, given: np.ndarray | None) -> list[np.ndarray]:
@@ -167,7 +183,7 @@ def _correct(summariser: Weights, outputs: Any, unseen: list[Cases], classes: in
     groups = [cases.groups for cases in samples if cases.groups is not None]
     first = temperature(logits, labels)
     summariser.correction, factor, name = fit_correction(
-        logits / first, components, labels, np.concatenate(groups) if groups else None
+        logits / first, components, labels, np.concatenate(groups) if groups else None, keeps_class
     )
     summariser.temperature = first * factor
     return name

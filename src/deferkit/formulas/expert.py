@@ -15,6 +15,7 @@ from deferkit.formulas.arrays import (
 
 # A column of numbers is scaled to this deviation, which an even flag of 0 and 1 has too.
 DEVIATION = 0.5
+_LEAD = 1e-3
 _OUTLIER = 4 * DEVIATION
 # The work grows with the cube of the weights. Beyond this, the embedding speaks for the class.
 _MOST_CLASSES = 200
@@ -45,7 +46,15 @@ def corrected(correction: Any, logits: Array, components: Array) -> Array:
     top = ones * (logits.argmax(1)[:, None] == constant([*range(logits.shape[1])], logits))
     case = hstack(ones, components)
     lift = hstack(case, top) @ correction.of_top
+    if len(getattr(correction, "keeps_class", ())):
+        lift = namespace(logits).maximum(lift, least_lift(logits, top))
     return logits + case @ correction.by_class + top * lift[:, None]
+
+
+def least_lift(logits: Array, top: Array) -> Array:
+    """What can be added to the top class's logit and still leave it on top."""
+    xp = namespace(logits)
+    return (xp.amax(xp.where(top > 0, -xp.inf, logits), 1) - xp.amax(logits, 1) + _LEAD).clip(max=0)
 
 
 def ease_of(probabilities: Array) -> Array:

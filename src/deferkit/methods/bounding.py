@@ -76,6 +76,9 @@ def bound_errors(policy: BasePolicy, planning: Cases, whole: Dataset, settings: 
     """Make the policy also defer the cases that are too unsure for the bound, or all of them."""
     assert settings.max_error is not None
     calibration, limits = whole.validation, (settings.max_error, settings.max_error_confidence)
+    # With no cost to weigh a deferral against, the aim is to keep as many cases as the bound
+    # allows.
+    policy.rule = replace(policy.rule, only_bound=not any(policy.rule.costs.fees))
     least, growth = bounded(
         _calibration_set(policy, planning), _calibration_set(policy, calibration), *limits
     )
@@ -92,7 +95,8 @@ def bound_errors(policy: BasePolicy, planning: Cases, whole: Dataset, settings: 
 
 def _calibration_set(policy: BasePolicy, cases: Cases) -> CalibrationSet:
     verdicts = policy.predict(cases)
-    confidence = np.where(verdicts.gain.max(axis=1) > 0, -1, verdicts.model_confidence)
+    is_deferred = (verdicts.gain.max(axis=1) > 0) & (not policy.rule.only_bound)
+    confidence = np.where(is_deferred, -1, verdicts.model_confidence)
     return CalibrationSet(
         confidence.astype(float), verdicts.prediction != cases.labels, cases.groups
     )

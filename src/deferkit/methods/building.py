@@ -14,6 +14,7 @@ from deferkit.classifiers.base import Fitted, with_outputs
 from deferkit.classifiers.precomputed import flat_cases, flat_task
 from deferkit.classifiers.user_estimator import UserEstimator
 from deferkit.core.cases import Cases, Dataset
+from deferkit.core.components import describe
 from deferkit.core.errors import log, require
 from deferkit.data.case_pool import NO_TRAINING_ANSWERS, CasePool
 from deferkit.deferral.combining import obstacle
@@ -24,6 +25,7 @@ from deferkit.methods.recipe import Recipe
 from deferkit.methods.selective import Selective
 from deferkit.methods.thresholds import fit_thresholds
 from deferkit.policy.array_policy import ArrayPolicy
+from deferkit.policy.drift import fitted_rows
 from deferkit.training.devices import device_for, explaining_full_memory, thread_limit
 
 if TYPE_CHECKING:
@@ -170,14 +172,15 @@ class PolicyBuilder:
             policy, pool, rounds = self._train(self._setup) if self._setup else self._fit_router()
             if settings.combine and policy.combiner is None:
                 policy = self._combining(policy, pool)
-            combining, real = None, self.pool.ledger.bought
+            combining, corrected, real = None, None, self.pool.ledger.bought
             if settings.baselines and not (settings.combine or obstacle(real, len(whole.classes))):
                 combining = self._combining(policy, pool)
             if settings.baselines:
                 # From the real answers alone, since a user without deferkit could impute none.
-                policy.baseline = self._baseline(self.pool.with_answers(real))
+                pool = self.pool.with_answers(real)
+                policy.baseline, corrected = self._baseline(pool), self._corrected(policy, pool)
         ledger, validation = self.pool.ledger, self.pool.validation
-        for each in filter(None, (policy, policy.baseline, combining)):
+        for each in filter(None, (policy, policy.baseline, combining, corrected)):
             if fitted and self._setup:
                 each.stand_on(fitted.classifier, self._task.input_shape)
             if settings.max_error is not None:
@@ -188,6 +191,9 @@ class PolicyBuilder:
             policy.choices["model"] = fitted.name
         if whole.train.weights is not None and whole.stakes is None:
             policy.metadata.mean_weight = float(whole.train.weights.mean())
+        if corrected:
+            policy.metadata.corrected_rule = describe(corrected.rule)
+        policy.metadata.fitted_rows = fitted_rows(whole.train)
         policy.metadata.preprocessing = whole.preprocessing
         return Built(policy, ledger, rounds, validation, combining)
 
@@ -207,7 +213,7 @@ class PolicyBuilder:
         router, choices = method.fit_router(pool, summary)
         policy = ArrayPolicy(task, classifier, router, self._rule, choices)
         tune = isinstance(method, Selective)
-        fit_thresholds(policy, pool, tune=tune, all_held_out=True, **options)
+        fit_thresholds(policy, pool, tune=tune, by_confidence=tune, all_held_out=True, **options)
         return policy
 
     def _train(self, setup: "TrainingSetup") -> "tuple[Any, CasePool, list[Round]]":
@@ -235,6 +241,17 @@ class PolicyBuilder:
             .fit(replace(self._setup, data=pool, tune_threshold=None, combine=False))
             .cpu()
         )
+
+    def _corrected(self, policy: Any, pool: CasePool) -> Any:
+        """The baseline again, on the model as the policy corrected it."""
+        if "temperature" not in policy.choices:
+            return None
+        corrected = policy.with_rule(replace(self._rule, expert_accuracy=pool.usual_accuracy()))
+        corrected.combiner = None
+        fit_thresholds(
+            corrected, pool, tune=True, by_confidence=True, all_held_out=bool(self.fitted)
+        )
+        return corrected
 
     def _training_setup(
         self, dataset: Dataset, answers: AnswerSource, fitter: "Fitter | None"

@@ -18,7 +18,12 @@ class LabelAware(Method):
     """A calibrated classifier, and a Bayesian model of where the expert is right.
 
     It has nothing to choose on validation answers, so it learns from those too.
+
+    Args:
+        correct_classes: Whether the calibration of a network may change its predicted class.
     """
+
+    correct_classes: bool = False
 
     trains_rejector: ClassVar[bool] = False
 
@@ -35,5 +40,13 @@ class LabelAware(Method):
         return LabelAwareRouter.of(fitted.flat()), choices
 
     def fit(self, setup: "TrainingSetup") -> "Policy":
-        router, choices = self.fit_router(setup.data, setup.pool_view.arrays)
+        from deferkit.classifiers import NetworkClassifier
+        from deferkit.networks import Given
+
+        if self.correct_classes and not isinstance(setup.model, Given):
+            network = NetworkClassifier(setup.trained_classifier().to(setup.fitter.device))
+            summary = PoolSummary(network, setup.data, changes_class=True)
+        else:
+            summary = setup.pool_view.arrays
+        router, choices = self.fit_router(setup.data, summary)
         return setup.candidate(setup.scorer_with(router), **choices).policy

@@ -164,7 +164,8 @@ class TrainingSetup:
             tune=tune,
             tune_threshold=self.tune_threshold,
             combine=self.combine,
-            all_held_out=isinstance(scorer, ConfidenceScorer) and isinstance(self.model, Given),
+            by_confidence=isinstance(scorer, ConfidenceScorer),
+            all_held_out=isinstance(self.model, Given),
         )
         return Candidate(policy, cost)
 

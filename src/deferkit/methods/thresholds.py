@@ -15,6 +15,7 @@ from deferkit.metrics.selection import CaseCosts
 from deferkit.policy.base import BasePolicy
 
 _MISTAKES_FOR_THE_PRIOR = 1000
+_ANSWERS_OF_THE_PRIOR = 50
 _GAINS_STORED = 1001
 # Of cases and experts. Beyond this, validation alone is plenty, and the rest would cost memory.
 _MOST_PAIRS_TUNED_ON = 5_000_000
@@ -27,12 +28,14 @@ def fit_thresholds(
     tune: bool = False,
     tune_threshold: bool | None = None,
     combine: bool = False,
+    by_confidence: bool = False,
     all_held_out: bool = False,
 ) -> float:
     """Complete the policy's rule, and give its cost on the held-out cases.
 
-    `tune` is the method's wish to tune the threshold, and `tune_threshold` the user's. With
-    `all_held_out`, the policy has seen no case, so every answer helps to set the threshold.
+    `tune` is the method's wish to tune the threshold, and `tune_threshold` the user's. A
+    policy that goes `by_confidence` has learnt nothing else from the answers, so all of them help
+    to set its threshold: directly if its classifier has seen no case, and else as a prior.
     """
     rule, usual, classes = policy.rule, np.array(pool.usual_accuracy()), len(pool.task.classes)
     if len(usual) > 1:
@@ -41,7 +44,12 @@ def fit_thresholds(
         rule = policy.rule = replace(rule, costs_in_loss=False)
         policy.combiner = _combiner(policy, pool)
     cases, feedback = pool.validation, pool.validation_feedback()
-    if tune and all_held_out and math.prod(pool.ledger.bought.shape) <= _MOST_PAIRS_TUNED_ON:
+    if (
+        tune
+        and by_confidence
+        and all_held_out
+        and math.prod(pool.ledger.bought.shape) <= _MOST_PAIRS_TUNED_ON
+    ):
         cases, feedback = pool.train.then(cases), pool.feedback()
     output = RouterOutput(*parallel.concatenated([*policy.predict(_own_part(cases))]))
     feedback = feedback._replace(answers=policy.decided(cases, feedback.answers))
@@ -49,6 +57,7 @@ def fit_thresholds(
     costs = CaseCosts.of(
         rule.costs, classes, cases.labels, output.prediction, feedback, usual, weights
     )
+    costs = replace(costs, prior_answers=_ANSWERS_OF_THE_PRIOR) if by_confidence else costs
     # A score that is no probability cannot be weighed against a cost, except by tuning.
     to_weigh = not (rule.costs.is_plain or rule.costs_in_loss)
     wished = (tune or (to_weigh and np.isnan(output.expert_confidence).any())) and not combine

@@ -80,6 +80,9 @@ class Decisions:
         paid = costs.of_answers(classes, self.labels, self.team_answers) * stakes + fees
         return self._estimated(paid, right, wrong, (least, most))
 
+    def coverage(self) -> float:
+        return float((self.assigned == KEPT).mean())
+
     def system_accuracy(self) -> float | None:
         return value_of(self.accuracy())
 
@@ -89,7 +92,7 @@ class Decisions:
             answered_cases=int((self.consulted_answers != NO_ANSWER).sum()),
             system_accuracy=self.system_accuracy(),
             system_cost=value_of(self.cost(costs, classes)),
-            coverage=float((self.assigned == KEPT).mean()),
+            coverage=self.coverage(),
             classifier_accuracy=float((self.predictions == self.labels).mean()),
             expert_accuracy=self.expert_alone().system_accuracy(),
             kept_accuracy=self.accuracy_on(self.assigned == KEPT),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -24,29 +25,31 @@ def intervals(
     baseline: Decisions | None = None,
     costs: Costs | None = None,
     classes: int = 0,
+    corrected: Decisions | None = None,
 ) -> Intervals:
-    """The team's figure, and its differences from those of the alternatives on the same cases.
+    """The team's result, and its differences from those of the alternatives on the same cases.
 
-    `baseline` is an ordinary classifier with a threshold. Without it, the model alone is the
-    team's own classifier. Savings are added if the decisions go by `costs`.
+    `baseline` is an ordinary classifier with a threshold, and `corrected` the same after the
+    policy's correction. Without them, the model alone is the team's own classifier. Savings are
+    added if the decisions go by `costs`.
     """
-    alone, expert = (baseline or decisions).model_alone(), decisions.expert_alone()
-    found = Intervals(
-        level=LEVEL,
-        system_accuracy=interval_of(decisions),
-        gain_over_classifier=gain_over(decisions, alone),
-        gain_over_expert=gain_over(decisions, expert),
-    )
+    rivals = {
+        "classifier": (baseline or decisions).model_alone(),
+        "expert": decisions.expert_alone(),
+    }
     if baseline is not None:
-        found["gain_over_threshold"] = gain_over(decisions, baseline)
+        corrected = corrected or baseline
+        rivals |= {"threshold": baseline, "corrected_threshold": corrected}
+        rivals["corrected_model"] = corrected.model_alone()
+    found: Any = {"level": LEVEL, "system_accuracy": interval_of(decisions)}
+    found |= {f"gain_over_{name}": gain_over(decisions, other) for name, other in rivals.items()}
     if costs is not None and decisions.goes_by_cost(costs):
         cost = measure_for(decisions, costs, classes)
         found["system_cost"] = interval_of(decisions, cost)
-        found["expert_cost"] = interval_of(expert, cost)
-        found["saving_over_classifier"] = gain_over(alone, decisions, cost)
-        found["saving_over_expert"] = gain_over(expert, decisions, cost)
-        if baseline is not None:
-            found["saving_over_threshold"] = gain_over(baseline, decisions, cost)
+        found["expert_cost"] = interval_of(rivals["expert"], cost)
+        found |= {
+            f"saving_over_{n}": gain_over(other, decisions, cost) for n, other in rivals.items()
+        }
     return found
 
 

@@ -18,7 +18,8 @@ class CaseCosts:
 
     model: np.ndarray  # (N,)
     experts: np.ndarray  # (N, E), fee included, NaN where the expert has not answered
-    usual: np.ndarray  # (E,): a guess at each expert's cost, worth one answer
+    usual: np.ndarray  # (E,): a guess at each expert's cost
+    prior_answers: float = 1.0  # what that guess is worth
 
     @classmethod
     def of(
@@ -57,7 +58,8 @@ class CaseCosts:
         paid = self.experts[rows, experts]
         handed, known = (np.bincount(experts, w, team) for w in (None, ~np.isnan(paid)))
         totals = np.bincount(experts, np.nan_to_num(paid), team)
-        guessed = (totals + self.usual) / (known + 1) * (handed - known)
+        guessed = (totals + self.prior_answers * self.usual) / (known + self.prior_answers)
+        guessed *= handed - known
         return float(
             (self.model[assigned == KEPT].sum() + (totals + guessed).sum()) / len(assigned)
         )

@@ -11,7 +11,7 @@ from deferkit.policy.base import BasePolicy
 
 _MOST_INPUTS = 100
 _MOST_CLASSES = 20
-# In a larger team, only whether anyone answered is explained.
+# The rest of a larger team are explained together: whether a case's own expert answered it.
 _MOST_EXPERTS = 8
 
 
@@ -20,15 +20,19 @@ def selection_of(
 ) -> Selection | None:
     """None if the answered cases look like a random sample."""
     answered = decisions.answers != NO_ANSWER
-    if answered.shape[1] > _MOST_EXPERTS:
-        answered = answered.any(axis=1, keepdims=True)
     if answered.all() or not answered.any():
         return None
     traits, deferred = _traits(cases, verdicts), decisions.assigned != KEPT
-    kinds = np.column_stack([kinds_of(column, deferred, traits) for column in answered.T])
+    loads = np.bincount(decisions.assigned[deferred], minlength=answered.shape[1])
+    busiest = {decisions.reference, *np.argsort(-loads, kind="stable")[:_MOST_EXPERTS].tolist()}
+    kinds = np.zeros(answered.shape, dtype=np.int16)
+    if len(busiest) < answered.shape[1]:
+        kinds[:] = kinds_of(decisions.consulted_answers != NO_ANSWER, deferred, traits)[:, None]
+    for expert in busiest:
+        kinds[:, expert] = kinds_of(answered[:, expert], deferred, traits)
     if not kinds.any():
         return None
-    kinds += (kinds > 0) * np.arange(kinds.shape[1]) * kinds.max()
+    kinds = kinds + (kinds > 0) * np.arange(kinds.shape[1]) * kinds.max()
     at_label = policy.expert_accuracy(cases)
     return Selection(kinds, verdicts.expert_confidence if at_label is None else at_label)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from deferkit.classifiers.user_estimator import UserEstimator
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases
+from deferkit.core.components import build
 from deferkit.core.records import ErrorBound
 from deferkit.core.task import Task
 from deferkit.deferral.rule import RouterOutput, Rule
@@ -40,6 +41,8 @@ class Metadata:
     mean_weight: float | None = None  # for cases that come without their sample weights
     selection_cost: float | None = None
     error_bound: ErrorBound | None = None
+    corrected_rule: dict[str, Any] | None = None  # a threshold on the policy's own confidence
+    fitted_rows: dict[str, Any] | None = None  # digests, by which training cases are recognised
 
     def __init__(self, **values: Any) -> None:
         vars(self).update(values)
@@ -177,6 +180,23 @@ class BasePolicy(ABC):
         other = copy.copy(self)
         other.rule, other.choices, other.extras = rule, dict(self.choices), self.extras
         return other
+
+    def corrected_baseline(self) -> "Self | None":
+        """A threshold on the model as this policy corrected it, or None if it corrected nothing."""
+        if self.baseline is None or "temperature" not in self.choices:
+            return None
+        if stored := self.metadata.corrected_rule:
+            rule = build(stored, Rule, "rule", may_import=False)
+        else:
+            # Earlier releases tuned none. A calibrated model needs only the experts' accuracy.
+            other = self.baseline
+            accuracy = (other.scorer if hasattr(other, "scorer") else other.router).accuracy
+            rule = replace(other.rule, threshold=0.0, expert_accuracy=(*map(float, accuracy),))
+        corrected = self.with_rule(
+            replace(rule, max_defer=self.rule.max_defer, capacity=self.rule.capacity)
+        )
+        corrected.combiner = corrected.baseline = None
+        return corrected
 
     def _cases(self, given: Cases | np.ndarray) -> Cases:
         cases = given if isinstance(given, Cases) else Cases.unlabelled(given)

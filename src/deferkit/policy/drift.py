@@ -1,14 +1,44 @@
 """Noticing, without labels, that new cases are unlike those that a policy was made for."""
 
+from typing import Any
+
 import numpy as np
 
+from deferkit.core.cases import Cases
+from deferkit.core.streams import case_uniforms, row_keys
 from deferkit.policy.base import BasePolicy
 from deferkit.preprocessing.tables.profile import Tally, differ
 from deferkit.sheets.sheet import Sheet
 
+_ROWS_DIGESTED, _DIGESTS_STORED = 20_000, 300
 _FALSE_ALARM = 0.002
 # The share deferred must move by 10 points, or double or halve and move by 3.
 _FAR, _LEAST_CHANGE = 0.1, 0.03
+
+
+def fitted_rows(cases: Cases) -> dict[str, Any] | None:
+    """Digests of some training cases, and how often two cases have the same inputs anyway."""
+    if not (isinstance(cases.inputs, np.ndarray) and cases.inputs.ndim == 2):
+        return None
+    keys, counts = np.unique(_digests(cases.take(slice(_ROWS_DIGESTED))), return_counts=True)
+    twins = float(counts[counts > 1].sum() / counts.sum())
+    return {"keys": keys[:_DIGESTS_STORED].tolist(), "twins": twins, "cases": int(counts.sum())}
+
+
+def holds_fitted_rows(policy: BasePolicy, cases: Cases) -> bool:
+    """Whether more of the training cases are among these than coincidence explains."""
+    if not (stored := policy.metadata.fitted_rows):
+        return False
+    by_chance = 1 - (1 - stored["twins"]) ** (len(cases) / stored["cases"])
+    return bool(
+        np.isin(stored["keys"], _digests(cases)).mean()
+        > 0.05 + min(3 * by_chance, (1 + by_chance) / 2)
+    )
+
+
+def _digests(cases: Cases) -> np.ndarray:
+    mixed = case_uniforms(row_keys(cases.inputs) + cases.labels.astype(np.uint64), 0, "rows")
+    return (mixed * 2**40).astype(np.int64)
 
 
 class DriftMonitor:

@@ -10,7 +10,15 @@ import numpy as np
 
 from deferkit.core.answers import answer_names
 from deferkit.core.cases import KEPT, NO_ANSWER, Cases, Slices
-from deferkit.core.records import Alternative, Baselines, BaselineScores, CoveragePoint, Scores
+from deferkit.core.records import (
+    Alternative,
+    Baselines,
+    BaselineScores,
+    CoveragePoint,
+    Interval,
+    Scores,
+    Step,
+)
 from deferkit.deferral.rule import RouterOutput
 from deferkit.metrics import breakdowns
 from deferkit.metrics.decisions import Decisions
@@ -19,6 +27,7 @@ from deferkit.metrics.intervals import (
     Measure,
     answers_look_selected,
     gain_over,
+    interval_of,
     intervals,
     load_table,
     measure_for,
@@ -30,8 +39,9 @@ from deferkit.sheets.writing import write_csv
 # A larger team's decisions file has no columns for each member.
 MOST_EXPERTS_LISTED = 50
 _SELECTED = (
-    "The cases that have an expert's answer are not a random sample. The figures allow for that as "
-    "far as the data shows how they were chosen. To be sure, have a random sample reviewed."
+    "The cases that have an expert's answer are not a random sample. The results allow for that as "
+    "far as the table shows how they were chosen. Selection on anything outside the table cannot "
+    "be corrected. To be sure, have a random sample reviewed."
 )
 _UNREVIEWED = (
     "{share:.0%} of the deferred cases are of a kind that nobody reviewed, so {effect}. Have a "
@@ -46,6 +56,7 @@ class Evaluation:
     verdicts: RouterOutput[np.ndarray]
     decisions: Decisions
     baseline: "Evaluation | None" = None
+    corrected: "Evaluation | None" = None  # the baseline, after any correction of the model
 
     @classmethod
     def of(
@@ -53,12 +64,15 @@ class Evaluation:
     ) -> Self:
         plain = cls._routed(policy, cases, answers, None)
         selection = selection_of(policy, cases, plain.verdicts, plain.decisions)
-        other = policy.baseline if baseline else None
-        return replace(
-            plain,
-            decisions=replace(plain.decisions, selection=selection),
-            baseline=cls._routed(other, cases, answers, selection) if other else None,
-        )
+        own = replace(plain, decisions=replace(plain.decisions, selection=selection))
+        if not (baseline and policy.baseline):
+            return own
+        other, corrected = own.of_another(policy.baseline), policy.corrected_baseline()
+        return replace(own, baseline=other, corrected=corrected and own.of_another(corrected))
+
+    def of_another(self, policy: BasePolicy) -> Self:
+        """Another policy, on the same cases and answers."""
+        return self._routed(policy, self.cases, self.decisions.answers, self.decisions.selection)
 
     @classmethod
     def _routed(
@@ -100,18 +114,26 @@ class Evaluation:
         """The keys of a record that describe the test cases beyond their scores."""
         decisions, task, other = self.decisions, self.policy.task, self.baseline
         pricing = self.policy.rule.costs, len(task.classes)
-        ranked = (other.decisions, other.verdicts.gain) if other else None
-        alone = (other or self).decisions.model_alone()
+        fair = self.corrected or other
+        ranked = (fair.decisions, fair.verdicts.gain) if fair else None
+        alone = (fair or self).decisions.model_alone()
         return {
             "warnings": self._warnings(),
             "measure": "cost" if decisions.goes_by_cost(pricing[0]) else "accuracy",
             "loads": load_table((decisions, self.verdicts.gain), ranked, self._measure()),
             "slices": breakdowns.by_slice(decisions, alone, slices or {}, *pricing),
             "error_bound": self._error_bound(),
-            "baselines": self.baseline and self.baseline._as_baselines(),
-            "intervals": intervals(decisions, other.decisions if other else None, *pricing),
+            "baselines": other and fair and other._as_baselines(fair),
+            "steps": self._steps(),
+            "has_confidence": self._has_confidence(),
+            "intervals": intervals(
+                decisions,
+                other.decisions if other else None,
+                *pricing,
+                fair.decisions if fair else None,
+            ),
             "coverage_curve": self.curve,
-            "threshold_curve": other.curve if other else [],
+            "threshold_curve": fair.curve if fair else [],
             "by_class": breakdowns.by_class(decisions, task.classes),
             "by_expert": breakdowns.by_expert(decisions, task.experts),
             "calibration": breakdowns.calibration(decisions, self.verdicts.expert_confidence),
@@ -119,15 +141,49 @@ class Evaluation:
 
     def beside(self, policy: BasePolicy) -> Alternative:
         """What another policy would give on the same cases."""
-        own = self.decisions
-        other = self._routed(policy, self.cases, own.answers, own.selection)
-        pair = [own, other.decisions][:: 1 if own.goes_by_cost(policy.rule.costs) else -1]
-        gain = gain_over(pair[0], pair[1], self._measure())
-        return Alternative(**other._headline(), gain=gain)
+        other = self.of_another(policy)
+        result = interval_of(other.decisions, self._measure())
+        gain = self._gain(other.decisions, self.decisions)
+        return Alternative(**other._headline(), result=result, gain=gain)
 
     def write_decisions(self, path: Path) -> None:
         columns = dict(self._columns())
         write_csv(path, list(columns), zip(*(c.tolist() for c in columns.values()), strict=True))
+
+    def _gain(self, new: Decisions, old: Decisions) -> Interval | None:
+        """Positive where `new` is better, in either measure."""
+        pair = (old, new) if new.goes_by_cost(self.policy.rule.costs) else (new, old)
+        return gain_over(*pair, self._measure())
+
+    def _has_confidence(self) -> bool:
+        """A bare answer has one confidence, and another where the model gave none."""
+        confidence = (self.baseline or self).verdicts.model_confidence
+        return not self.policy.task.answer_only or len(np.unique(confidence.round(4))) > 2
+
+    def _steps(self) -> list[Step]:
+        """From the model as it is to the policy, so that each gain is credited to its cause."""
+        if self.baseline is None:
+            return []
+        fair, policy = self.corrected or self.baseline, self.policy
+        stages: dict[Any, Decisions] = {"model": self.baseline.decisions.model_alone()}
+        if self.corrected:
+            stages["correction"] = fair.decisions.model_alone()
+        if self._has_confidence():
+            stages["threshold"] = fair.decisions
+        stages["router"] = self.decisions
+        if policy.combiner is not None:
+            routing = policy.with_rule(replace(policy.rule, threshold=0.0))
+            routing.combiner = None
+            stages |= {"router": self.of_another(routing).decisions, "combining": self.decisions}
+        return [
+            Step(
+                name=name,
+                deferral_rate=1 - stage.coverage(),
+                result=interval_of(stage, self._measure()),
+                gain=None if before is None else self._gain(stage, before),
+            )
+            for (name, stage), before in zip(stages.items(), [None, *stages.values()], strict=False)
+        ]
 
     def _measure(self) -> Measure:
         return measure_for(self.decisions, self.policy.rule.costs, len(self.policy.task.classes))
@@ -138,7 +194,10 @@ class Evaluation:
         if team is not None and team.slack.any():
             effect = "the intervals allow for any answers there"
             effect = "the team's figure has only bounds" if team.value is None else effect
-            return [_UNREVIEWED.format(share=(team.slack[deferred] > 0).mean(), effect=effect)]
+            return [
+                _UNREVIEWED.format(share=(team.slack[deferred] > 0).mean(), effect=effect),
+                _SELECTED,
+            ]
         if decisions.selection is None:
             return [_SELECTED] if answers_look_selected(decisions) else []
         # Asking about deferred cases alone, at random, needs no warning.
@@ -148,12 +207,27 @@ class Evaluation:
 
     def _error_bound(self) -> Any:
         bound, kept = self.policy.metadata.error_bound, self.decisions.assigned == KEPT
-        wrong = (self.decisions.predictions != self.decisions.labels)[kept]
-        return bound and bound | {"kept_error": float(wrong.mean()) if kept.any() else None}
+        if not bound or not kept.any():
+            return bound and {**bound, "kept_error": None}
+        on_kept = self.decisions.take(kept)
+        accuracy, interval = on_kept.system_accuracy(), interval_of(on_kept)
+        is_broken = interval is not None and 1 - interval["high"] > bound["max_error"]
+        return {
+            **bound,
+            "kept_error": None if accuracy is None else 1 - accuracy,
+            "is_broken": is_broken,
+        }
 
-    def _as_baselines(self) -> Baselines:
-        alone = replace(self, decisions=self.decisions.model_alone())
-        return Baselines(model_alone=alone._headline(), threshold=self._headline())
+    def _as_baselines(self, corrected: "Evaluation") -> Baselines:
+        alone = (
+            replace(e, decisions=e.decisions.model_alone())._headline() for e in (self, corrected)
+        )
+        return Baselines(
+            model_alone=next(alone),
+            threshold=self._headline(),
+            corrected_model=next(alone),
+            corrected_threshold=corrected._headline(),
+        )
 
     def _headline(self) -> BaselineScores:
         scores = self.decisions.scores(self.policy.rule.costs, len(self.policy.task.classes))

@@ -3,6 +3,7 @@
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from deferkit.core.records import (
     RESULT_FILE,
     STAGES_FOLDER,
     Record,
+    mark_as_current,
     read_record,
     write_record,
 )
@@ -114,7 +116,10 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
 def _begin(
     run: Run, recipe: Recipe, dataset: Dataset, logger: Logger, sweep: str | None
 ) -> Tracker:
-    for stale in (run.folder / RESULT_FILE, run.folder / OUTDATED_FILE, *rank_failures(run.folder)):
+    # A forced run's router stays in use until the new one is whole.
+    if not replace(run, forced=None).is_finished():
+        (run.folder / RESULT_FILE).unlink(missing_ok=True)
+    for stale in (run.folder / OUTDATED_FILE, *rank_failures(run.folder)):
         stale.unlink(missing_ok=True)
     begun = {"format": RECORD_FORMAT, "config": run.config, "forced": run.forced}
     write_json(run.folder / CONFIG_FILE, begun)
@@ -188,9 +193,12 @@ def _store(
     )
     rows = zip(*(column[order].tolist() for column in columns), strict=True)
     write_csv(run.folder / ANSWERS_FILE, ("id", "expert", "answer", "round"), rows)
-    record = new_record(run.config, status, expert_answers_used=len(bought), **outcome)
+    record = new_record(
+        run.config, status, expert_answers_used=len(bought), forced=run.forced, **outcome
+    )
     # The record comes last: once it says "finished", every other file is whole.
     write_record(run.folder, record)
     if status == "finished":
+        mark_as_current(run.folder)
         shutil.rmtree(run.folder / STAGES_FOLDER, ignore_errors=True)
     return record

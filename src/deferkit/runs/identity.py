@@ -79,9 +79,7 @@ class Run:
     def is_finished(self) -> bool:
         record = self.record()
         finished = record is not None and record["status"] == "finished"
-        if finished and self.forced:
-            started = self.folder / CONFIG_FILE
-            finished = started.is_file() and self.forced in started.read_text(encoding="utf-8")
+        finished = finished and self.forced in (None, (record or {}).get("forced"))
         # A person may save their file once more after the run has put it away.
         unread = query_files(self.folder) or (self.folder / OUTDATED_FILE).exists()
         return finished and not unread and (self.folder / POLICY_FILE).is_file()

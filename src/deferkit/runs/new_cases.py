@@ -20,7 +20,7 @@ from deferkit.core.records import (
 from deferkit.data.tables.entries import Entries
 from deferkit.data.tables.labelled import Inputs, LabelledTable, Rows, as_names
 from deferkit.policy.base import BasePolicy
-from deferkit.policy.drift import DriftMonitor
+from deferkit.policy.drift import DriftMonitor, holds_fitted_rows
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import cases_in, encoding_for
 from deferkit.runs.changes import changes_since
@@ -28,6 +28,9 @@ from deferkit.sheets.labels import canonical
 from deferkit.sheets.reading import first_rows, read_sheet
 from deferkit.sheets.sheet import listed
 
+_SEEN = (
+    "Many of these cases were used to fit the router, so the results are too good. Leave them out."
+)
 # These only divide or describe the training data.
 _OF_TRAINING = ("path", "split", "time", "encoder", "encoding", "validation_share", "test_share")
 
@@ -41,9 +44,9 @@ class _NewTable(LabelledTable):
 def evaluate(policy: BasePolicy, run: Path, path: Path, columns: Mapping[str, Any]) -> Record:
     """A record's test figures. `columns` are keys under `data`, and the rest are as in the run."""
     config = read_record(run)["config"] if (run / RESULT_FILE).is_file() else {"data": {}}
-    table, warnings = _table(
-        path, config["data"], {"encoding": encoding_for(policy, path), **columns}
-    )
+    # A policy file that has left its folder still tells whether it chooses among reviewers.
+    stored = {"pool": len(policy.task.experts) == 1} | config["data"]
+    table, warnings = _table(path, stored, {"encoding": encoding_for(policy, path), **columns})
     entries, roles = table.entries(table.read(), config.get("seed", 0), policy.task.classes)
     ignored = as_names(config["data"].get("ignore")) + as_names(config["data"].get("time"))
     sheet, groups, *_ = table.cases(entries, roles, ignored)
@@ -56,11 +59,13 @@ def evaluate(policy: BasePolicy, run: Path, path: Path, columns: Mapping[str, An
     monitor.see_rows(sheet)
     monitor.see_gains(evaluation.verdicts.gain)
     details = evaluation.details(table.slices_of(sheet, np.arange(len(sheet))))
+    seen: list[str] = []
     if (run / DECISIONS_FILE).is_file():
         warnings += changes_since(run / DECISIONS_FILE, evaluation)
-        warnings += _seen_in_training(run, entries.ids) if roles.ids else []
+        seen = _seen_in_training(run, entries.ids) if roles.ids else []
     else:
         warnings.append("Without its run's folder, nothing can be compared with training.")
+    warnings += seen or ([_SEEN] if holds_fitted_rows(policy, cases) else [])
     details["warnings"] = [*warnings, *strangers, *monitor.warnings(), *details["warnings"]]
     head = {"format": RECORD_FORMAT, "config": config, "test": evaluation.scores()}
     return cast(Record, head | details)

@@ -6,6 +6,7 @@ import re
 import subprocess
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -110,7 +111,8 @@ def record_failure(run: Run, message: str, *, is_own: bool = False, **rest: Any)
         message = notes[0].read_text(encoding="utf-8")
     record = new_record(run.config, "failed", message=message, **rest)
     try:
-        write_record(run.folder, record)
+        if not replace(run, forced=None).is_finished():
+            write_record(run.folder, record)
     except OSError:
         record["message"] += " The failure could not be recorded in the run's folder."
     return record

@@ -47,7 +47,12 @@ def run_on_workers(run: Run, sweep: str | None, ranks: int, threads: int) -> Rec
         if mistake.exists():
             raise UserError(mistake.read_text(encoding="utf-8"))
     record = run.record()
-    if record is not None and (failure is None or record["status"] == "finished"):
+    is_earlier = record is not None and record["status"] == "finished" and not run.is_finished()
+    if (
+        record is not None
+        and not is_earlier
+        and (failure is None or record["status"] == "finished")
+    ):
         return record
     if failure is not None and failure[1] == 1 and record and record["status"] == "failed":
         return record

@@ -35,6 +35,7 @@ from deferkit.sheets.labels import folded
 from deferkit.sheets.reading import Sheet, first_rows, read_sheet
 from deferkit.sheets.sheet import listed
 
+_RECENT = 0.8
 _MAY_SHARE = ({"id", "group"}, {"id", "image"}, {"id", "time"}, {"group", "time"})
 
 
@@ -259,6 +260,13 @@ class LabelledTable(DataSource):
             targets.require_filled(sheet, self.time, np.isnan(times), "needs a time. Fill it in")
             units = np.arange(len(sheet)) if groups is None else groups
             splits = divide_by_time(sheet, self.time, times, units, shares)
+            test = times[splits[-1]]
+            if (recent := np.mean(test >= np.sort(times)[-len(test)])) < _RECENT:
+                warnings.append(
+                    f"Only {recent:.0%} of the test cases are among the latest, since a group is "
+                    "held out whole and the groups span the whole period. The test will not show "
+                    "drift. To see that, fit again without the groups."
+                )
         else:
             splits = divide(sheet, labels, shares, seed, self.split, self.group, names=names)
         id_column = roles.ids[0] if len(roles.ids) == 1 else None
