@@ -24,6 +24,7 @@ data:
   group: null
   time: null
   slices: null
+  routes: null
   splitting: auto
   weight: null
   probabilities: null

@@ -90,7 +90,7 @@ def test_a_saved_deferrer_routes_as_it_did(name):
     router = Deferrer.load(RELEASE / "routers" / f"{name}.pt")
     routes = router.route(images if name == "images" else loans_in(RELEASE))
     before = pd.read_csv(RELEASE / "routers" / f"{name}.csv", keep_default_na=False)
-    pd.testing.assert_frame_equal(routes, before, check_dtype=False, atol=1e-4)
+    pd.testing.assert_frame_equal(routes[before.columns], before, check_dtype=False, atol=1e-4)
     assert router.method == {"frame": "joint", "images": "label_aware"}[name]
 
 

@@ -29,6 +29,10 @@ def run(arguments: Sequence[str]) -> int:
         print(figures["rules"], end="\n\n")
     print(table([Outcome("teacher", read_record(options.run)), Outcome("student", record)]))
     print(f"\nThe student does as the teacher on {figures['agreement']:.1%} of the test cases.")
+    if figures["deferrals_reproduced"] is not None:
+        print(
+            f"It defers {figures['deferrals_reproduced']:.0%} of the cases that the teacher defers."
+        )
     if figures["share_of_gain_kept"] is not None:
         print(f"It keeps {figures['share_of_gain_kept']:.0%} of the teacher's gain.")
     print(f"Run folder: {options.output}")

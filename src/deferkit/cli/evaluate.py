@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deferkit.cli.fit import column_names, in_terms_of_flags
-from deferkit.cli.run_arguments import parsed, parser_for
+from deferkit.cli.run_arguments import add_limit_flags, parsed, parser_for
+from deferkit.core.errors import require
 
 _COLUMNS = {
     "label": "the true outcome",
@@ -24,6 +25,18 @@ def run(arguments: Sequence[str]) -> int:
     parser = parser_for("evaluate", "Score a saved router on new labelled cases.")
     parser.add_argument("cases", type=Path, metavar="CASES", help="a table or a review log")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument(
+        "--routes",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="predict's output for these cases: score what really happened; may be repeated",
+    )
+    parser.add_argument(
+        "--against", type=Path, metavar="RUN", help="the router in use, which this one may replace"
+    )
+    add_limit_flags(parser)
     columns = parser.add_argument_group("columns, where they are not named as in training")
     for name, text in _COLUMNS.items():
         is_single = name in _SINGLE
@@ -33,16 +46,33 @@ def run(arguments: Sequence[str]) -> int:
 
     from deferkit.cli.advice import advice
     from deferkit.core.files import plain
-    from deferkit.policy.routing import router_at
+    from deferkit.policy.routing import router_at, with_limits
     from deferkit.runs.new_cases import evaluate
 
-    policy = router_at(options.run, options.trust)
+    policy, other = (
+        path and router_at(path, options.trust) for path in (options.run, options.against)
+    )
+    if (options.max_defer, options.defer_rate) != (None, None):
+        require(
+            other or not options.routes,
+            "--routes scores what really happened, so a limit would have no effect. Give only one.",
+        )
+        policy, other = (
+            each
+            and with_limits(
+                each,
+                each.rule.max_defer if options.max_defer is None else options.max_defer,
+                each.rule.capacity,
+                options.defer_rate,
+            )
+            for each in (policy, other)
+        )
     given = {
         name: texts if name in _SINGLE else column_names(texts, options.cases)
         for name in _COLUMNS
         if (texts := getattr(options, name))
     }
     with in_terms_of_flags():
-        found = evaluate(policy, options.run, options.cases, given)
+        found = evaluate(policy, options.run, options.cases, given, options.routes, other)
     print(json.dumps(plain(found), indent=1) if options.json else advice(found, "new"))
     return 0

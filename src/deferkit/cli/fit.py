@@ -123,6 +123,7 @@ def _values(options: argparse.Namespace) -> dict[str, Any]:
     values = {"data.path": str(options.table), "data.label": options.label}
     values |= {f"data.{name}": getattr(options, name) for name in _COLUMNS}
     values |= {name: getattr(options, name) for name in _SETTINGS}
+    values["data.routes"] = options.routes
     values |= {"output_dir": str(options.output), "label_budget": options.ask}
     if options.ask is not None:
         values |= {"expert.question": options.question, "expert.guidance": options.guidance}
@@ -172,6 +173,12 @@ def _parser() -> argparse.ArgumentParser:
     for name, (section, metavar, text) in _COLUMNS.items():
         action = "store" if metavar in _SINGLE else "append"
         sections[section].add_argument(f"--{name}", action=action, metavar=metavar, help=text)
+    sections["answers"].add_argument(
+        "--routes",
+        action="append",
+        metavar="FILE",
+        help="predict's output for these cases, if only the reviewed ones have an outcome",
+    )
     sections["asking"].add_argument(
         "--ask", type=int, metavar="N", help="pick N cases for a person to answer on a page"
     )

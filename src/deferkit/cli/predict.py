@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from deferkit.cli.run_arguments import check_output, parsed, parser_for
+from deferkit.cli.run_arguments import add_limit_flags, check_output, parsed, parser_for
 from deferkit.core.errors import require
 from deferkit.sheets.writing import write_csv
 
@@ -18,8 +18,12 @@ def run(arguments: Sequence[str]) -> int:
     parser = parser_for("predict", "Route new cases to the model or to an expert.")
     parser.add_argument("cases", type=Path, metavar="CASES", help="a table, or a .npy of inputs")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="a CSV")
+    add_limit_flags(parser)
     parser.add_argument(
-        "--max-defer", type=float, metavar="F", help="defer at most this share of the file's cases"
+        "--audit",
+        type=float,
+        metavar="FRACTION",
+        help="also send this random fraction of the kept cases for review, chosen by id",
     )
     parser.add_argument(
         "--capacity",
@@ -46,26 +50,43 @@ def run(arguments: Sequence[str]) -> int:
     )
 
     from deferkit.policy.drift import DriftMonitor
-    from deferkit.policy.routing import COLUMNS, DECISION, read_chunks, routed, router_at
+    from deferkit.policy.routing import (
+        AUDIT_COLUMNS,
+        COLUMNS,
+        DECISION,
+        read_chunks,
+        routed,
+        router_at,
+        with_limits,
+    )
     from deferkit.sheets.sheet import listed
 
     policy = router_at(options.run, options.trust)
-    monitor = DriftMonitor(policy)
+    if options.defer_rate is not None:
+        cap = policy.rule.max_defer if options.max_defer is None else options.max_defer
+        policy = with_limits(policy, cap, policy.rule.capacity, options.defer_rate)
+    monitor, audits = DriftMonitor(policy), Counter[int]()
     loads: Counter[str] = Counter()
 
     def rows() -> Iterator[tuple[Any, ...]]:
         cases = read_chunks(policy, options.cases, options.answers, monitor, options.encoding)
-        for columns in routed(policy, cases, options.max_defer, dict(options.capacity), monitor):
+        for columns in routed(
+            policy, cases, options.max_defer, dict(options.capacity), monitor, options.audit
+        ):
+            audits.update(columns.get("audit", ()))
             loads.update(columns["expert"])
             yield from zip(*(column.tolist() for column in columns.values()), strict=True)
 
-    write_csv(options.output, COLUMNS + ((DECISION,) if options.answers else ()), rows())
+    header = COLUMNS + (() if options.audit is None else AUDIT_COLUMNS)
+    write_csv(options.output, header + ((DECISION,) if options.answers else ()), rows())
     for warning in monitor.warnings():
         print(f"warning: {warning}", file=sys.stderr)
     experts = policy.task.experts
     busiest = sorted(experts, key=lambda name: -loads[name]) if len(experts) > _LISTED else experts
     shares = listed([f"{loads[name]:,} to {name}" for name in busiest], _LISTED)
     print(f"{loads.total():,} cases: {loads['']:,} kept by the model, {shares}.")
+    if options.audit is not None:
+        print(f"{audits[1]:,} of the kept cases are marked for an audit.")
     if options.answers:
         print("Where a case has no answer, its decision is the model's prediction.")
     print(f"Written to {options.output}")

@@ -44,6 +44,14 @@ def parser_for(command: str, description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def add_limit_flags(parser: argparse.ArgumentParser) -> None:
+    for flag, text in (
+        ("--max-defer", "a hard cap: defer at most this fraction of the file's cases"),
+        ("--defer-rate", "defer this fraction on average, however few cases the file has"),
+    ):
+        parser.add_argument(flag, type=float, metavar="FRACTION", help=text)
+
+
 def parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     import_modules(options.modules)

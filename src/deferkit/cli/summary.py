@@ -172,7 +172,14 @@ def _slices(record: Record, measure: Measure) -> list[str]:
         name = shortened(printable(f"{row['column']}: {row['value']}"), 40)
         figures = measure.with_span(row["interval"]), measure.text(row["model_alone"])
         rows.append([name, f"{row['cases']:,}", f"{row['deferred_share']:.0%}", *figures])
-    return ["", _aligned(rows)] if rows[1:] else []
+    gaps, points = [["gap to the other cases, in points", "reviewed", "errors"]], Measure(False)
+    for gap in record.get("slice_gaps", []):
+        name = shortened(printable(f"{gap['column']}: {gap['value']}"), 32)
+        gaps.append([name, points.change(gap["deferral_rate"]), points.change(gap["error"])])
+        if gap["rare_class"] is not None and gap["rare_class_misses"]:
+            missed = f"  on the class {shortened(printable(gap['rare_class']), 16)}"
+            gaps.append([missed, "", points.change(gap["rare_class_misses"])])
+    return [line for table in (rows, gaps) if table[1:] for line in ("", _aligned(table))]
 
 
 def _percent(share: object) -> str:

@@ -31,6 +31,8 @@ class Cases:
         weights: (N,) sample weights, which multiply the cost of each decision, or None.
         logits: (N, K) log-probabilities from a classifier that was fitted without these cases. A
             policy uses them in place of its own classifier's.
+        review_probability: (N,) probabilities that a case's label became known, for the log of a
+            deployed router. Its other labels are then `NO_ANSWER`.
         raw: The rows of a caller's X, for an estimator that reads them itself.
 
     Example:
@@ -45,6 +47,7 @@ class Cases:
     groups: np.ndarray | None = None
     weights: np.ndarray | None = None
     logits: np.ndarray | None = None
+    review_probability: np.ndarray | None = None
     raw: Any = None
 
     def __post_init__(self) -> None:
@@ -79,6 +82,11 @@ class Cases:
     def keys(self) -> np.ndarray:
         """The 64-bit keys from which each case's random draws are made."""
         return case_keys(self.ids)
+
+    def frequencies(self) -> np.ndarray | None:
+        """How many cases each stands for, in a router's log."""
+        known = self.review_probability
+        return None if known is None else 1 / np.where(known > 0, known, 1)
 
     def draws(self, purpose: str) -> np.ndarray:
         """A draw from [0, 1) for each case, fixed by its id or else by its position and inputs."""
@@ -117,6 +125,8 @@ class Dataset:
         answer_only: Whether the given logits stand for a bare answer, which is then never changed.
         slices: By column, some values and the position among them of each test case's. The figures
             are broken down by these.
+        whole_test: If some cases have no label: the test cases followed by the same fraction of
+            those, with the slices of them all.
 
     Example:
         >>> cases = Cases(np.array(list("abcdef")), np.zeros((6, 2)), np.array([0, 1] * 3))
@@ -139,6 +149,7 @@ class Dataset:
     stakes: tuple[int, float, float] | None = None
     answer_only: bool = False
     slices: Slices = field(default_factory=dict)
+    whole_test: tuple[Cases, Slices] | None = None
 
     def split(self, name: str) -> Cases:
         """The cases of `train`, `validation` or `test`."""

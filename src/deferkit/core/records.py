@@ -28,6 +28,8 @@ POLICY_FILE = "policy.pt"
 CURRENT_FILE = ".current.json"
 # Marks a run that used an answer which has since been withdrawn or changed.
 OUTDATED_FILE = "outdated"
+# A class is rare if it has less than this part of an even share of the cases.
+RARE = 0.5
 # How the warning starts that leaves every comparison with a given model in doubt.
 WORSE_THAN_CHANCE = "The given probabilities are right for only"
 
@@ -97,6 +99,17 @@ class SliceRow(Scores):
     deferred_share: float
     model_alone: float | None
     interval: Interval | None
+
+
+class SliceGap(TypedDict):
+    """The rates among the cases with one value of a column, less those among all the others."""
+
+    column: str
+    value: str
+    deferral_rate: Interval | None
+    error: Interval | None
+    rare_class: str | None
+    rare_class_misses: Interval | None
 
 
 class ErrorBound(TypedDict):
@@ -236,6 +249,9 @@ class Record(TypedDict):
     warnings: NotRequired[list[str]]
     measure: NotRequired[str]  # "cost" with a fee, a cost matrix or stakes, or else "accuracy"
     intervals: NotRequired[Intervals]
+    missing_outcomes: NotRequired[int]  # cases without a label that the results still cover
+    slice_gaps: NotRequired[list[SliceGap]]
+    against: NotRequired[Alternative]  # another router; its `gain` is this one's over it
     steps: NotRequired[list[Step]]
     has_confidence: NotRequired[bool]  # false if the model gives only its answer
     forced: NotRequired[str | None]  # marks the command that gave force=true

@@ -20,6 +20,7 @@ WITHOUT_EFFECT = (
     "force",
     "data.path",
     "data.root",
+    "data.routes",
     "data.download",
     "data.num_workers",
     "expert.root",

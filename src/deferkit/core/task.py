@@ -63,8 +63,14 @@ class Task:
         return cls(shape, classes, experts, mean, std, *given)
 
     def training_weights(self, cases: Cases) -> np.ndarray | None:
-        """A sample weight that is a feature changes no probability, so training ignores it."""
-        return cases.weights if self.stakes is None else None
+        """Inverse review probabilities, times any sample weight that is not a feature.
+
+        A weight that is a feature changes no probability, so training ignores it.
+        """
+        weights = cases.weights if self.stakes is None else None
+        if (counts := cases.frequencies()) is None:
+            return weights
+        return counts / counts.mean() * (1 if weights is None else weights)
 
     def answers_of(self, inputs: Any) -> Any:
         """The given model's answer to each case if that is all that it gives, or else None."""

@@ -106,6 +106,7 @@ def _comparison(student: Evaluation, teacher: Evaluation) -> dict[str, Any]:
         mine.predictions == theirs.predictions,
         mine.assigned == theirs.assigned,
     )
+    deferred = theirs.assigned != KEPT
     accuracy, before = mine.system_accuracy(), teacher.scores()
     best = before["system_accuracy"]
     alone = (teacher.baseline or teacher).scores()["classifier_accuracy"]
@@ -114,6 +115,7 @@ def _comparison(student: Evaluation, teacher: Evaluation) -> dict[str, Any]:
         "agreement": float((same_route & (same_prediction | (mine.assigned != KEPT))).mean()),
         "prediction_agreement": float(same_prediction.mean()),
         "deferral_agreement": float(same_route.mean()),
+        "deferrals_reproduced": float(same_route[deferred].mean()) if deferred.any() else None,
         "teacher_system_accuracy": best,
         "student_system_accuracy": accuracy,
         "share_of_gain_kept": (accuracy - alone) / (best - alone) if known else None,  # type: ignore[operator]

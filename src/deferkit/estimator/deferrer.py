@@ -30,16 +30,17 @@ from deferkit.losses import DeferralLoss
 from deferkit.methods import Method, Recipe
 from deferkit.methods.building import PolicyBuilder
 from deferkit.networks import Architecture
+from deferkit.policy.answer_selection import covered
 from deferkit.policy.base import BasePolicy
 from deferkit.policy.drift import DriftMonitor
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.policy import Policy
-from deferkit.policy.routing import COLUMNS, DECISION, routed, router_at, with_limits
+from deferkit.policy.routing import AUDIT_COLUMNS, COLUMNS, DECISION, routed, router_at, with_limits
 from deferkit.report.verdicts import bound_text
 from deferkit.sheets.sheet import Sheet
 
 # These take effect on a fitted router.
-_LIMITS = ("max_defer", "capacity")
+_LIMITS = ("max_defer", "capacity", "defer_rate")
 
 
 class Deferrer(ClassifierMixin, BaseEstimator):
@@ -80,6 +81,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         tune_threshold: Whether to tune the threshold on validation. None leaves it to the method.
         max_defer: The largest share of one call's cases that may be deferred.
         capacity: The same for each expert.
+        defer_rate: The fraction to defer on average, whatever the size of a call. Like the two
+            above, it can be set after fitting.
         max_error: A bound on the error among the cases that the model keeps. The validation cases
             are then used only to test it.
         max_error_confidence: The least chance that the bound holds.
@@ -129,6 +132,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         tune_threshold: bool | None = None,
         max_defer: float | None = None,
         capacity: Any = None,
+        defer_rate: float | None = None,
         max_error: float | None = None,
         max_error_confidence: float = 0.95,
         combine: bool = False,
@@ -164,6 +168,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self.tune_threshold = tune_threshold
         self.max_defer = max_defer
         self.capacity = capacity
+        self.defer_rate = defer_rate
         self.max_error = max_error
         self.max_error_confidence = max_error_confidence
         self.combine = combine
@@ -221,6 +226,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         }
         if (bound := policy.metadata.error_bound) and not bound["supported"]:
             warnings.warn(bound_text(bound), stacklevel=2)
+        if self.defer_rate is not None and expert is not None:
+            policy = with_limits(policy, **self._given_limits())
         return self._fitted_with(policy.cpu() if isinstance(policy, Policy) else policy)
 
     @property
@@ -251,11 +258,17 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             return np.zeros(0, dtype=bool)
         return policy.rule.route(policy.predict(cases).gain) != KEPT
 
-    def route(self, X: Any, sample_weight: Any = None) -> pd.DataFrame:
-        """The columns of `deferkit predict`, with a data frame's own index in place of `id`."""
+    def route(
+        self, X: Any, sample_weight: Any = None, *, audit: float | None = None
+    ) -> pd.DataFrame:
+        """The columns of `deferkit predict`, with a data frame's own index in place of `id`.
+
+        `audit` also marks that random fraction of the kept cases for review, by their index.
+        """
         policy, cases = self._router(), self._cases(X, sample_weight)
-        parts = list(routed(policy, [(cases.ids, cases)]))
-        frame = pd.DataFrame(parts[0] if parts else None, columns=COLUMNS).drop(columns="id")
+        parts = list(routed(policy, [(cases.ids, cases)], audit=audit))
+        columns = COLUMNS + (() if audit is None else AUDIT_COLUMNS)
+        frame = pd.DataFrame(parts[0] if parts else None, columns=columns).drop(columns="id")
         labels = dict(zip(policy.task.classes, self.classes_, strict=True))
         frame["prediction"] = frame["prediction"].map(labels)
         return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
@@ -297,9 +310,13 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         )
         groups = X[groups] if isinstance(groups, str) else groups
         numbers = None if groups is None else pd.factorize(inputs.as_groups(groups, count))[0]
-        cases = replace(cases, labels=inputs.as_labels(y, task.classes, count), groups=numbers)
+        cases = replace(
+            cases, labels=inputs.as_labels(y, task.classes, count, True), groups=numbers
+        )
+        cases, answers, _, left_out = covered(policy, cases, answers, {})
         evaluation = Evaluation.of(policy, cases, answers)
-        return {**evaluation.scores(), **evaluation.details()}
+        details = evaluation.details()
+        return {**evaluation.scores(), **details, "warnings": [*left_out, *details["warnings"]]}
 
     def suggest_queries(
         self, X: Any, y: Any, expert: Any = None, n: int = 20, *, return_experts: bool = False
@@ -409,6 +426,12 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             cases = Cases.unlabelled(inputs.as_images(X))
         else:
             cases = policy.read(self._sheet(X))
+        if isinstance(X, pd.DataFrame):
+            # An unnamed range may start at 0 in every call, so it is no id on its own.
+            is_id = X.index.name is not None or X.index.dtype.kind not in "iu"
+            cases = replace(
+                cases, ids=np.array([*map(str, X.index)], object) if is_id else X.index.to_numpy()
+            )
         if sample_weight is None:
             return cases
         require(policy.rule.weighs_stakes, "This router was fitted without sample_weight.")

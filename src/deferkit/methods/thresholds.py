@@ -71,10 +71,16 @@ def fit_thresholds(
         rule = replace(rule, tie=TIE * unit)
     gain = output.gain - rule.threshold
     gain = np.where(gain > rule.tie, gain, gain.clip(max=0))
-    policy.rule = rule.capped(rule.max_defer, gain, classes)
-    policy.note_demand(gain)
-    quantiles = np.linspace(0, 1, min(len(gain), _GAINS_STORED))
-    policy.metadata.gains = np.quantile(gain.max(axis=1), quantiles, method="nearest").tolist()
+    policy.rule = rule
+    held_out = (
+        pool.train.then(pool.validation) if all_held_out and len(cases) < _GAINS_STORED else cases
+    )
+    best = gain.max(axis=1) if held_out is cases else policy.predict(held_out).gain.max(axis=1)
+    levels, counts = np.linspace(0, 1, min(len(best), _GAINS_STORED)), held_out.frequencies()
+    gains = np.quantile(best, levels, method="inverted_cdf", weights=counts)
+    policy.rule = rule.capped(rule.max_defer, gain if counts is None else gains[:, None], classes)
+    policy.metadata.gains = gains.tolist()
+    policy.note_demand(gain if counts is None else gains[:, None])
     policy.metadata.selection_cost = costs.mean(policy.rule.route(gain))
     return policy.metadata.selection_cost
 

@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from deferkit.core.answers import ABSTAINED, NO_ANSWER, WRONG
 from deferkit.core.cases import KEPT
 from deferkit.core.records import (
+    RARE,
     Calibration,
     CalibrationBin,
     ClassRow,
     CoveragePoint,
     ExpertRow,
+    Interval,
+    SliceGap,
     SliceRow,
 )
 from deferkit.core.task import Costs
 from deferkit.metrics.decisions import FEWEST_ANSWERS, Decisions, known_mean, value_of
-from deferkit.metrics.intervals import interval_or_bounds, largest_first, measure_for
+from deferkit.metrics.estimates import estimated
+from deferkit.metrics.intervals import difference, interval_or_bounds, largest_first, measure_for
 
 _COVERAGE_STEPS = 40
 _CALIBRATION_BINS = 10
@@ -28,7 +34,7 @@ def coverage_curve(decisions: Decisions, gain: np.ndarray) -> list[CoveragePoint
     count, points = len(gain), []
     loads = np.unique(np.linspace(0, count, _COVERAGE_STEPS + 1).round())[::-1]
     for deferred, assigned in zip(loads, largest_first(gain, loads), strict=True):
-        accuracy = replace(decisions, assigned=assigned).system_accuracy()
+        accuracy = replace(decisions, assigned=assigned, reached=None).system_accuracy()
         points.append(CoveragePoint(coverage=1 - deferred / count, system_accuracy=accuracy))
     return points
 
@@ -49,6 +55,8 @@ def apgr(curve: list[CoveragePoint]) -> float | None:
 
 
 def by_class(decisions: Decisions, classes: tuple[str, ...]) -> list[ClassRow]:
+    if decisions.review_probability is not None:
+        return _by_class_weighted(decisions, classes, decisions.review_probability)
     deferred = (decisions.assigned != KEPT).astype(float)
     model = decisions.right(decisions.predictions)
     expert = decisions.right(decisions.answers[:, decisions.reference])
@@ -71,6 +79,34 @@ def by_class(decisions: Decisions, classes: tuple[str, ...]) -> list[ClassRow]:
             )
         )
     return rows
+
+
+def _by_class_weighted(
+    decisions: Decisions, classes: tuple[str, ...], probability: np.ndarray
+) -> list[ClassRow]:
+    """From a router's own log. Without audits, nothing can be said of a class."""
+    said, labels = decisions.team_answers, decisions.labels
+    if not probability.all() or decisions.reached is not None:
+        return []
+    weights = ((labels >= 0) & (said != NO_ANSWER)) / probability
+
+    def rate(event: np.ndarray, among: np.ndarray) -> float | None:
+        return (
+            float(weights[event & among].sum() / total) if (total := weights[among].sum()) else None
+        )
+
+    return [
+        ClassRow(
+            label=label,
+            cases=round(weights[labels == place].sum()),
+            deferred_share=rate(decisions.assigned != KEPT, labels == place),
+            classifier_accuracy=rate(decisions.predictions == place, labels == place),
+            expert_accuracy=None,
+            recall=rate(said == place, labels == place),
+            precision=rate(labels == place, said == place),
+        )
+        for place, label in enumerate(classes)
+    ]
 
 
 def _recall_and_precision(decisions: Decisions, classes: int) -> list[list[float | None]]:
@@ -108,9 +144,47 @@ def by_slice(
                     column=column,
                     value=values[place],
                     **own.scores(costs, classes),
-                    deferred_share=float((own.assigned != KEPT).mean()),
+                    deferred_share=1 - own.coverage(),
                     model_alone=value_of(measure(alone.take(places == place))),
                     interval=interval_or_bounds(own, measure),
+                )
+            )
+    return rows
+
+
+def slice_gaps(
+    decisions: Decisions,
+    slices: Mapping[str, tuple[list[str], np.ndarray]],
+    classes: tuple[str, ...],
+) -> list[SliceGap]:
+    """Each value of a column against all the others: in deferral rate, errors and a rare class."""
+    counts = np.bincount(decisions.labels[decisions.labels >= 0], minlength=len(classes))
+    rarest = int(np.where(counts > 0, counts, np.inf).argmin())
+    is_rare = counts[rarest] < RARE * counts.mean() and decisions.review_probability is None
+
+    def deferral_rate(part: Decisions) -> Interval | None:
+        found = estimated((part.assigned != KEPT) * 1.0, part.assigned)
+        return found.interval(part.groups) if found else None
+
+    def gap(measure: Any, first: np.ndarray, second: np.ndarray) -> Interval | None:
+        if not (first.any() and second.any()):
+            return None
+        return difference(*(measure(decisions.take(rows)) for rows in (first, second)))
+
+    rows, accuracy = [], partial(interval_or_bounds, measure=Decisions.accuracy)
+    for column, (values, places) in slices.items():
+        present, rare = np.unique(places), (decisions.labels == rarest) & is_rare
+        # Of two values, the second's gap is the first's with the sign changed.
+        for place in present[:1] if len(present) == 2 else present:
+            own = places == place
+            rows.append(
+                SliceGap(
+                    column=column,
+                    value=values[place],
+                    deferral_rate=gap(deferral_rate, own, ~own),
+                    error=gap(accuracy, ~own, own),
+                    rare_class=classes[rarest] if is_rare else None,
+                    rare_class_misses=gap(accuracy, ~own & rare, own & rare),
                 )
             )
     return rows
@@ -128,7 +202,7 @@ def by_expert(decisions: Decisions, experts: tuple[str, ...]) -> list[ExpertRow]
                 share=float(handed.mean()),
                 answered_cases=int((~np.isnan(right[handed])).sum()),
                 accuracy=known_mean(right[handed]),
-                accuracy_alone=known_mean(right),
+                accuracy_alone=known_mean(right) if decisions.review_probability is None else None,
             )
         )
     return rows
@@ -136,7 +210,8 @@ def by_expert(decisions: Decisions, experts: tuple[str, ...]) -> list[ExpertRow]
 
 def calibration(decisions: Decisions, expert_confidence: np.ndarray) -> Calibration | None:
     """Ten bins of equal width over every known answer, and their expected calibration error."""
-    known = np.nonzero((decisions.answers != NO_ANSWER) & ~np.isnan(expert_confidence))
+    is_judged = (decisions.answers != NO_ANSWER) & (decisions.labels >= 0)[:, None]
+    known = np.nonzero(is_judged & ~np.isnan(expert_confidence))
     rows, answers = known[0], decisions.answers[known]
     if len(rows) < FEWEST_ANSWERS:
         return None

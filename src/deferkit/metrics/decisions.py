@@ -10,6 +10,7 @@ from deferkit.core.answers import ABSTAINED, WRONG
 from deferkit.core.cases import KEPT, NO_ANSWER
 from deferkit.core.records import Scores
 from deferkit.core.task import Costs
+from deferkit.metrics.audits import AuditedEstimate
 from deferkit.metrics.estimates import FEWEST_ANSWERS as FEWEST_ANSWERS
 from deferkit.metrics.estimates import Estimate, Selection, estimated
 
@@ -28,6 +29,10 @@ class Decisions:
     groups: np.ndarray | None = None  # (N,): equal for cases that are not independent
     # (N, E) or (N, 1) kinds and chances of a right answer, unless answers are a random sample.
     selection: Selection | None = None
+    # (N,): in a router's own log, the probability that the label is known and not `NO_ANSWER`.
+    review_probability: np.ndarray | None = None
+    # (N,): the fraction of the deferred cases like this one that an expert really got to.
+    reached: np.ndarray | None = None
 
     @cached_property
     def consulted(self) -> np.ndarray:
@@ -48,40 +53,59 @@ class Decisions:
         )
 
     def right(self, answers: np.ndarray) -> np.ndarray:
-        """1 or 0 for each case, and NaN where there is no answer."""
-        return np.where(answers == NO_ANSWER, np.nan, answers == self.labels)
+        """1 or 0 for each case, and NaN where there is no answer or no label."""
+        return np.where((answers == NO_ANSWER) | (self.labels < 0), np.nan, answers == self.labels)
 
     def model_alone(self) -> Self:
-        return replace(self, assigned=np.full(len(self.labels), KEPT))
+        return replace(self, assigned=np.full(len(self.labels), KEPT), reached=None)
 
     def expert_alone(self) -> Self:
         """With no model to fall back on, an abstention is a mistake."""
         everyone = np.full(len(self.labels), self.reference)
         wrong = np.full(len(self.labels), WRONG)
-        return replace(self, assigned=everyone, predictions=wrong, decided=None)
+        return replace(self, assigned=everyone, predictions=wrong, decided=None, reached=None)
 
     def take(self, rows: np.ndarray) -> Self:
         def taken(value: np.ndarray | None) -> Any:
             return None if value is None else value[rows]
 
-        arrays = ("labels", "predictions", "assigned", "answers", "stakes", "decided", "groups")
+        arrays = (
+            "labels",
+            "predictions",
+            "assigned",
+            "answers",
+            "stakes",
+            "decided",
+            "groups",
+            "review_probability",
+            "reached",
+        )
         selection = self.selection and Selection(*map(taken, self.selection))
         return replace(self, selection=selection, **{n: taken(getattr(self, n)) for n in arrays})
 
-    def accuracy(self) -> Estimate | None:
-        return self._estimated(self.right(self.team_answers), 1.0, 0.0, (0.0, 1.0))
+    def accuracy(self) -> Any:
+        """An `Estimate` or an `AuditedEstimate`, or None if there are too few answers."""
+        right = self._as_reached(self.right(self.team_answers), self.right(self.predictions))
+        return self._estimated(right, 1.0, 0.0, (0.0, 1.0))
 
-    def cost(self, costs: Costs, classes: int) -> Estimate | None:
+    def cost(self, costs: Costs, classes: int) -> Any:
         stakes = 1.0 if self.stakes is None else self.stakes
         fees = np.append(np.broadcast_to(costs.fees, self.answers.shape[1]), 0)[self.assigned]
         table = costs.table(classes)
         by_label = (*costs.of_right_and_wrong(classes), table.min(axis=1), table.max(axis=1))
         right, wrong, least, most = (cost[self.labels] * stakes + fees for cost in by_label)
         paid = costs.of_answers(classes, self.labels, self.team_answers) * stakes + fees
+        paid = self._as_reached(
+            paid, costs.of_answers(classes, self.labels, self.predictions) * stakes
+        )
+        if (unknown := self.labels < 0).any():
+            paid[unknown], least = np.nan, np.where(unknown, table.min() * stakes + fees, least)
+            most = np.where(unknown, table.max() * stakes + fees, most)
         return self._estimated(paid, right, wrong, (least, most))
 
     def coverage(self) -> float:
-        return float((self.assigned == KEPT).mean())
+        reached = 1 if self.reached is None else self.reached
+        return float((1 - (self.assigned != KEPT) * reached).mean())
 
     def system_accuracy(self) -> float | None:
         return value_of(self.accuracy())
@@ -93,7 +117,7 @@ class Decisions:
             system_accuracy=self.system_accuracy(),
             system_cost=value_of(self.cost(costs, classes)),
             coverage=self.coverage(),
-            classifier_accuracy=float((self.predictions == self.labels).mean()),
+            classifier_accuracy=self.model_alone().system_accuracy(),  # type: ignore[typeddict-item]
             expert_accuracy=self.expert_alone().system_accuracy(),
             kept_accuracy=self.accuracy_on(self.assigned == KEPT),
             deferred_accuracy=self.accuracy_on(self.assigned != KEPT),
@@ -104,7 +128,7 @@ class Decisions:
         """The accuracy with a perfect rejector. It needs every answer on the model's errors."""
         missed = self.predictions != self.labels
         answers = (self.answers if self.decided is None else self.decided)[missed]
-        if (answers == NO_ANSWER).any():
+        if (answers == NO_ANSWER).any() or (self.labels < 0).any():
             return None
         return 1 - int((answers != self.labels[missed, None]).all(axis=1).sum()) / len(missed)
 
@@ -115,9 +139,20 @@ class Decisions:
     def accuracy_on(self, cases: np.ndarray) -> float | None:
         return self.take(cases).system_accuracy() if cases.any() else None
 
+    def _as_reached(self, deferred: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """Where nobody got to a deferred case, the model's answer stood."""
+        return deferred if self.reached is None else kept + self.reached * (deferred - kept)
+
     def _estimated(
         self, values: np.ndarray, if_right: Any, if_wrong: Any, limits: tuple[Any, Any]
-    ) -> Estimate | None:
+    ) -> Any:
+        if self.review_probability is not None:
+            is_kept, decider = self.assigned == KEPT, self.assigned
+            # A combined decision is not the answer that another policy would have taken.
+            decider = decider if self.decided is None else decider + id(self.decided)
+            sources = np.where(is_kept, -1 - self.predictions.clip(min=0), decider)
+            limits = tuple(np.broadcast_to(np.float64(limit), len(values)) for limit in limits)  # type: ignore[assignment]
+            return AuditedEstimate(values, self.review_probability, is_kept * 1, sources, *limits)
         selection = self.selection
         if selection is not None:
             own = np.arange(len(values)), self.consulted

@@ -79,6 +79,23 @@ def gain_over(
     return (mine - theirs).interval(first.groups) if mine and theirs else None
 
 
+def difference(first: Interval | None, second: Interval | None) -> Interval | None:
+    """Between results on different cases, by Newcombe's method."""
+    if not (first and second):
+        return None
+    one, other = first["estimate"], second["estimate"]
+    if one is None or other is None:
+        return Interval(
+            estimate=None, low=first["low"] - second["high"], high=first["high"] - second["low"]
+        )
+    below, above = np.hypot(
+        [one - first["low"], first["high"] - one], [second["high"] - other, other - second["low"]]
+    )
+    return Interval(
+        estimate=one - other, low=float(one - other - below), high=float(one - other + above)
+    )
+
+
 def load_table(
     team: tuple[Decisions, np.ndarray],
     threshold: tuple[Decisions, np.ndarray] | None,
@@ -88,7 +105,10 @@ def load_table(
 
     def by_load(decisions: Decisions, gain: np.ndarray) -> list[Interval | None]:
         routes = largest_first(gain, [int(load * len(gain) + 1e-9) for load in LOADS])
-        return [interval_or_bounds(replace(decisions, assigned=r), measure) for r in routes]
+        return [
+            interval_or_bounds(replace(decisions, assigned=r, reached=None), measure)
+            for r in routes
+        ]
 
     others = by_load(*threshold) if threshold else [None] * len(LOADS)
     return [

@@ -1,11 +1,13 @@
 """What a policy sees of each case, as traits that may explain which cases got an answer."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from deferkit.core.cases import KEPT, NO_ANSWER, Cases
+from deferkit.core.cases import KEPT, NO_ANSWER, Cases, Slices
 from deferkit.deferral.rule import RouterOutput
 from deferkit.metrics.decisions import Decisions
-from deferkit.metrics.estimates import Selection
+from deferkit.metrics.estimates import FEWEST_ANSWERS, Selection
 from deferkit.metrics.sampling import kinds_of
 from deferkit.policy.base import BasePolicy
 
@@ -20,7 +22,7 @@ def selection_of(
 ) -> Selection | None:
     """None if the answered cases look like a random sample."""
     answered = decisions.answers != NO_ANSWER
-    if answered.all() or not answered.any():
+    if answered.all() or not answered.any() or cases.review_probability is not None:
         return None
     traits, deferred = _traits(cases, verdicts), decisions.assigned != KEPT
     loads = np.bincount(decisions.assigned[deferred], minlength=answered.shape[1])
@@ -46,7 +48,37 @@ def _traits(cases: Cases, verdicts: RouterOutput[np.ndarray]) -> np.ndarray:
         labels == predictions,
     ]
     if isinstance(cases.inputs, np.ndarray) and cases.inputs.ndim == 2:
-        widest = np.argsort(-cases.inputs.std(axis=0).round(3), kind="stable")[:_MOST_INPUTS]
-        traits.append(cases.inputs[:, widest])
+        traits.append(_widest(cases.inputs))
     scores = verdicts.gain.max(axis=1), verdicts.model_confidence
     return np.column_stack([*traits, *scores]).astype(np.float32)
+
+
+def covered(
+    policy: BasePolicy, cases: Cases, answers: np.ndarray, slices: Slices
+) -> tuple[Cases, np.ndarray, Slices, list[str]]:
+    """What can be judged when some cases have no outcome, and a warning that says so.
+
+    If having one is unrelated to the route, those without are left out. Otherwise they stay, and
+    only known review probabilities give more than bounds.
+    """
+    known = cases.labels >= 0
+    if known.all() or cases.review_probability is not None:
+        return cases, answers, slices, []
+    output = policy.predict(cases)
+    traits = [output.gain.max(axis=1), output.model_confidence, output.prediction]
+    # If every case with an outcome was reviewed, an earlier router may have chosen them.
+    if (answers[known] != NO_ANSWER).any(axis=1).all() and cases.inputs.ndim == 2:
+        traits.append(_widest(cases.inputs))
+    deferred = policy.rule.route(output.gain) != KEPT
+    if known.sum() < FEWEST_ANSWERS or kinds_of(known, deferred, np.column_stack(traits)).any():
+        return replace(cases, review_probability=np.zeros(len(cases))), answers, slices, []
+    slices = {name: (values, places[known]) for name, (values, places) in slices.items()}
+    note = (
+        f"{(~known).mean():.0%} of the cases have no outcome, and are left out. Having one looks "
+        "unrelated to the route."
+    )
+    return cases.take(known), answers[known], slices, [note]
+
+
+def _widest(inputs: np.ndarray) -> np.ndarray:
+    return inputs[:, np.argsort(-inputs.std(axis=0).round(3), kind="stable")[:_MOST_INPUTS]]

@@ -29,6 +29,7 @@ from deferkit.metrics.intervals import (
     gain_over,
     interval_of,
     intervals,
+    largest_first,
     load_table,
     measure_for,
 )
@@ -42,6 +43,15 @@ _SELECTED = (
     "The cases that have an expert's answer are not a random sample. The results allow for that as "
     "far as the table shows how they were chosen. Selection on anything outside the table cannot "
     "be corrected. To be sure, have a random sample reviewed."
+)
+_WEIGHTED = (
+    "{missing:,} of these {cases:,} cases have no outcome. The reviewed cases stand for them, "
+    "weighted by their probability of review."
+)
+_UNAUDITED = (
+    "{missing:,} of these {cases:,} cases have no outcome, and having one depends on the route, so "
+    "the results are only bounds. An audit would settle it: route with predict --audit 0.05, and "
+    "give its output as --routes."
 )
 _UNREVIEWED = (
     "{share:.0%} of the deferred cases are of a kind that nobody reviewed, so {effect}. Have a "
@@ -60,26 +70,50 @@ class Evaluation:
 
     @classmethod
     def of(
-        cls, policy: BasePolicy, cases: Cases, answers: np.ndarray, baseline: bool = True
+        cls,
+        policy: BasePolicy,
+        cases: Cases,
+        answers: np.ndarray,
+        baseline: bool = True,
+        **logged: Any,
     ) -> Self:
+        """`logged` are fields of `Decisions` as they really were, in place of the policy's own."""
         plain = cls._routed(policy, cases, answers, None)
-        selection = selection_of(policy, cases, plain.verdicts, plain.decisions)
-        own = replace(plain, decisions=replace(plain.decisions, selection=selection))
+        decisions = replace(plain.decisions, **logged)
+        selection = selection_of(policy, cases, plain.verdicts, decisions)
+        own = replace(plain, decisions=replace(decisions, selection=selection))
         if not (baseline and policy.baseline):
             return own
-        other, corrected = own.of_another(policy.baseline), policy.corrected_baseline()
-        return replace(own, baseline=other, corrected=corrected and own.of_another(corrected))
+        # Where something else set the deferral rate, the baselines get the same.
+        is_set = logged or policy.rule.rate_threshold is not None
+        count = round((1 - decisions.coverage()) * len(cases)) if is_set else None
+        other, corrected = own.of_another(policy.baseline, count), policy.corrected_baseline()
+        return replace(
+            own, baseline=other, corrected=corrected and own.of_another(corrected, count)
+        )
 
-    def of_another(self, policy: BasePolicy) -> Self:
-        """Another policy, on the same cases and answers."""
-        return self._routed(policy, self.cases, self.decisions.answers, self.decisions.selection)
+    def of_another(
+        self, policy: BasePolicy, count: int | None = None, cases: Cases | None = None
+    ) -> Self:
+        """Another policy, on the same cases and answers. It defers `count` of them, if given."""
+        own = self.decisions
+        return self._routed(policy, cases or self.cases, own.answers, own.selection, count)
 
     @classmethod
     def _routed(
-        cls, policy: BasePolicy, cases: Cases, answers: np.ndarray, selection: Selection | None
+        cls,
+        policy: BasePolicy,
+        cases: Cases,
+        answers: np.ndarray,
+        selection: Selection | None,
+        count: int | None = None,
     ) -> Self:
         verdicts = policy.predict(cases)
-        assigned = policy.rule.route(verdicts.gain)
+        assigned = (
+            policy.rule.route(verdicts.gain)
+            if count is None
+            else next(largest_first(verdicts.gain, [count]))
+        )
         reference = policy.task.experts.index(
             policy.choices.get("best_expert", policy.task.experts[0])
         )
@@ -95,6 +129,7 @@ class Evaluation:
             decided,
             cases.groups,
             selection,
+            cases.review_probability,
         )
         return cls(policy, cases, verdicts, decisions)
 
@@ -118,7 +153,9 @@ class Evaluation:
         ranked = (fair.decisions, fair.verdicts.gain) if fair else None
         alone = (fair or self).decisions.model_alone()
         return {
-            "warnings": self._warnings(),
+            "warnings": [*self._warnings(), *self._sliced_inputs(slices or {})],
+            "missing_outcomes": int((decisions.labels < 0).sum()),
+            "slice_gaps": breakdowns.slice_gaps(decisions, slices or {}, task.classes),
             "measure": "cost" if decisions.goes_by_cost(pricing[0]) else "accuracy",
             "loads": load_table((decisions, self.verdicts.gain), ranked, self._measure()),
             "slices": breakdowns.by_slice(decisions, alone, slices or {}, *pricing),
@@ -146,8 +183,17 @@ class Evaluation:
         gain = self._gain(other.decisions, self.decisions)
         return Alternative(**other._headline(), result=result, gain=gain)
 
-    def write_decisions(self, path: Path) -> None:
-        columns = dict(self._columns())
+    def against(self, policy: BasePolicy, cases: Cases) -> Alternative:
+        """This policy's gain over another, which has read the same rows as `cases`."""
+        other = self.of_another(policy, cases=cases)
+        result = interval_of(other.decisions, self._measure())
+        return Alternative(
+            **other._headline(), result=result, gain=self._gain(self.decisions, other.decisions)
+        )
+
+    def write_decisions(self, path: Path, count: int | None = None) -> None:
+        """Of the first `count` cases."""
+        columns = {name: column[:count] for name, column in self._columns()}
         write_csv(path, list(columns), zip(*(c.tolist() for c in columns.values()), strict=True))
 
     def _gain(self, new: Decisions, old: Decisions) -> Interval | None:
@@ -191,6 +237,10 @@ class Evaluation:
     def _warnings(self) -> list[str]:
         decisions, team = self.decisions, self.decisions.accuracy()
         deferred = decisions.assigned != KEPT
+        if (probability := decisions.review_probability) is not None:
+            unknown = decisions.labels < 0
+            text = _UNAUDITED if not probability[unknown].all() else _WEIGHTED
+            return [text.format(missing=unknown.sum(), cases=len(unknown))] if unknown.any() else []
         if team is not None and team.slack.any():
             effect = "the intervals allow for any answers there"
             effect = "the team's figure has only bounds" if team.value is None else effect
@@ -204,6 +254,14 @@ class Evaluation:
         kinds, answered = decisions.selection.kinds, decisions.answers != NO_ANSWER
         is_uneven = deferred.any() and np.ptp(kinds[deferred], axis=0).any()
         return ([_SELECTED]) if is_uneven or answered[~deferred].any() else []
+
+    def _sliced_inputs(self, slices: Slices) -> list[str]:
+        inputs = self.policy.table.columns if self.policy.table else ()
+        return [
+            f"The sliced column {name!r} is also an input, so it can decide a route."
+            for name in slices
+            if name in inputs
+        ]
 
     def _error_bound(self) -> Any:
         bound, kept = self.policy.metadata.error_bound, self.decisions.assigned == KEPT

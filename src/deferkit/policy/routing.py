@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from deferkit.core.cases import KEPT, Cases
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import UserError, log, require
 from deferkit.core.records import POLICY_FILE, RESULT_FILE, newest_run, read_record
-from deferkit.deferral.rule import RouterOutput
+from deferkit.deferral.rule import RouterOutput, places
 from deferkit.policy.array_policy import ArrayPolicy
 from deferkit.policy.base import BasePolicy, named, rounded
 from deferkit.policy.drift import DriftMonitor
@@ -27,11 +27,23 @@ if TYPE_CHECKING:
 
     from deferkit.policy.policy import Policy
 
-COLUMNS = ("id", "prediction", "defer", "expert", "model_confidence", "expert_confidence")
+COLUMNS = (
+    "id",
+    "prediction",
+    "defer",
+    "expert",
+    "model_confidence",
+    "expert_confidence",
+    "gain",
+    "threshold",
+)
+AUDIT_COLUMNS = ("audit", "review_probability")
 DECISION = "decision"
 _VALUES_IN_A_CHUNK = 1 << 24
 _MOST_ROWS_IN_A_CHUNK = 50_000
-_OUT_OF_REACH = 1e30
+_OUT_OF_REACH, _JITTER = 1e30, 1e-5
+# A cap that loses more than this part of itself to rounding draws a warning.
+_ROUNDING = 0.1
 _BOUNDED = (
     "This router keeps a bound on its errors, which a cap could break. Leave out the cap, or fit a "
     "router with --max-defer in place of --max-error."
@@ -119,16 +131,42 @@ def encoding_for(policy: BasePolicy, path: Path) -> str | None:
     return usual
 
 
-def with_limits(policy: BasePolicy, max_defer: float | None, capacity: Any = None) -> BasePolicy:
+def with_limits(
+    policy: BasePolicy,
+    max_defer: float | None,
+    capacity: Any = None,
+    defer_rate: float | None = None,
+) -> BasePolicy:
     """The policy and its baseline under other limits than those that it was fitted with."""
-    require(policy.rule.least_confidence is None or (max_defer, capacity) == (None, None), _BOUNDED)
+    require(
+        policy.rule.least_confidence is None or (max_defer, capacity, defer_rate) == (None,) * 3,
+        _BOUNDED,
+    )
     rule = replace(
         policy.rule, capacity=None if capacity is None else (*np.ravel(capacity).tolist(),)
     )
     rule.check(policy.task)
     # Earlier releases stored no gains, so their lone cases are then kept.
     gains = np.array(policy.metadata.gains or [_OUT_OF_REACH])[:, None]
-    limited = policy.with_rule(rule.capped(max_defer, gains, len(policy.task.classes)))
+    rule = replace(rule.capped(max_defer, gains, len(policy.task.classes)), rate_threshold=None)
+    if defer_rate is not None:
+        require(
+            0 <= defer_rate <= 1, f"defer_rate is a fraction, from 0 to 1, but it is {defer_rate}."
+        )
+        require(
+            max_defer is None or defer_rate <= max_defer,
+            f"defer_rate is above the router's cap of {max_defer}. Lower it, or raise max_defer.",
+        )
+        require(
+            policy.metadata.gains,
+            "This router holds no validation gains to set defer_rate by. Fit it again.",
+        )
+        # Equal gains are told apart by a draw for each case, so that any rate can be met.
+        jitter = _JITTER * max(1.0, abs(float(np.quantile(gains, 1 - defer_rate))))
+        bar = float(np.quantile(gains - jitter * np.linspace(0, 1, 101), 1 - defer_rate))
+        bar = {0: _OUT_OF_REACH, 1: 2 * float(gains.min().clip(max=-1))}.get(defer_rate, bar)  # type: ignore[call-overload]
+        rule = replace(rule, jitter=jitter, rate_threshold=bar)
+    limited = policy.with_rule(rule)
     limited.baseline = policy.baseline and with_limits(policy.baseline, max_defer, capacity)
     return limited
 
@@ -136,6 +174,7 @@ def with_limits(policy: BasePolicy, max_defer: float | None, capacity: Any = Non
 class _Judged(NamedTuple):
     ids: np.ndarray
     verdicts: RouterOutput[np.ndarray]
+    draws: np.ndarray | None  # for the audit
     decided: np.ndarray | None  # (N, E)
 
 
@@ -145,21 +184,30 @@ def routed(
     max_defer: float | None = None,
     capacity: Mapping[str, int] | None = None,
     monitor: DriftMonitor | None = None,
+    audit: float | None = None,
 ) -> Iterator[dict[str, np.ndarray]]:
     """The columns of `COLUMNS`, chunk by chunk. The two limits replace the policy's own.
 
+    `audit` is the fraction of the kept cases to review as well, and adds the `AUDIT_COLUMNS`.
     Chunks that hold answers get a `decision` too. Under a limit, every case's gain is needed
     before any is routed. The inputs are still not kept.
     """
     rule, experts = policy.rule, policy.task.experts
     require(max_defer is None or 0 <= max_defer <= 1, "--max-defer is a share, from 0 to 1.")
+    require(
+        audit is None or 0 <= audit <= 1, f"audit is a fraction, from 0 to 1, but it is {audit}."
+    )
     for name in capacity or {}:
         require(name in experts, f"There is no expert {name!r}. They are: {listed(experts)}.")
     require(rule.least_confidence is None or (max_defer is None and not capacity), _BOUNDED)
-    judged = (_judged(policy, monitor, *chunk) for chunk in chunks if len(chunk[0]))
+    judged = (
+        _judged(policy, monitor, audit is not None, *chunk) for chunk in chunks if len(chunk[0])
+    )
     if not capacity and (max_defer, rule.max_defer, rule.capacity) == (None, None, None):
         for part in judged:
-            yield _columns(policy, part, rule.route(part.verdicts.gain))
+            yield _columns(
+                policy, part, rule.route(part.verdicts.gain), rule.rate_threshold or 0.0, audit
+            )
         return
     if not (held := list(judged)):
         return
@@ -172,14 +220,27 @@ def routed(
         # A cap for one file makes no exception for a small one.
         rule = replace(rule, max_defer=max_defer, lone_threshold=float(gain.max()) + 1)
     assigned = rule.route(gain, ceilings)
+    best = gain.max(axis=1)
+    passed_over = best[(assigned == KEPT) & (best > (rule.rate_threshold or 0))]
+    threshold = float(passed_over.max()) if len(passed_over) else rule.rate_threshold or 0.0
+    if (
+        max_defer
+        and len(passed_over)
+        and (rate := places(max_defer, len(gain)) / len(gain)) < (1 - _ROUNDING) * max_defer
+    ):
+        log.warning(
+            f"A cap of {max_defer:.1%} on {len(gain)} case(s) allows only {rate:.1%}. To meet a "
+            "rate on average in small batches, use --defer-rate."
+        )
     ends = np.cumsum([len(part.ids) for part in held])
     for part, own in zip(held, np.split(assigned, ends[:-1]), strict=True):
-        yield _columns(policy, part, own)
+        yield _columns(policy, part, own, threshold, audit)
 
 
 def _judged(
     policy: BasePolicy,
     monitor: DriftMonitor | None,
+    audits: bool,
     ids: np.ndarray,
     cases: Cases,
     answers: np.ndarray | None = None,
@@ -187,19 +248,22 @@ def _judged(
     verdicts = policy.predict(cases)
     if monitor is not None:
         monitor.see_gains(verdicts.gain)
+    draws = cases.draws("audit") if audits else None
     if answers is None:
-        return _Judged(ids, verdicts, None)
+        return _Judged(ids, verdicts, draws, None)
     experts = policy.task.experts
     require(
         answers.shape[1] in (1, len(experts)),
         f"Give one column of answers, or one for each of these in order: {listed(experts)}.",
     )
     answers = np.broadcast_to(answers, (len(ids), len(experts)))
-    return _Judged(ids, verdicts, policy.decided(cases, answers))
+    return _Judged(ids, verdicts, draws, policy.decided(cases, answers))
 
 
-def _columns(policy: BasePolicy, judged: _Judged, assigned: np.ndarray) -> dict[str, np.ndarray]:
-    ids, verdicts, decided = judged
+def _columns(
+    policy: BasePolicy, judged: _Judged, assigned: np.ndarray, threshold: float, audit: float | None
+) -> dict[str, np.ndarray]:
+    ids, verdicts, draws, decided = judged
     rows = np.arange(len(ids))
     considered = np.where(assigned == KEPT, verdicts.gain.argmax(axis=1), assigned)
     values = (
@@ -209,8 +273,13 @@ def _columns(policy: BasePolicy, judged: _Judged, assigned: np.ndarray) -> dict[
         named(policy.task.experts, assigned),
         rounded(verdicts.model_confidence),
         rounded(verdicts.expert_confidence[rows, considered]),
+        verdicts.gain[rows, considered].astype(float),
+        np.full(len(ids), threshold),
     )
     columns = dict(zip(COLUMNS, values, strict=True))
+    if draws is not None and audit is not None:
+        columns["audit"] = ((assigned == KEPT) & (draws < audit)).astype(int)
+        columns["review_probability"] = np.where(assigned == KEPT, audit, 1.0)
     if decided is not None:
         # Whoever got the case, or else the most useful of those who answered, or else the model.
         stand_in = np.where(decided >= 0, verdicts.gain, -np.inf).argmax(axis=1)

@@ -33,6 +33,8 @@ def assess(record: Mapping[str, Any]) -> Assessment:
     if bound and bound.get("is_broken"):
         text = "Do not deploy it: the bound on the model's errors does not hold on these cases."
         return Assessment("wait", f"{text} Fit it again on recent cases.")
+    if against := record.get("against"):
+        return _replacement(measure, against["gain"])
     if record.get("missing_outcomes") and measure.result(record) is None:
         return _wait("the cases without an outcome cannot be judged. An audit would settle it")
     if (
@@ -43,6 +45,7 @@ def assess(record: Mapping[str, Any]) -> Assessment:
         return _corrected_model(measure, correction, reviewed if rate else "", verdict_on(model))
     if not rate:
         alone = "the corrected model" if _correction_matters(record) else "the model alone"
+        alone = "the model as it is" if verdict_on(correction) == "worse" else alone
         return Assessment(
             "model", f"No router is needed: it sends no case for review. Use {alone}."
         )
@@ -79,6 +82,15 @@ def assess(record: Mapping[str, Any]) -> Assessment:
 
 def _wait(reason: str) -> Assessment:
     return Assessment("wait", f"Do not deploy yet: {reason}.")
+
+
+def _replacement(measure: Measure, gain: Any) -> Assessment:
+    comparison = f"Against it, on the same cases: {measure.comparison(gain)}."
+    if verdict_on(gain) == "better":
+        return Assessment("router", f"Replace the other router with this one. {comparison}")
+    return Assessment(
+        "wait", f"Keep the other router{'' if verdict_on(gain) else ' for now'}. {comparison}"
+    )
 
 
 def _corrected_model(measure: Measure, gain: Any, reviewed: str, of_review: str) -> Assessment:

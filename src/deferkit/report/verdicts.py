@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from deferkit.core.records import ClassRow, ErrorBound, Interval
+from deferkit.core.records import RARE, ClassRow, ErrorBound, Interval
 from deferkit.report.wording import CANNOT_TELL
 
-# A class is rare if it has less than this part of an even share.
-_RARE = 0.5
 _CORRECTED = {
     "classifier": "corrected_model",
     "model_alone": "corrected_model",
@@ -112,7 +110,7 @@ def rare_classes(record: Mapping[str, Any]) -> list[ClassRow]:
     """Those whose fate accuracy hides, rarest first."""
     rows = [row for row in record.get("by_class", []) if row["cases"]]
     even = sum(row["cases"] for row in rows) / max(2, len(rows))
-    return sorted((r for r in rows if r["cases"] < _RARE * even), key=lambda row: row["cases"])
+    return sorted((r for r in rows if r["cases"] < RARE * even), key=lambda row: row["cases"])
 
 
 def bound_text(bound: ErrorBound) -> str:

@@ -20,6 +20,7 @@ _AGAIN = "Fit the router again on recent cases."
 def changes_since(decisions_file: Path, new: Evaluation) -> list[str]:
     """Reviewers are compared on like cases: deferred with deferred, and kept with kept."""
     sheet, now, experts = read_sheet(decisions_file), new.decisions, new.policy.task.experts
+    sheet = sheet.take(np.flatnonzero(~sheet.blanks("label")))
     labels, said = sheet.text("label"), sheet.text("expert_answer")
     places = {name: place for place, name in enumerate(experts)}
     assigned = np.array([places.get(name, KEPT) for name in sheet.text("expert")])
@@ -29,7 +30,8 @@ def changes_since(decisions_file: Path, new: Evaluation) -> list[str]:
 
     found, model = [], (sheet.text("prediction") == labels) * 1.0
     pair = (model, np.zeros(len(model))), (now.right(now.predictions), np.zeros(len(after)))
-    if change := _change(*pair, now.groups, _FALSE_ALARM):
+    # Outcomes of the reviewed cases alone say nothing of the model on all cases.
+    if now.review_probability is None and (change := _change(*pair, now.groups, _FALSE_ALARM)):
         found.append(f"The model, or the cases that it meets, changed: it is {change}. {_AGAIN}")
     busy = [place for place in np.unique(now.assigned) if place != KEPT and len(experts) > 1]
     for place in (None, *busy):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from deferkit.core.answers import Answers, answer_names
+from deferkit.core.answers import NO_ANSWER, Answers, answer_names
 from deferkit.core.cases import Dataset
 from deferkit.core.components import build
 from deferkit.core.errors import log, require
@@ -32,6 +32,7 @@ from deferkit.experts import Expert, Person
 from deferkit.methods import AnswerSource, Recipe
 from deferkit.methods.building import Built, PolicyBuilder
 from deferkit.parallel import from_first_rank, lock, on_first_rank, rank
+from deferkit.policy.answer_selection import covered
 from deferkit.policy.evaluation import Evaluation
 from deferkit.review.person_answers import AnswersNeeded, PersonAnswers
 from deferkit.runs.identity import Run, code_of
@@ -159,13 +160,17 @@ def _judge(
         policy.metadata.abstentions = [words] if isinstance(words, str) else words
     # Answers that a strategy chose are no random sample, so no figure is estimated from them.
     unchosen = bought.where(bought.rounds == 0).take(np.arange(len(dataset.train), bought.shape[0]))
-    validation = Evaluation.of(policy, built.validation, unchosen.compact(), False).scores()
-    test = Evaluation.of(policy, dataset.test, answers)
-    results = store_results(run.folder, validation, test, dataset.slices)
+    on_validation = replace(built.validation, review_probability=None)
+    validation = Evaluation.of(policy, on_validation, unchosen.compact(), False).scores()
+    cases, slices = dataset.whole_test or (dataset.test, dataset.slices)
+    padded = np.pad(answers, ((0, len(cases) - len(answers)), (0, 0)), constant_values=NO_ANSWER)
+    cases, padded, slices, left_out = covered(policy, cases, padded, slices)
+    test = Evaluation.of(policy, cases, padded)
+    results = store_results(run.folder, validation, test, slices, len(dataset.test))
     if built.combining is not None:
         results["combining"] = test.beside(built.combining)
     results["selection_cost"] = policy.metadata.selection_cost
-    results["warnings"] = [*dataset.warnings, *results["warnings"]]
+    results["warnings"] = [*dataset.warnings, *left_out, *results["warnings"]]
     results["rounds"] = []
     if built.rounds:
         from deferkit.policy.learning_curve import learning_curve

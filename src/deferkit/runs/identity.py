@@ -122,6 +122,9 @@ def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
     for group, key in (("data", "path"), ("data", "root"), ("expert", "root")):
         if config[group].get(key) is not None:
             config[group][key] = str(Path(str(config[group][key])).expanduser().absolute())
+    if routes := config["data"].get("routes"):
+        paths = [routes] if isinstance(routes, str) else routes
+        config["data"]["routes"] = [str(Path(path).expanduser().absolute()) for path in paths]
     if config["data"].get("probabilities") or config["data"].get("prediction"):
         config["model"] = {
             "name": "given",

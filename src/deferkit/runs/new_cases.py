@@ -1,13 +1,14 @@
 """Scoring a saved policy on labelled cases that came after it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from deferkit.core.answers import Answers
+from deferkit.core.answers import NO_ANSWER, Answers
+from deferkit.core.cases import KEPT, Cases
 from deferkit.core.errors import require
 from deferkit.core.records import (
     ANSWERS_FILE,
@@ -17,14 +18,17 @@ from deferkit.core.records import (
     Record,
     read_record,
 )
-from deferkit.data.tables.entries import Entries
+from deferkit.core.task import Task
+from deferkit.data.tables.entries import Entries, copied_labels
 from deferkit.data.tables.labelled import Inputs, LabelledTable, Rows, as_names
+from deferkit.data.tables.routes import Routes
+from deferkit.policy.answer_selection import covered
 from deferkit.policy.base import BasePolicy
 from deferkit.policy.drift import DriftMonitor, holds_fitted_rows
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import cases_in, encoding_for
 from deferkit.runs.changes import changes_since
-from deferkit.sheets.labels import canonical
+from deferkit.sheets.labels import Names, canonical
 from deferkit.sheets.reading import first_rows, read_sheet
 from deferkit.sheets.sheet import listed
 
@@ -32,7 +36,16 @@ _SEEN = (
     "Many of these cases were used to fit the router, so the results are too good. Leave them out."
 )
 # These only divide or describe the training data.
-_OF_TRAINING = ("path", "split", "time", "encoder", "encoding", "validation_share", "test_share")
+_OF_TRAINING = (
+    "path",
+    "routes",
+    "split",
+    "time",
+    "encoder",
+    "encoding",
+    "validation_share",
+    "test_share",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,24 +54,50 @@ class _NewTable(LabelledTable):
         raise TypeError("New cases are read with the policy's own preprocessor.")
 
 
-def evaluate(policy: BasePolicy, run: Path, path: Path, columns: Mapping[str, Any]) -> Record:
-    """A record's test figures. `columns` are keys under `data`, and the rest are as in the run."""
+def evaluate(
+    policy: BasePolicy,
+    run: Path,
+    path: Path,
+    columns: Mapping[str, Any],
+    routes: Sequence[Path] = (),
+    against: BasePolicy | None = None,
+) -> Record:
+    """A record's test results. `columns` are keys under `data`, and the rest are as in the run.
+
+    With `routes` it scores what really happened, unless two routers are to be compared.
+    """
     config = read_record(run)["config"] if (run / RESULT_FILE).is_file() else {"data": {}}
     # A policy file that has left its folder still tells whether it chooses among reviewers.
-    stored = {"pool": len(policy.task.experts) == 1} | config["data"]
+    stored, task = {"pool": len(policy.task.experts) == 1} | config["data"], policy.task
     table, warnings = _table(path, stored, {"encoding": encoding_for(policy, path), **columns})
-    entries, roles = table.entries(table.read(), config.get("seed", 0), policy.task.classes)
+    entries, roles = table.entries(table.read(), config.get("seed", 0), task.classes, True)
     ignored = as_names(config["data"].get("ignore")) + as_names(config["data"].get("time"))
     sheet, groups, *_ = table.cases(entries, roles, ignored)
     others = [sheet.require(name) for name in (*table.expected(), *roles.ids)]
-    cases = cases_in(policy, sheet, entries.ids, others)
-    cases = replace(cases, labels=entries.labels, groups=groups)
-    answers, strangers = _by_the_policys_experts(entries, policy.task.experts, not table.pool)
-    evaluation = Evaluation.of(policy, cases, answers)
+    every = cases_in(policy, sheet, entries.ids, others)
+    every = replace(every, labels=entries.labels, groups=groups)
+    answers, strangers = _by_the_policys_experts(entries, task.experts, not table.pool)
+    logged: dict[str, Any] = {}
+    if routes:
+        every, logged = _as_logged(Routes.read(routes, entries.ids), every, answers, task)
+    require((every.labels >= 0).any(), f"No case of {sheet.source} has an outcome. Fill some in.")
+    slices = table.slices_of(sheet, np.arange(len(sheet)))
+    cases, answers, slices, left_out = covered(policy, every, answers, slices)
+    evaluation = Evaluation.of(policy, cases, answers, **({} if against else logged))
+    details = evaluation.details(slices)
+    if against:
+        require(
+            against.task.classes == task.classes and len(against.task.experts) == len(task.experts),
+            "The two routers differ in their classes or their experts, so they cannot be compared.",
+        )
+        theirs = cases_in(against, sheet, entries.ids, others)
+        theirs = theirs.take(every.labels >= 0) if left_out else theirs
+        same = replace(cases, inputs=theirs.inputs, logits=theirs.logits)
+        details["against"] = evaluation.against(against, same)
     monitor = DriftMonitor(policy)
     monitor.see_rows(sheet)
-    monitor.see_gains(evaluation.verdicts.gain)
-    details = evaluation.details(table.slices_of(sheet, np.arange(len(sheet))))
+    if policy.rule.rate_threshold is None:
+        monitor.see_gains(evaluation.verdicts.gain)
     seen: list[str] = []
     if (run / DECISIONS_FILE).is_file():
         warnings += changes_since(run / DECISIONS_FILE, evaluation)
@@ -66,9 +105,38 @@ def evaluate(policy: BasePolicy, run: Path, path: Path, columns: Mapping[str, An
     else:
         warnings.append("Without its run's folder, nothing can be compared with training.")
     warnings += seen or ([_SEEN] if holds_fitted_rows(policy, cases) else [])
-    details["warnings"] = [*warnings, *strangers, *monitor.warnings(), *details["warnings"]]
+    warnings += [*strangers, *left_out, *copied_labels(entries), *monitor.warnings()]
+    details["warnings"] = [*warnings, *details["warnings"]]
     head = {"format": RECORD_FORMAT, "config": config, "test": evaluation.scores()}
     return cast(Record, head | details)
+
+
+def _as_logged(
+    routes: Routes, cases: Cases, answers: np.ndarray, task: Task
+) -> tuple[Cases, dict[str, Any]]:
+    """The cases with their review probabilities, and the decisions that were really made."""
+    require(
+        routes.listed.all(),
+        f"{(~routes.listed).sum():,} case(s), such as {cases.ids[routes.listed.argmin()]!r}, are "
+        "not in the routes. Repeat --routes for each file that predict wrote.",
+    )
+    predictions = [*map(Names(task.classes).find, routes.prediction)]
+    require(None not in predictions, "The routes predict other classes than this router has.")
+    experts = np.array([Names(task.experts).find(name) or 0 for name in routes.expert])
+    is_answered = answers[np.arange(len(cases)), experts] != NO_ANSWER
+    # Where nobody got to a deferred case, the model's answer stood.
+    is_reached, reached = routes.deferred & is_answered, None
+    if (cases.labels < 0).any():
+        probability, usable = routes.sample(cases.labels >= 0)
+        labels = np.where(usable, cases.labels, NO_ANSWER)
+        cases = replace(cases, labels=labels, review_probability=probability)
+        unreached = routes.deferred & ~is_answered
+        if unreached.any() and not usable[unreached].any() and probability[unreached].all():
+            # The cases that were reached show how the model does on those that were not.
+            reached = np.where(routes.deferred, is_reached.sum() / routes.deferred.sum(), 1)
+            is_reached = routes.deferred
+    assigned = np.where(is_reached, experts, KEPT)
+    return cases, {"assigned": assigned, "predictions": np.array(predictions), "reached": reached}
 
 
 def _seen_in_training(run: Path, ids: np.ndarray) -> list[str]:

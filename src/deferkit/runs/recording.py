@@ -56,15 +56,19 @@ def store_results(
     validation: "Evaluation | Scores",
     test: "Evaluation",
     slices: Slices | None = None,
+    listed: int | None = None,
 ) -> dict[str, Any]:
-    """Write the policy and its decisions, and return what a finished record says of them."""
+    """Write the policy and its decisions, and return what a finished record says of them.
+
+    Only the first `listed` cases get a row of decisions.
+    """
     policy = test.policy
     policy.note_demand(test.verdicts.gain)
     policy.save(folder / POLICY_FILE)
-    test.write_decisions(folder / DECISIONS_FILE)
+    test.write_decisions(folder / DECISIONS_FILE, listed)
     (folder / BASELINE_DECISIONS_FILE).unlink(missing_ok=True)
     if test.baseline is not None:
-        test.baseline.write_decisions(folder / BASELINE_DECISIONS_FILE)
+        test.baseline.write_decisions(folder / BASELINE_DECISIONS_FILE, listed)
     return {
         "validation": validation if isinstance(validation, dict) else validation.scores(),
         "test": test.scores(),

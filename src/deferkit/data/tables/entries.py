@@ -15,6 +15,7 @@ from deferkit.sheets.sheet import Sheet, listed
 
 POOL = "pool"
 MAX_REVIEWERS = 5000
+_FEWEST_TO_TELL_A_COPY = 100
 _VOTE = (
     "Each case's label is the majority of its own answers, which flatters the reviewers. Give "
     "data.label a column of true outcomes if you have one."
@@ -34,9 +35,12 @@ class Entries:
     answers: Answers
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    set_aside: int = 0  # cases without a label
 
 
-def read_entries(sheet: Sheet, roles: Roles, seed: int, given: tuple[str, ...] = ()) -> Entries:
+def read_entries(
+    sheet: Sheet, roles: Roles, seed: int, given: tuple[str, ...] = (), every_case: bool = False
+) -> Entries:
     """`given` are the classes of a trained policy. Without them, the labels say what they are."""
     ids = targets.read_case_ids(sheet, roles.ids, may_repeat=roles.reviewer is not None)
     classes, warnings = targets.known_classes(sheet, roles)
@@ -53,7 +57,7 @@ def read_entries(sheet: Sheet, roles: Roles, seed: int, given: tuple[str, ...] =
         warnings.append(_VOTE)
     else:
         labels, reason = _outcomes(sheet, roles.label, said, cases), "whose outcome is not known"
-    kept = labels >= 0
+    kept = (labels >= 0) | every_case
     labels = labels[kept]
     if not (given and len(labels)):
         targets.require_two_classes(sheet, roles, classes, labels)
@@ -65,7 +69,8 @@ def read_entries(sheet: Sheet, roles: Roles, seed: int, given: tuple[str, ...] =
         cases = (np.cumsum(kept) - 1)[cases[kept[cases]]]
     ids = ids[first[kept]]
     columns = (
-        targets.read_said(sheet, name, classes, labels[cases], roles) for name in roles.answers
+        targets.read_said(sheet, name, classes, labels[cases].clip(min=0), roles)
+        for name in roles.answers
     )
     if roles.reviewer is not None:
         experts, answers, told = _of_log(sheet, roles, next(columns), cases, ids, seed)
@@ -78,7 +83,18 @@ def read_entries(sheet: Sheet, roles: Roles, seed: int, given: tuple[str, ...] =
         ]
     if abstentions := int((answers.values == ABSTAINED).sum()):
         told.append(f"abstentions: {abstentions:,}, after which the model's answer stands")
-    return Entries(sheet, cases, ids, classes, labels, experts, answers, told + notes, warnings)
+    return Entries(
+        sheet,
+        cases,
+        ids,
+        classes,
+        labels,
+        experts,
+        answers,
+        told + notes,
+        warnings,
+        int((~kept).sum()),
+    )
 
 
 def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -144,3 +160,15 @@ def _of_log(
     if len(kept) < len(rows):
         notes.append(f"left out: {len(rows) - len(kept):,} second answer(s) by the same reviewer")
     return experts, answers, notes
+
+
+def copied_labels(entries: Entries) -> list[str]:
+    """A warning if the labels only repeat the answers, which makes the expert always right."""
+    answers = entries.answers.where(entries.answers.values >= 0)
+    is_copy = len(np.unique(answers.rows)) == len(entries.labels) >= _FEWEST_TO_TELL_A_COPY
+    if not (is_copy and (answers.values == entries.labels[answers.rows]).all()):
+        return []
+    return [
+        "Every label is the expert's own answer, so the expert cannot be wrong here. If there are "
+        "no true outcomes, leave the labels out and use --agreement."
+    ]

@@ -3,22 +3,24 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from deferkit.core.answers import AnswersBySplit
+from deferkit.core.answers import NO_ANSWER, AnswersBySplit
 from deferkit.core.cases import Cases, Dataset, Slices
-from deferkit.core.errors import require
+from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import digest, file_digest
+from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import check_shares
 from deferkit.data.tables import targets
 from deferkit.data.tables.checks import guessed_encoding, repeats_warning, untrained
-from deferkit.data.tables.entries import Entries, read_entries
+from deferkit.data.tables.entries import Entries, copied_labels, read_entries
 from deferkit.data.tables.repeats import one_row_each, repeated_rows
+from deferkit.data.tables.routes import Routes
 from deferkit.data.tables.rows import CaseRows, Inputs, Roles, Rows
 from deferkit.data.tables.rows import Columns as Columns
 from deferkit.data.tables.rows import as_names as as_names
@@ -61,6 +63,8 @@ class LabelledTable(DataSource):
         group: A column whose rows with the same value stay in one split.
         time: A column of dates or numbers. The latest cases are held out.
         slices: Columns to break the test figures down by. They keep any other job.
+        routes: The files that `deferkit predict` wrote for these cases, if the table is the log of
+            a deployed router. They give each case's probability of review.
         splitting: `stable` draws each case's split from its id, so that it stays as the table
             grows. `stratified` spreads each class evenly.
         encoder: A pretrained model that embeds the text or the images.
@@ -81,6 +85,7 @@ class LabelledTable(DataSource):
     group: str | None = None
     time: str | None = None
     slices: Columns = None
+    routes: Columns = None
     encoding: str | None = None
     label_case: Literal["same", "distinct"] | None = None
     splitting: Literal["auto", "stable", "stratified"] = "stratified"
@@ -150,7 +155,8 @@ class LabelledTable(DataSource):
 
     def fingerprint(self) -> str:
         self._glance()
-        return digest([self.content(), *encoder_fingerprint(self.encoder)])
+        routes = [file_digest(Path(path)) for path in as_names(self.routes)]
+        return digest([self.content(), *routes, *encoder_fingerprint(self.encoder)])
 
     def case_identity(self, seed: int) -> str:
         if not (ids := self._id_columns(self._glance())):
@@ -158,7 +164,7 @@ class LabelledTable(DataSource):
         return digest([folded(name) for name in (self.file.stem, *ids, str(self.label))])
 
     def entries(
-        self, sheet: Sheet, seed: int, classes: tuple[str, ...] = ()
+        self, sheet: Sheet, seed: int, classes: tuple[str, ...] = (), every_case: bool = False
     ) -> tuple[Entries, Roles]:
         """The labelled cases and their answers. Without `classes`, those are found in the file."""
         # A row that was cut short must not pass for one whose outcome is not known.
@@ -176,7 +182,7 @@ class LabelledTable(DataSource):
             self._exact_classes(),
             self.further_classes,
         )
-        return read_entries(sheet, roles, seed, classes), roles
+        return read_entries(sheet, roles, seed, classes, every_case), roles
 
     def load(self, seed: int) -> Dataset:
         self._glance()
@@ -190,6 +196,9 @@ class LabelledTable(DataSource):
         order, ends = rows.order, np.cumsum([0, *map(len, rows.splits)])
         groups = None if groups is None else groups[order]
         cases = Cases(entries.ids[order], inputs.values, rows.labels[order], groups, inputs.weights)
+        whole_test = None
+        if self.needs_test_cases and (entries.set_aside or self.routes):
+            cases, whole_test = self._with_the_unlabelled(sheet, seed, cases, rows, inputs)
         train, validation, test = (cases.take(slice(*span)) for span in itertools.pairwise(ends))
         recorded = zip(SPLITS, map(entries.answers.take, rows.splits), strict=True)
         return Dataset(
@@ -208,11 +217,13 @@ class LabelledTable(DataSource):
                 *entries.warnings,
                 *warnings,
                 *untrained(rows),
+                *([] if roles.is_vote or roles.says_only_correct else copied_labels(entries)),
                 *inputs.warnings,
             ),
             stakes=inputs.stakes,
             answer_only=inputs.answer_only,
             slices=self.slices_of(rows.sheet, rows.splits[-1]),
+            whole_test=whole_test,
         )
 
     def slices_of(self, sheet: Sheet, rows: np.ndarray) -> Slices:
@@ -271,6 +282,47 @@ class LabelledTable(DataSource):
             splits = divide(sheet, labels, shares, seed, self.split, self.group, names=names)
         id_column = roles.ids[0] if len(roles.ids) == 1 else None
         return Rows(sheet, id_column, entries.classes, labels, splits, of_answers), groups, warnings
+
+    def _with_the_unlabelled(
+        self, sheet: Sheet, seed: int, cases: Cases, rows: Rows, inputs: Inputs
+    ) -> tuple[Cases, tuple[Cases, Slices] | None]:
+        """The labelled cases with their review probabilities, and `Dataset.whole_test`."""
+        try:
+            everyone, roles = self.entries(sheet, seed, rows.classes, every_case=True)
+            whole, _, *_ = self.cases(everyone, roles, as_names(getattr(self, "ignore", None)))
+            labels, lots = everyone.labels, case_uniforms(case_keys(everyone.ids), seed, "split")
+            is_drawn = (labels < 0) & (lots > 1 - len(rows.splits[-1]) / len(cases))
+            drawn = whole.take(np.flatnonzero(is_drawn))
+            values = inputs.preprocessor.transform(drawn)  # type: ignore[union-attr]
+        except UserError:
+            # Without routes, a case that has no outcome need not be readable.
+            if self.routes:
+                raise
+            return cases, None
+        places = {case: place for place, case in enumerate(everyone.ids)}
+        positions, probability = np.array([places[case] for case in cases.ids]), None
+        if self.routes:
+            probability, usable = Routes.read(as_names(self.routes), everyone.ids).sample(
+                labels >= 0
+            )
+            labels = np.where(usable, labels, NO_ANSWER)
+            # An outcome that is no random sample gets no weight.
+            cases = replace(
+                cases, review_probability=np.where(usable, probability, np.inf)[positions]
+            )
+        test = cases.take(slice(len(cases) - len(rows.splits[-1]), None))
+        groups = None if test.groups is None else test.groups.max() + 1 + np.arange(len(drawn))
+        weights = None if test.weights is None else inputs.preprocessor.weights(drawn)  # type: ignore[union-attr]
+        both = np.append(positions[len(cases) - len(test) :], np.flatnonzero(is_drawn))
+        test = test.then(
+            Cases.unlabelled(values, everyone.ids[is_drawn], groups=groups, weights=weights)
+        )
+        test = replace(
+            test,
+            labels=labels[both],
+            review_probability=None if probability is None else probability[both],
+        )
+        return cases, (test, self.slices_of(whole, both))
 
     def _exact_classes(self) -> tuple[str, ...]:
         return ()

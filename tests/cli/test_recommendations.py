@@ -1,0 +1,201 @@
+"""The first line that `fit` and `evaluate` print is right, and gains go to their cause."""
+
+import itertools
+import json
+import resource
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from deferkit import Deferrer
+from deferkit.deferral.error_bound import CalibrationSet, bounded
+from deferkit.report.assessment import assess
+from deferkit.report.verdicts import Measure, verdict_on
+from tests.support import QUICK, record_of, rows_of, run_folders
+
+FLAGS = "--label y --expert m --probabilities p_1"
+
+
+def cases(count, seed=0, skill=0.9, bias=0.0, flip=0.0, spread=3):
+    """The model's log odds are off by `bias`, and `flip` of the labels have drifted."""
+    draws = np.random.default_rng(seed)
+    odds = spread * draws.normal(size=count) - bias
+    y = ((draws.random(count) < 1 / (1 + np.exp(-odds))) ^ (draws.random(count) < flip)) * 1
+    table = pd.DataFrame({"p_1": (1 / (1 + np.exp(-odds - bias))).round(5), "y": y})
+    m = np.where(draws.random(count) < skill, y, 1 - y)
+    return table.assign(m=m, amount=draws.lognormal(0, 0.7, count).round(3))
+
+
+@pytest.fixture
+def fit(deferkit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def fitted(table, flags=""):
+        table.to_csv("t.csv", index=False)
+        done = deferkit("fit", "t.csv", *FLAGS.split(), *flags.split(), "-o", "r")
+        assert done.status == 0, done.err
+        (run,) = (run for run in run_folders(tmp_path / "r") if run.name in done.out)
+        return " ".join(done.out.split()), record_of(run)
+
+    return fitted
+
+
+def test_a_correction_is_recommended_for_itself_and_not_credited_to_review(fit):
+    text, record = fit(cases(5000, skill=0.5, bias=2.2, spread=2))
+    steps = {step["name"]: step["gain"] for step in record["steps"]}
+    assert text.startswith("Use the corrected model, with no review")
+    assert steps["correction"]["low"] > 0.02
+    assert record["intervals"]["gain_over_corrected_threshold"]["low"] <= 0
+    assert record["baselines"]["corrected_model"]["system_accuracy"] == pytest.approx(
+        record["baselines"]["model_alone"]["system_accuracy"] + steps["correction"]["estimate"]
+    )
+
+
+def test_with_nothing_deferred_a_network_gains_nothing(outputs):
+    record = record_of(outputs.train(*QUICK, "method=label_aware", "max_defer=0"))
+    assert record["choices"]["calibration"] in ("temperature", "whether it is right")
+    for name in ("classifier", "threshold", "corrected_model", "corrected_threshold"):
+        assert record["intervals"][f"gain_over_{name}"]["estimate"] == 0
+
+
+def test_the_baseline_gets_the_weights_and_the_dearest_case_is_reviewed(fit, deferkit):
+    own = fit(table := cases(2000, skill=0.95), "--weight amount defer_cost=0.2 method=selective")[
+        1
+    ]
+    record = fit(table, "--weight amount defer_cost=0.2")[1]
+    assert record["baselines"]["threshold"]["system_cost"] == own["test"]["system_cost"]
+    pd.DataFrame({"p_1": 0.6, "amount": [1e2, 1e4, 1e6]}).to_csv("new.csv", index=False)
+    assert deferkit("predict", "r", "new.csv", "-o", "o.csv").status == 0
+    assert pd.read_csv("o.csv")["defer"].tolist() == [1, 1, 1]
+
+
+def test_no_threshold_is_beaten_when_the_model_gives_no_confidence():
+    table = cases(1500).assign(
+        guess=lambda t: (t["p_1"] > 0.5) * 1, sure=lambda t: abs(t["p_1"] - 0.5)
+    )
+    X, y, m = table[["guess", "sure"]], table["y"], table["m"]
+    found = Deferrer(prediction="guess").fit(X, y, m).evaluate(X, y, m)
+    text = assess({"test": found, "config": {}, **found}).text
+    assert text.startswith("Deploy it")
+    assert "threshold" not in text
+
+
+def test_max_error_keeps_what_it_can_and_heeds_the_test(fit, deferkit):
+    text, record = fit(cases(5000, skill=1), "--max-error 0.15")
+    assert record["test"]["coverage"] > 0.8
+    cases(3000, 1, flip=0.3).to_csv("drifted.csv", index=False)
+    assert (
+        "bound on the model's errors does not hold" in deferkit("evaluate", "r", "drifted.csv").out
+    )
+    text, _ = fit(cases(4000, skill=0.5, spread=4), "--max-error 0.03")
+    assert text.startswith("Do not deploy it: the model does better")
+
+
+@pytest.mark.parametrize("size", [5, 20])
+def test_the_bound_holds_when_confident_errors_come_in_groups(size):
+    draws, failures = np.random.default_rng(size), 0
+
+    def drawn(groups=2000 // size):
+        confidence = draws.uniform(0.5, 1, groups * size)
+        # Unsure cases err independently, which hides that the sure ones err together.
+        wrong = np.where(
+            confidence > 0.75,
+            (draws.random(groups) < 0.055).repeat(size),
+            draws.random(groups * size) < 0.4,
+        )
+        return CalibrationSet(confidence, wrong, np.arange(groups).repeat(size))
+
+    for _ in range(200):
+        failures += bounded(drawn(), drawn(), 0.05, 0.95).least_confidence is not None
+    assert failures <= 10
+
+
+def test_nine_reviewers_who_pick_their_cases_give_no_false_certainty(fit, deferkit, tmp_path):
+    table, draws = cases(3000, spread=2), np.random.default_rng(0)
+    hard = draws.random(3000) < 0.7
+    right = draws.random(3000) < np.where(hard, 0.6, 0.99)
+    who = np.char.add("r", np.where(hard, draws.integers(1, 9, 3000), 0).astype(str))
+    log = table.assign(
+        id=range(3000), hard=hard, who=who, m=np.where(right, table["y"], 1 - table["y"])
+    )
+    text, record = fit(log, "--reviewer who data.pool=false")
+    assert record["test"]["expert_accuracy"] is None
+    assert "outside the table cannot be corrected" in text
+    policy = shutil.copy(next(tmp_path.glob("r/*/policy.pt")), tmp_path)
+    assert (
+        deferkit("evaluate", policy, "t.csv", *FLAGS.split()[:4], "--reviewer", "who").status == 0
+    )
+
+
+def test_groups_that_undo_a_split_by_time_draw_a_warning(fit):
+    table = cases(1000).assign(t=range(1000), customer=np.arange(1000) % 100)
+    assert "will not show drift" in fit(table, "--time t --group customer")[0]
+
+
+def test_the_router_in_use_survives_a_copy_and_a_failed_refit_and_knows_its_cases(
+    fit, deferkit, tmp_path
+):
+    for cap in (0.02, 0.1, 0.02):
+        fit(cases(800), f"--max-defer {cap}")
+    shutil.copytree("r", "copy", copy_function=shutil.copyfile)
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limit[1]))
+    try:
+        failed = deferkit(
+            "fit", "t.csv", *FLAGS.split(), "--max-defer", 0.02, "-o", "r", "force=true"
+        )
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+    assert failed.status == 1
+    for folder in ("r", "copy"):
+        assert deferkit("predict", folder, "t.csv", "-o", "o.csv").status == 0
+        assert sum(row["defer"] == "1" for row in rows_of(tmp_path / "o.csv")) == 16
+    cases(800, 1).to_csv("new.csv", index=False)
+    told = [
+        json.loads(deferkit("evaluate", "r", name, "--json").out)["warnings"]
+        for name in ("t.csv", "new.csv")
+    ]
+    assert ["used to fit" in str(each) for each in told] == [True, False]
+
+
+@pytest.mark.slow
+def test_review_is_recommended_where_it_helps_and_seldom_elsewhere():
+    limits = [{}, {"max_defer": 0.2}, {"max_error": 0.08}, {"weights": True}]
+    grid = itertools.product((0.5, 0.83, 0.97), (0, 1.5), (0, 0.15), limits)
+    useless, useful = [], []
+    for seed, (skill, bias, flip, settings) in enumerate(grid):
+        weight, settings = "amount" if "weights" in settings else None, settings.copy()
+        settings.pop("weights", None)
+        train, test, all_ = (
+            cases(n, (seed, n), skill, bias, f, 2.5)
+            for n, f in ((1500, 0), (2000, flip), (40_000, flip))
+        )
+        X = ["p_1", "amount"]
+        router = Deferrer(probabilities="p_1", **settings).fit(
+            train[X], train["y"], train["m"], None, weight
+        )
+        found, routes = router.evaluate(test[X], test["y"], test["m"]), router.route(all_[X])
+        record = {"test": found, "config": {}, **found}
+        gains = routes["defer"] * (
+            (all_["m"] == all_["y"]) * 1 - (routes["prediction"] == all_["y"])
+        )
+        gain, action = np.average(gains, weights=weight and all_[weight]), assess(record).action
+        is_reviewed, bound = action in ("router", "threshold"), found["error_bound"]
+        if gain <= 0:
+            useless.append(is_reviewed)
+        # A bound that drift has broken rightly stops a router that would gain.
+        elif gain >= 0.03 and not (bound and flip):
+            useful.append(is_reviewed)
+        if action == "router":
+            measure = Measure.of(record)
+            assert verdict_on(measure.gain(record, "classifier")) == "better"
+            assert verdict_on(measure.gain(record, "threshold")) != "worse"
+            assert not (bound and bound["is_broken"])
+    print(
+        f"{sum(useless)} of {len(useless)} where useless, {sum(useful)} of {len(useful)} where "
+        "useful"
+    )
+    assert np.mean(useless) < 0.05
+    assert np.mean(useful) >= 0.8
