@@ -14,10 +14,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import torch
 from PIL import Image
+from pytorch_lightning import Trainer
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
@@ -29,9 +31,11 @@ from deferkit.core.cases import Cases, Dataset
 from deferkit.core.components import chosen
 from deferkit.core.hardware import Hardware
 from deferkit.core.task import Task
+from deferkit.data import SourceDataModule
 from deferkit.data.cifar10 import Cifar10
 from deferkit.data.datamodule import DeferralDataModule
-from deferkit.modules import ClassifierModule
+from deferkit.experts import ClassSubsetExpert
+from deferkit.modules import ClassifierModule, JointModule, StagedModule
 from deferkit.networks import Architecture, PaperCNN
 from deferkit.training.containing import ASK_THE_DRIVER
 from deferkit.training.devices import device_for, precision_for
@@ -71,7 +75,7 @@ def plain_loop(
 
 
 def conventional(architecture: PaperCNN, dataset: Dataset) -> None:
-    """As research scripts are written: per-item transforms, a DataLoader and default settings."""
+    """As the paper's authors wrote theirs: per-item transforms, a DataLoader and default settings."""
     prepare = transforms.Compose(
         [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]
     )
@@ -126,6 +130,46 @@ def deferkit(architecture: PaperCNN, dataset: Dataset) -> None:
         fitter.fit(Stage("classifier", module, data.without_answers(), EPOCHS, shared=True))
 
 
+def module_against_its_bare_loop(name: str, folder: Path, cases: int, repeats: int) -> list[float]:
+    """The speed of a module in a plain Trainer, over that of its own loss in a loop on its batches."""
+    data = SourceDataModule(
+        Cifar10(root=str(folder), download=False, train_cases=cases), ClassSubsetExpert(k=5)
+    )
+    data.setup("fit")
+    task, cnn = replace(data.task, mean=(), std=()), PaperCNN(channels=20)
+
+    def module() -> JointModule:
+        if name == "StagedModule":
+            return StagedModule(cnn.classifier(task), cnn.rejector(task))
+        return JointModule.from_network(
+            cnn.classifier(replace(task, classes=(*task.classes, "defer")))
+        )
+
+    def in_a_trainer() -> None:
+        flags = dict.fromkeys(
+            ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
+        )
+        Trainer(max_epochs=EPOCHS, devices=1, num_sanity_val_steps=0, **flags).fit(
+            module(), datamodule=data
+        )
+
+    def in_a_loop() -> None:
+        trained = module().to(DEVICE)
+        optimiser = torch.optim.AdamW(trained.parameters(), fused=True)
+        for _ in range(EPOCHS):
+            for batch in data.train_dataloader():
+                optimiser.zero_grad()
+                trained.per_case_loss(batch).mean().backward()
+                optimiser.step()
+            with torch.no_grad():
+                sum(float(trained.per_case_loss(batch).sum()) for batch in data.val_dataloader())
+
+    turns = [
+        [timeit(loop, number=1) for loop in (in_a_trainer, in_a_loop)] for _ in range(repeats + 1)
+    ]
+    return [bare_seconds / seconds for seconds, bare_seconds in turns[1:]]
+
+
 def samples_per_second(
     name: str, whole: Dataset, cases: int, repeats: int
 ) -> dict[str, np.ndarray]:
@@ -171,8 +215,14 @@ def main() -> int:
             ratios = speeds[name]["deferkit"] / speeds[name][loop]
             rates = (np.median(speeds[name][each]) for each in ("deferkit", loop))
             detail = "{:,.0f} images a second against {:,.0f}".format(*rates)
-            work = f"{name}, in speed against the {loop} loop"
+            against = "the bare loop" if loop == "bare" else "the authors' kind of loop"
+            work = f"{name}, in speed against {against}"
             rows.append(benchmark_commands.Row(work, ratios.tolist(), "×", detail))
+    for name in ("StagedModule", "the K + 1 network"):
+        ratios = module_against_its_bare_loop(
+            name, options.data, options.cases or CPU_CASES["cnn-20"], options.repeats
+        )
+        rows.append(benchmark_commands.Row(f"{name}, in speed against its bare loop", ratios, "×"))
     machine = {"device": DEVICE.type, "threads": torch.get_num_threads()}
     if options.json:
         medians = {n: {loop: np.median(v) for loop, v in s.items()} for n, s in speeds.items()}

@@ -121,9 +121,10 @@ def rows(cifar: Path, repeats: int) -> Iterator[Row]:
 
 def one_case(folder: Path, repeats: int) -> Row:
     from deferkit import Deferrer
+    from deferkit.policy.routing import router_at
 
     router, case = Deferrer.load(folder), table(1)
-    inputs, model, turns = router.transform_inputs(case), router.policy_.as_arrays(), []
+    inputs, model, turns = router.transform_inputs(case), router_at(folder), []
     for _ in range(repeats):
         marks = [time.perf_counter()]
         for call, given in ((router.should_defer, case), (model.completed, inputs)):
