@@ -75,7 +75,7 @@ def plain_loop(
 
 
 def conventional(architecture: PaperCNN, dataset: Dataset) -> None:
-    """As the paper's authors wrote theirs: per-item transforms, a DataLoader and default settings."""
+    """The authors' kind of loop: per-item transforms, a DataLoader and default settings."""
     prepare = transforms.Compose(
         [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]
     )
@@ -131,7 +131,7 @@ def deferkit(architecture: PaperCNN, dataset: Dataset) -> None:
 
 
 def module_against_its_bare_loop(name: str, folder: Path, cases: int, repeats: int) -> list[float]:
-    """The speed of a module in a plain Trainer, over that of its own loss in a loop on its batches."""
+    """A module's speed in a plain Trainer, over that of its loss in a loop on the same batches."""
     data = SourceDataModule(
         Cifar10(root=str(folder), download=False, train_cases=cases), ClassSubsetExpert(k=5)
     )
