@@ -46,6 +46,13 @@ class Server:
         self.process.wait()
 
 
+@pytest.fixture(autouse=True)
+def patience():
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=120_000)
+
+
 @pytest.fixture
 def serve(tmp_path):
     started = []

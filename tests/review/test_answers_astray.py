@@ -1,6 +1,7 @@
 """An answer belongs to a case that was really asked, as it was shown."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -131,6 +132,35 @@ def test_a_renamed_class_keeps_its_answers(fit, deferkit):
     fit(TABLE)
     assert_refused(fit(TABLE.replace({"approve": "approved"})), "--rename approve=approved")
     assert "8 given so far" in deferkit("review", "out", "--rename", "approve=approved").out
+
+
+def test_a_rename_merges_only_on_request_and_any_change_refits(fit, deferkit):
+    def used(done):
+        run = Path(done.out.split("Run folder: ")[1].splitlines()[0])
+        return {row["id"]: row["answer"] for row in rows_of(run / "answers.csv")}
+
+    fit(TABLE)
+    fill(TABLE)
+    before = used(fit(TABLE))
+    assert {*before.values()} == {"approve", "refusé"}
+    Path("loans.csv").unlink()
+    # The new name is spelt less like the old one than the other class is.
+    done = fit(TABLE.replace({"approve": "ok"}), name="moved.csv")
+    assert_refused(done, "--rename approve=ok")
+    *command, _, rename = shlex.split(done.err.split("  deferkit ")[1])
+    assert_refused(deferkit("review", "out", "--rename", rename), "--data")
+    assert_refused(deferkit(*command, "--rename", "approve=refusé"), "--merge")
+    assert {*used(deferkit(*command, "--merge", "approve=refusé")).values()} == {"refusé"}
+    after = used(deferkit(*command, "--rename", rename))
+    assert after == {case: answer.replace("approve", "ok") for case, answer in before.items()}
+
+
+def test_a_class_that_is_gone_gets_no_guess(fit):
+    frame = TABLE.assign(outcome=["a", "b", "c"] * 100)
+    fit(frame)
+    fill(frame)
+    fit(frame)
+    assert_refused(fit(frame.replace({"c": "b"})), "--rename c=NEW")
 
 
 def test_a_renamed_table_keeps_its_answers_but_another_question_gets_none(fit):

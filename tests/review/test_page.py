@@ -8,13 +8,14 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.support import assert_refused, record_of, rows_of, run_folders
+from tests.review.pages import PHONE, ledger, opened, shown, store, team_accuracy
+from tests.support import assert_refused, record_of, run_folders
 from tests.tabular import loans
 
 pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=document.title='run'><b>bold</b> "
-TABLE = loans(600).assign(region=lambda frame: MARKUP + frame["region"])
+TABLE = loans(1000).assign(region=lambda frame: MARKUP + frame["region"])
 OPINION = dict(zip(TABLE["case"], TABLE["reviewer"], strict=True))
 FIT = "fit loans.csv --label outcome --id case -o router model=logistic --ask"
 
@@ -22,28 +23,9 @@ FIT = "fit loans.csv --label outcome --id case -o router model=logistic --ask"
 @pytest.fixture(autouse=True)
 def table(tmp_path):
     TABLE.drop(columns="reviewer").to_csv(tmp_path / "loans.csv", index=False)
-    expect.set_options(timeout=120_000)
 
 
-def opened(browser, server, **options):
-    page = browser.new_page(**options)
-    page.goto(server.address)
-    return page
-
-
-def shown(page, given):
-    expect(page.locator("#count")).to_contain_text(f"{given} answered,")
-    expect(page.locator("#case")).to_be_visible()
-    return page.locator("#case").inner_text().split()[1].rstrip(".")
-
-
-def ledger(tmp_path):
-    (run,) = run_folders(tmp_path / "router")
-    assert record_of(run)["status"] == "finished"
-    return {row["id"]: row["answer"] for row in rows_of(run / "answers.csv")}
-
-
-def test_fifty_answers_by_mouse_and_keyboard_end_with_a_router(serve, browser, tmp_path):
+def test_one_sitting_by_mouse_and_keyboard_ends_with_a_tested_router(serve, browser, tmp_path):
     server = serve(*FIT.split(), 50, "--question", "Lend?", "--guidance", MARKUP)
     page, given, requests = opened(browser, server), {}, []
     page.on("request", lambda request: requests.append(request.url))
@@ -58,9 +40,11 @@ def test_fifty_answers_by_mouse_and_keyboard_end_with_a_router(serve, browser, t
     passed = shown(page, 0)
     page.keyboard.press("?")
     expect(page.locator("#case")).not_to_contain_text(passed)
+    given[passed] = "(abstained)"
+    expect(page.locator("#count")).to_have_text("1 answered, 49 left (1 can't tell)")
     while len(given) < 50:
         case = shown(page, len(given))
-        assert case not in (*given, passed)
+        assert case not in given
         given[case] = OPINION[case]
         if len(given) % 2:
             page.get_by_role("button", name=given[case], exact=True).click()
@@ -74,8 +58,32 @@ def test_fifty_answers_by_mouse_and_keyboard_end_with_a_router(serve, browser, t
             page.get_by_role("button", name=given[case], exact=True).click()
             expect(page.locator("#case")).not_to_contain_text(case)
     expect(page.locator("#router")).to_contain_text(str(tmp_path / "router"))
-    expect(page.locator("#verdict")).to_contain_text("deploy")
     assert ledger(tmp_path) == given
+
+    page.get_by_role("button", name="Change my last answer").click()
+    expect(page.locator("#case")).to_contain_text(f"{case}. You answered “{given[case]}”")
+    page.keyboard.press("?")
+    given[case] = "(abstained)"
+    page.get_by_role("button", name="Test it with 40 more cases").click()
+    for count in range(50, 90):
+        case = shown(page, count)
+        page.keyboard.press(
+            "?" if count % 4 == 0 else {"approve": "1", "refuse": "2"}[OPINION[case]]
+        )
+    expect(page.locator("#verdict")).to_be_visible()
+    (run,) = run_folders(tmp_path / "router")
+    assert record_of(run)["test"]["system_accuracy"] == pytest.approx(team_accuracy(run))
+    expect(page.locator("#results")).to_contain_text(f"{team_accuracy(run):.1%}")
+    expect(page.locator("#results")).to_contain_text("12 of 90 cases, including 10 of 40 test")
+    assert ledger(tmp_path) == given
+
+    page.set_viewport_size(PHONE)
+    page.wait_for_timeout(17_000)  # longer than the server waits for a page that is silent
+    page.reload()
+    expect(page.locator("#verdict")).to_be_visible()
+    assert page.locator("#results").evaluate("box => box.scrollWidth <= box.clientWidth")
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    page.close()
     assert all(url.startswith(server.origin) for url in requests)
     assert server.process.wait(60) == 0
 
@@ -83,14 +91,16 @@ def test_fifty_answers_by_mouse_and_keyboard_end_with_a_router(serve, browser, t
 def test_ten_images_on_a_phone_with_a_search_among_many_classes(serve, browser, tmp_path):
     generator, names = np.random.default_rng(0), [f"kind {letter}" for letter in "abcdefghijkl"]
     for n in range(120):
-        Image.fromarray(generator.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(
-            tmp_path / f"{n}.png"
-        )
+        pixels = generator.integers(256, size=(4, 6, 3), dtype=np.uint8)
+        Image.fromarray(pixels).resize((900, 600), 0).save(tmp_path / f"{n}.png")
     rows = "".join(f"{n}.png,{names[n % 12]}\n" for n in range(120))
     (tmp_path / "images.csv").write_text("image,kind\n" + rows)
     keys = "data=image_folder data.image_size=16 model=linear rejector=linear epochs=1"
     server = serve(*f"fit images.csv --label kind --ask 10 -o router {keys}".split())
-    page, given = opened(browser, server, viewport={"width": 360, "height": 700}), {}
+    page, given = opened(browser, server, viewport=PHONE), {}
+    page.get_by_role("button", name="View full size").click()
+    expect(page.locator("#zoom img")).to_have_js_property("width", 900)
+    page.get_by_role("button", name="Close").click()
     for n in range(10):
         case = shown(page, n)
         assert page.get_by_role("img").bounding_box()["width"] > 250
@@ -136,9 +146,82 @@ def test_two_reviewers_share_a_round_and_strangers_are_refused(serve, tmp_path):
     assert [server.request("/answer", answer)[0] for _ in range(2)] == [200, 200]
     assert server.request("/answer", answer | {"answer": "refuse", "by": "two"})[0] == 409
     assert (server.view(by="one")["mine"], server.view(by="two")["mine"]) == ([first], [])
-    store = json.loads(next(tmp_path.glob("router/.answers/*.json")).read_text())
-    assert (store["entries"][first]["answer"], store["by"]) == ("approve", {first: "one"})
-    assert [(kept["answer"], kept["by"]) for kept in store["set_aside"]] == [("refuse", "two")]
+    stored = store(tmp_path)
+    assert (stored["entries"][first]["answer"], stored["by"]) == ("approve", {first: "one"})
+    assert [(kept["answer"], kept["by"]) for kept in stored["set_aside"]] == [("refuse", "two")]
+
+
+def test_an_interrupted_test_round_goes_on(serve, tmp_path):
+    def answer(server, count):
+        for _ in range(count):
+            case = server.view()["case"]
+            assert server.request("/answer", {"case": case, "answer": OPINION[case]})[0] == 200
+
+    command = [*FIT.split(), 30, "active=none"]
+    server = serve(*command)
+    answer(server, 30)
+    assert server.view()["test_offer"] == 40
+    server.request("/test", {})
+    answer(server, 15)
+    server.kill()
+    server = serve(*command)
+    assert server.view()["left"] == 25
+    answer(server, 25)
+    assert (server.view()["state"], server.view()["test_offer"]) == ("finished", 0)
+    assert record_of(*run_folders(tmp_path / "router"))["test"]["answered_cases"] == 40
+
+
+def test_a_failed_save_and_a_failed_fit_are_in_view_on_a_phone(serve, browser, tmp_path):
+    notes = [f"{n % 7} " + "a long note " * 300 for n in range(len(TABLE))]
+    TABLE.drop(columns="reviewer").assign(note=notes).to_csv(tmp_path / "loans.csv", index=False)
+    server = serve(*FIT.split(), 1, "active=none", "--show", "note")
+    page = opened(browser, server, viewport=PHONE)
+    shown(page, 0)
+    server.kill()
+    page.get_by_role("button", name="approve").click()
+    expect(page.get_by_role("alert")).to_contain_text("not saved")
+    assert page.evaluate("scrollY") > 2000
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+
+    page = opened(browser, serve("review", "router"), viewport=PHONE)
+    shown(page, 0)
+    (tmp_path / "loans.csv").unlink()
+    page.get_by_role("button", name="approve").click()
+    expect(page.get_by_role("heading", name="could not be made")).to_be_in_viewport()
+    assert [entry["answer"] for entry in store(tmp_path)["entries"].values()] == ["approve"]
+
+
+def test_a_digit_never_stores_another_number(serve, browser, tmp_path):
+    frame = TABLE.drop(columns="reviewer").assign(outcome=np.arange(len(TABLE)) % 3 - 1)
+    frame.to_csv(tmp_path / "loans.csv", index=False)
+    page, given = opened(browser, serve(*FIT.split(), 10, "active=none")), {}
+    for keys, answer in (("1", "1"), ("0", "0"), ("a", "-1"), ("-1", "-1")):
+        given[shown(page, len(given))] = answer
+        page.keyboard.type(keys)
+    shown(page, 4)
+    assert {case: entry["answer"] for case, entry in store(tmp_path)["entries"].items()} == given
+
+
+def test_a_hundred_classes(serve, browser, tmp_path):
+    names = [f"Gastroenterology {n}" for n in range(99)] + ["Oncology urgent"]
+    TABLE.drop(columns="reviewer").assign(outcome=names * 10).to_csv(
+        tmp_path / "loans.csv", index=False
+    )
+    page = opened(browser, serve(*FIT.split(), 10, "active=none"), viewport=PHONE)
+    shown(page, 0)
+    lines = """button => { const word = new Range();
+        word.setStart(button.firstChild, 0); word.setEnd(button.firstChild, 16);
+        return word.getClientRects().length }"""
+    assert page.locator("#answers button").first.evaluate(lines) == 1
+    page.get_by_role("button", name="Gastroenterology 90").click()
+    shown(page, 1)
+    assert page.locator("#answers").evaluate("list => list.scrollTop") == 0
+    page.get_by_role("button", name="Back").click()
+    expect(page.get_by_role("button", name="Gastroenterology 90", pressed=True)).to_be_in_viewport()
+    page.locator("#search").fill("zebra")
+    expect(page.get_by_text("No answer matches")).to_be_visible()
+    page.locator("#search").fill("urgent onc")
+    expect(page.locator("#answers button")).to_have_text(["Oncology urgent"])
 
 
 def test_review_runs_no_code_that_a_folder_names(deferkit, tmp_path, monkeypatch):

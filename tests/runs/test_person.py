@@ -87,10 +87,11 @@ def test_answers_outlive_the_config_and_the_run_and_are_never_replaced(outputs, 
     assert_refused(outputs.attempt(*other), asked[1], "never replaced")
     for folder in (path.parent, other_path.parent):
         shutil.rmtree(folder)
-    run = outputs.train(*command, "label_budget=7")
-    assert {(row["id"], row["answer"]) for row in rows_of(run / "answers.csv")} == set(
-        opinions(asked[1:])
-    )
+    run = outputs.train(*command, "label_budget=8")
+    assert {(row["id"], row["answer"]) for row in rows_of(run / "answers.csv")} == {
+        (asked[0], "(abstained)"),
+        *opinions(asked[1:]),
+    }
 
 
 def test_only_randomly_drawn_answers_score_the_team(outputs, command):

@@ -1,4 +1,4 @@
-"""`deferkit review RUN`: a page where a person answers, and the commands that mend answers."""
+"""`deferkit review RUN`: a page where a person answers, and the commands that correct answers."""
 
 import argparse
 import sys
@@ -6,7 +6,6 @@ import threading
 import time
 import webbrowser
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,20 +16,22 @@ if TYPE_CHECKING:
     from deferkit.core.records import Record
     from deferkit.runs.identity import Run
 
-# After the last answer, every open tab gets this long to fetch the verdict.
-_LINGER_SECONDS = 10
+# After a failure, every open page gets this long to fetch the reason.
+_LINGER_SECONDS = 5
 
 
 def run(arguments: Sequence[str]) -> int:
     parser = parser_for("review", "Answer a waiting run's questions on a page in your browser.")
     add_page_flags(parser.add_argument_group("the page"))
-    mending = parser.add_argument_group("in place of the page; each may be repeated")
+    parser.add_argument("--data", type=Path, metavar="TABLE", help="the table, if it has moved")
+    corrections = parser.add_argument_group("in place of the page; each may be repeated")
     for flag, kind, metavar, text in (
         ("--withdraw", str, "ID", "stop using this case's answer"),
         ("--change", _pair, "ID=ANSWER", "replace this case's answer"),
         ("--rename", _pair, "OLD=NEW", "say what a class of the stored answers is called now"),
+        ("--merge", _pair, "OLD=CLASS", "count an old class's answers as another class's"),
     ):
-        mending.add_argument(
+        corrections.add_argument(
             flag, type=kind, action="append", default=[], metavar=metavar, help=text
         )
     options = parser.parse_args(arguments)
@@ -39,12 +40,14 @@ def run(arguments: Sequence[str]) -> int:
     from deferkit.runs.reviewing import inbox_of, persons_run
 
     briefing = {"question": options.question, "guidance": options.guidance}
-    only = persons_run(options.run, options.modules, **briefing)
+    only = persons_run(options.run, options.modules, options.data, **briefing)
     print(f"Using the run {only.folder}", file=sys.stderr)
-    if options.withdraw or options.change or options.rename:
+    if options.withdraw or options.change or options.rename or options.merge:
         inbox, options.no_page = inbox_of(only), True
         for old, new in options.rename:
             inbox.rename(old, new)
+        for old, new in options.merge:
+            inbox.rename(old, new, merge=True)
         inbox.collect()
         for case in options.withdraw:
             inbox.withdraw(case)
@@ -75,7 +78,7 @@ def go_on(only: "Run", options: argparse.Namespace) -> "Record":
     from deferkit.cli.advice import advice
     from deferkit.cli.train import train_one
     from deferkit.runs.launching import complete
-    from deferkit.runs.reviewing import inbox_of
+    from deferkit.runs.reviewing import inbox_of, is_in_test_round
 
     if options.answers:
         inbox = inbox_of(only)
@@ -83,6 +86,8 @@ def go_on(only: "Run", options: argparse.Namespace) -> "Record":
             print(f"Took {inbox.hand_in(path)} new answer(s) from {path}.", file=sys.stderr)
     if options.no_page or options.answers or only.is_finished():
         return train_one(only, summary=advice)
+    if is_in_test_round(only):
+        return _on_the_page(only, options)
     record = complete(only)
     if record["status"] == "waiting":
         return _on_the_page(only, options)
@@ -99,17 +104,22 @@ def _on_the_page(only: "Run", options: argparse.Namespace) -> "Record":
         print(f"Answer at {address}\nEach answer is saved at once. Ctrl-C stops.", flush=True)
         if not options.no_browser:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-        try:
-            record = _told(review.conduct(), only)
-            review.session.end("finished", advice(record), str(only.folder))
-        except (UserError, TrainingError, OSError) as error:
-            review.session.end("failed", f"{error}\nYour answers are saved.")
-            time.sleep(1)
-            raise
-        with suppress(KeyboardInterrupt):
-            while time.monotonic() < review.session.last_request + _LINGER_SECONDS:
-                time.sleep(0.2)
-    return record
+        while True:
+            try:
+                record = _told(review.conduct(), only)
+            except (UserError, TrainingError, OSError) as error:
+                review.session.end("failed", f"{error}\n\nYour answers are saved.")
+                time.sleep(_LINGER_SECONDS)
+                raise
+            try:
+                if offer := len(review.test_questions(record)):
+                    print(f"To test the router now, answer {offer} more case(s) on the page.")
+                print("Close the page or press Ctrl-C to finish.", flush=True)
+                review.session.end("finished", advice(record), str(only.folder), offer)
+                if not review.reopen(record):
+                    return record
+            except KeyboardInterrupt:
+                return record
 
 
 def _told(record: "Record", only: "Run") -> "Record":

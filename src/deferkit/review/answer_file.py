@@ -109,8 +109,8 @@ class AnswerReader:
         close = difflib.get_close_matches(key, self._answers, n=1)
         hint = f"Did you mean {self._answers[close[0]] or PASS!r}? " if close else ""
         raise UserError(
-            f"{text!r} is not a class. {hint}Write one of: {listed(self._classes)}; or {PASS} to "
-            "pass."
+            f"{text!r} is not a class. {hint}Write one of: {listed(self._classes)}; or {PASS} if "
+            "you cannot tell."
         )
 
     def _case(self, text: str, reference: str, may_be_rounded: bool) -> str:

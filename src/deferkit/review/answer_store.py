@@ -133,5 +133,5 @@ class AnswerStore:
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
             raise UserError(
                 f"{path} holds a person's answers and cannot be read ({error}). It was left as it "
-                "is. Mend it, or restore it from a copy."
+                "is. Fix it, or restore it from a copy."
             ) from error

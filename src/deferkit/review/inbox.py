@@ -1,8 +1,8 @@
 """Where a person's answers come in: from files, from the page, and as corrections."""
 
-import difflib
 import shlex
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +20,7 @@ from deferkit.core.records import (
 from deferkit.data.source import DataSource
 from deferkit.review.answer_file import PASS, AnswerReader
 from deferkit.review.answer_store import UNPLACED, AnswerStore, Entry, Question
+from deferkit.review.marks import LABEL, mark_of
 from deferkit.review.question_files import (
     PAGE_FILE,
     adopt_old_questions,
@@ -45,6 +46,7 @@ class Inbox:
         self._identity, self._fingerprint = source.case_identity(seed), source.fingerprint()
         self._label = canonical(label) if (label := getattr(source, "label", None)) else None
         self._splitting = getattr(source, "splitting", "stratified")
+        self._table = getattr(source, "path", None)
         self.path = store_for(folder.parent, self._identity, self._label, cases)
 
     @contextmanager
@@ -78,6 +80,10 @@ class Inbox:
         """Put a round of questions to the person. `drawn` are those that no strategy chose."""
         self.close()
         marks, run = self.cases.marks(ids), self.folder.name
+        require(
+            all(each.keys() - {LABEL} for each in marks.values()),
+            "No column is left to show to a person. Choose some with data.show.",
+        )
         with self.opened() as store:
             number = 1 + max((entry.round for entry in store.entries.values()), default=0)
             for case in ids:
@@ -122,15 +128,25 @@ class Inbox:
             store.put(Question(case, entry.marks, entry.round), answer)
         self.outdate_runs(case)
 
-    def rename(self, old: str, new: str) -> None:
+    def rename(self, old: str, new: str, merge: bool = False) -> None:
+        """Without `merge`, `new` must be a new class, or the label that replaced `old`."""
         require(
-            canonical(old) not in map(canonical, self.classes),
-            f"{old!r} is still a class. Write --rename OLD=NEW.",
+            self._names.find(old) is None,
+            f"{old!r} is still a class. Write --rename OLD=NEW, with --data TABLE if the table "
+            "has moved.",
         )
         with self.opened() as store:
             answer = AnswerReader((), self.classes).answer(new)
+            require(
+                merge or answer in (None, self._successor(store, old), *self._new_classes(store)),
+                f"{answer!r} was already a class, so this would merge the answers {old!r} into "
+                f"it. If you mean that, write --merge {shlex.quote(f'{old}={answer}')}.",
+            )
+            before = {case: self.class_of(store, e.answer) for case, e in store.entries.items()}
             store.renamed = {k: answer if v == old else v for k, v in store.renamed.items()}
             store.renamed[canonical(old)] = answer
+        after = {case: self.class_of(store, e.answer) for case, e in store.entries.items()}
+        self.outdate_runs(*(case for case in before if before[case] != after[case]))
 
     def class_of(self, store: AnswerStore, answer: str | None) -> str | None:
         """A stored answer under today's name."""
@@ -141,8 +157,8 @@ class Inbox:
             store.renamed.get(canonical(answer), answer) if place is None else self.classes[place]
         )
 
-    def outdate_runs(self, case: str) -> None:
-        """A finished run that used this case's answer is made again when it is next asked for."""
+    def outdate_runs(self, *cases: str) -> None:
+        """A finished run that used any of these answers is made again when next asked for."""
         for ledger in self.folder.parent.glob(f"*/{ANSWERS_FILE}"):
             with suppress(UserError):
                 record, folder = read_record(ledger.parent), ledger.parent
@@ -155,8 +171,8 @@ class Inbox:
                         *read_sheet(ledger).text("id"),
                         *test.text("id")[~test.blanks("expert_answer")],
                     ]
-                    if case in used:
-                        write_text(folder / OUTDATED_FILE, f"The answer to {case} has changed.\n")
+                    if set(cases).intersection(used):
+                        write_text(folder / OUTDATED_FILE, "An answer has changed.\n")
 
     def _claim(self, store: AnswerStore) -> None:
         store.fingerprint, store.label = self._fingerprint, self._label
@@ -191,9 +207,12 @@ class Inbox:
         reader = AnswerReader(by_id, self.classes, keys, store.renamed)
         before = {key: self.class_of(store, a) for key, a in store.taken.get(name, {}).items()}
         found = reader.read(path, earlier, before)
-        new = [key for key in found if key not in earlier]
+        passed = {key for key in found if questions[key].case in store.entries} - earlier.keys()
+        new = [key for key in found if key not in earlier and (found[key] or key not in passed)]
         for key in new:
             store.put(questions[key], found[key])
+        if replaced := passed.intersection(new):
+            self.outdate_runs(*(str(questions[key].case) for key in replaced))
         if found:
             store.taken[name] = before | found
         if moved := sum(questions[key].case not in (None, key) for key in new):
@@ -203,13 +222,33 @@ class Inbox:
     def _require_known_classes(self, store: AnswerStore) -> None:
         given = [self.class_of(store, entry.answer) for entry in store.entries.values()]
         if odd := sorted({name for name in given if name and name not in self.classes}):
-            guess = difflib.get_close_matches(odd[0], self.classes, n=1, cutoff=0)[0]
+            guess = self._successor(store, odd[0])
+            guess = guess if guess in self._new_classes(store) else "NEW"
+            table = ["--data", self._table] if self._table else []
+            command = [str(self.folder.parent), *table, "--rename", f"{odd[0]}={guess}"]
             raise UserError(
                 f"{sum(map(odd.__contains__, given))} stored answer(s) name a class that is not "
-                f"in the table: {listed(odd)}. They are kept. Say what each is called now, as in: "
-                f"deferkit review {shlex.quote(str(self.folder.parent))} --rename "
-                f"{shlex.quote(f'{odd[0]}={guess}')} (or ={PASS} if it is gone)."
+                f"in the table: {listed(odd)}. They are kept. Say what each is called now, or "
+                f"{PASS} if it is gone, as in:\n  deferkit review {shlex.join(command)}"
             )
+
+    def _new_classes(self, store: AnswerStore) -> list[str]:
+        """Those that no stored answer names, and that no case had when it was asked about."""
+        known = {mark for _, mark in _labels_when_asked(store)}
+        known |= {mark_of(entry.answer) for entry in store.entries.values() if entry.answer}
+        return [name for name in self.classes if mark_of(name) not in known]
+
+    def _successor(self, store: AnswerStore, old: str) -> str | None:
+        """Today's label of most cases that were labelled `old` when they were asked about."""
+        cases = [case for case, mark in _labels_when_asked(store) if mark == mark_of(old)]
+        labels = Counter(self.cases.label(case) for case in cases if case in self.cases.rows)
+        return max(labels, key=labels.__getitem__, default=None)
+
+
+def _labels_when_asked(store: AnswerStore) -> list[tuple[str, str | None]]:
+    asked = [(q.case or "", q.marks) for each in store.asked.values() for q in each.values()]
+    answered = [(case, entry.marks) for case, entry in store.entries.items()]
+    return [(case, marks.get(LABEL)) for case, marks in (*asked, *answered)]
 
 
 _NONE = Question("", {}, 0)

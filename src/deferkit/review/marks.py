@@ -18,10 +18,10 @@ LABEL = ""
 
 def marks_of(fields: Mapping[str, Any], label: str | None) -> Marks:
     named = fields if label is None else {**fields, LABEL: label}
-    return {canonical(name): _mark(value) for name, value in named.items()}
+    return {canonical(name): mark_of(value) for name, value in named.items()}
 
 
-def _mark(value: Any) -> str:
+def mark_of(value: Any) -> str:
     is_image = isinstance(value, Image.Image)
     return (array_digest(np.asarray(value)) if is_image else digest(canonical(str(value))))[:8]
 

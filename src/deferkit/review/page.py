@@ -35,7 +35,8 @@ img { width: 12rem; max-width: 100%; image-rendering: pixelated; }
 <p>Open <code>queries.xlsx</code>, which is beside this page, and write your answer next to each id.
 Answer as you would in your daily work.</p>
 <p>The possible answers: {% for name in classes %}<code>{{ name }}</code> {% endfor %}</p>
-<p>Leave a cell empty if you run out of time. Write <code>?</code> to pass on a case for good.</p>
+<p>Leave a cell empty if you run out of time. Write <code>?</code> if you cannot tell, which
+counts as an answer.</p>
 <main>
 {% for id, fields in cases %}
 <section><h2>id {{ id }} <small>(row {{ loop.index + 1 }})</small></h2><table>

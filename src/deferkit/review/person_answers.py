@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from deferkit import parallel
-from deferkit.core.answers import Answers
+from deferkit.core.answers import ABSTAINED, Answers
 from deferkit.core.cases import KEPT, NO_ANSWER, Dataset
 from deferkit.core.errors import require
 from deferkit.core.records import QUERIES_FILE
@@ -63,7 +63,7 @@ class PersonAnswers:
 
     def refresh(self) -> None:
         """Take in whatever has been answered by now."""
-        store = parallel.from_first_rank(self.inbox.collect)
+        store, classes = parallel.from_first_rank(self.inbox.collect), self.dataset.classes
         # The table's own answer stands where there is one, so nobody is asked twice.
         self._open = self._recorded == NO_ANSWER
         self._given = np.full(len(self._ids), NO_ANSWER)
@@ -71,10 +71,13 @@ class PersonAnswers:
         for case, entry in store.entries.items():
             if (row := self._cases.rows.get(case)) is not None and self._open[row]:
                 self._open[row] = False
-                if (answer := self.inbox.class_of(store, entry.answer)) is not None:
-                    self._given[row] = self.dataset.classes.index(answer)
-                    self._rounds[row] = entry.round
-        everywhere = self._missing_test_answers(np.ones(len(self.dataset.test), dtype=bool))
+                answer = self.inbox.class_of(store, entry.answer)
+                # "Can't tell" is an answer too. Replacing such cases would leave only easy ones.
+                self._given[row] = ABSTAINED if answer is None else classes.index(answer)
+                self._rounds[row] = entry.round
+        self.reviewers = store.by
+        every_case = np.ones(len(self.dataset.test), dtype=bool)
+        everywhere = self.missing_test_answers(every_case, self._person.test_answers)
         self._test_questions = everywhere if self._person.test_on == "all" else everywhere[:0]
         # A whole sample of all the cases, which version 0.1.0 asked for, serves as it is.
         self._asks_about_deferred = self._person.test_on == "deferred" and bool(len(everywhere))
@@ -99,7 +102,6 @@ class PersonAnswers:
         given = Answers.of((self._pool, 1), rows, 0, self._given[rows], self._rounds[rows])
         held = Answers.from_columns([self._recorded[pool]]).plus(given)
         missing = min(budget - len(given), int(askable.sum()))
-        require(len(held) + missing, "The person has passed on every case. Add new cases.")
         oracle = _AskingOracle(askable[:, None])
         return AnswerSource(held, self._names, oracle, missing, are_prompt=False)
 
@@ -107,10 +109,24 @@ class PersonAnswers:
         if self._asks_about_deferred:
             test = self.dataset.test
             routes = parallel.from_first_rank(lambda: policy.rule.route(policy.predict(test).gain))
-            self._test_questions = self._missing_test_answers(routes != KEPT)
+            self._test_questions = self.missing_test_answers(
+                routes != KEPT, self._person.test_answers
+            )
         if len(self._test_questions):
             raise AnswersNeeded(np.zeros(0, dtype=int))
         return self._drawn_test_answers()
+
+    def warnings(self) -> list[str]:
+        """What the result must say about the answers that it rests on."""
+        given = self._given[self._given != NO_ANSWER]
+        on_test = self._given[self._pool :]
+        if ABSTAINED not in given:
+            return []
+        return [
+            f"The expert could not tell on {(given == ABSTAINED).sum()} of {len(given)} cases, "
+            f"including {(on_test == ABSTAINED).sum()} of {(on_test != NO_ANSWER).sum()} test "
+            "cases. The model's answer stands on such cases."
+        ]
 
     def _drawn_test_answers(self) -> np.ndarray:
         # A case that a strategy chose, under another split, is no random sample.
@@ -133,13 +149,18 @@ class PersonAnswers:
             "  2. Run the same command again"
         )
 
+    def ask_test_round(self, rows: np.ndarray) -> None:
+        """Ask about these test cases, which the run's own settings did not call for."""
+        self._test_questions = rows
+        self.ask(AnswersNeeded(rows[:0]))
+
     def close(self) -> None:
         self.inbox.close()
 
-    def _missing_test_answers(self, among: np.ndarray) -> np.ndarray:
+    def missing_test_answers(self, among: np.ndarray, count: int) -> np.ndarray:
         """The sample is the first of these test cases by lot, whatever was asked for other runs."""
         is_answered = self._drawn_test_answers()[:, 0] != NO_ANSWER
         rows = self._pool + np.flatnonzero(among & (is_answered | self._open[self._pool :]))
         rows = rows[np.argsort(case_uniforms(self._cases.keys[rows], self._seed, "labelled"))]
-        rows = rows[: self._person.test_answers]
+        rows = rows[:count]
         return rows[self._open[rows]]

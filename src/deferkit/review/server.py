@@ -19,11 +19,21 @@ _HOST = "127.0.0.1"
 _MOST_BYTES = 1 << 20
 
 
-class _Viewing(BaseModel):
+class _Heartbeat(BaseModel):
     tab: str = Field(max_length=100)
-    by: str = Field("", max_length=100)
     case: str | None = None
+    hidden: bool = False
+
+
+class _Viewing(_Heartbeat):
+    by: str = Field("", max_length=100)
     skipped: list[str] = []
+    take_over: bool = False
+
+
+class _Zooming(BaseModel):
+    case: str
+    field: str
 
 
 class _Answering(BaseModel):
@@ -31,6 +41,7 @@ class _Answering(BaseModel):
     answer: str | None
     previous: dict[str, str | None] | None = None
     by: str = Field("", max_length=100)
+    tab: str = Field("", max_length=100)
 
 
 @contextmanager
@@ -89,6 +100,19 @@ def _app(session: ReviewSession, port: int, token: str) -> Flask:
     def answer() -> dict[str, Any]:
         session.answer(**dict(_Answering.model_validate(request.get_json())))
         return {"saved": True}
+
+    @app.post("/heartbeat")
+    def heartbeat() -> dict[str, bool]:
+        return session.heartbeat(**dict(_Heartbeat.model_validate(request.get_json())))
+
+    @app.post("/image")
+    def image() -> dict[str, str]:
+        return {"picture": session.full_size(**dict(_Zooming.model_validate(request.get_json())))}
+
+    @app.post("/test")
+    def test() -> dict[str, Any]:
+        session.start_test()
+        return {}
 
     for kind, status in (
         (AnsweredElsewhere, 409),

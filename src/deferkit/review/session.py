@@ -4,64 +4,98 @@ import threading
 import time
 from typing import Any
 
-from deferkit.core.errors import require
+from PIL import Image
+
+from deferkit.core.errors import UserError, require
 from deferkit.review.answer_store import AnswerStore, Entry, Question
 from deferkit.review.inbox import Inbox
 from deferkit.review.page import field_of
 
-# A case that a tab was shown is kept from other tabs for this long, if there are others to show.
-_CLAIM_SECONDS = 120
+# An open page reports every few seconds, but browsers let a hidden one report only once a minute.
+_LEASE_SECONDS, _HIDDEN_LEASE_SECONDS = 15, 150
 
 
 class AnsweredElsewhere(Exception):
-    """The case has an answer that this tab did not know of."""
+    """The case has an answer that is not this reviewer's to change."""
 
 
 class ReviewSession:
-    """The server's threads call `view` and `answer`. The thread that trains calls the rest."""
+    """The thread that trains calls `begin_round`, `end` and `wait_for_more`; pages call the rest.
+
+    A reviewer is known by the name in `by`, or without one by the id of their `tab`.
+    """
 
     def __init__(self, inbox: Inbox, briefing: list[str]) -> None:
-        self.inbox, self._briefing = inbox, briefing
-        self.round_is_done, self.last_request = threading.Event(), time.monotonic()
-        # Whether an answer was changed while the next step was being worked out.
-        self.has_changes = False
+        self.inbox, self._briefing, self.round_is_done = inbox, briefing, threading.Event()
+        # Whether an answer was changed after its round, and whether the test round was accepted.
+        self.has_changes = self.wants_test = False
         self._lock = threading.Lock()
-        self._claims: dict[str, tuple[str, float]] = {}
+        self._leases: dict[str, float] = {}  # by tab, until when it counts as open
+        self._claims: dict[str, str] = {}  # by open case, the tab that was given it
+        self._tabs: dict[str, str] = {}  # by answered case, the tab that answered it
         self._shown: dict[str, dict[str, Any]] = {}
-        self._later, self._ending = 0, dict[str, str]()
+        self._later, self._ending = 0, dict[str, Any]()
 
     def begin_round(self, left: int) -> None:
         """`left` counts the questions of all rounds, this one included."""
         with self._lock, self.inbox.opened() as store:
             ids = self._open(store)
             self._shown = dict(zip(ids, self.inbox.cases.fields(ids), strict=True))
-            self._later, self._ending = max(0, left - len(ids)), {}
+            self._later, self._ending, self.wants_test = max(0, left - len(ids)), {}, False
             (self.round_is_done.clear if ids else self.round_is_done.set)()
 
-    def end(self, state: str, text: str, router: str = "") -> None:
-        self._ending = {"state": state, "text": text, "router": router}
-        self.last_request = time.monotonic()
+    def end(self, state: str, text: str, router: str = "", test_offer: int = 0) -> None:
+        """`test_offer` is the number of further answers that would test the router."""
+        self._ending = {"state": state, "text": text, "router": router, "test_offer": test_offer}
 
-    def view(self, tab: str, by: str, case: str | None, skipped: list[str]) -> dict[str, Any]:
+    def wait_for_more(self) -> bool:
+        """True once a page changes an answer or accepts the test, and False once all are closed."""
+        while not (self.has_changes or self.wants_test):
+            with self._lock:
+                if not any(map(self._is_open, self._leases)):
+                    return False
+            time.sleep(0.1)
+        return True
+
+    def start_test(self) -> None:
+        if self._ending.get("test_offer"):
+            self._ending, self.wants_test = {}, True
+
+    def heartbeat(self, tab: str, case: str | None, hidden: bool) -> dict[str, bool]:
+        """Keeps the tab's case for it, and the server running."""
+        with self._lock:
+            seconds = _HIDDEN_LEASE_SECONDS if hidden else _LEASE_SECONDS
+            self._leases[tab] = time.monotonic() + seconds
+            return {"has_ended": bool(self._ending), "has_case": self._claims.get(str(case)) == tab}
+
+    def view(
+        self,
+        tab: str,
+        by: str,
+        case: str | None,
+        skipped: list[str],
+        take_over: bool = False,
+        hidden: bool = False,
+    ) -> dict[str, Any]:
         """The next case for this tab or, with `case`, one that its reviewer has answered."""
-        self.last_request = time.monotonic()
+        self.heartbeat(tab, None, hidden)
         with self._lock, self.inbox.opened() as store:
             waiting = [] if self.round_is_done.is_set() else self._open(store)
             if not waiting:
                 self.round_is_done.set()
-            asked = {q.case for questions in store.asked.values() for q in questions.values()}
-            mine = [c for c in store.entries if c in asked and store.by.get(c, "") == by]
+            mine = [each for each in store.entries if self._is_own(store, each, tab, by)]
             view = {
                 "question": self._briefing[0],
                 "guidance": "".join(self._briefing[1:]),
                 "classes": self.inbox.classes,
-                "given": sum(entry.answer is not None for entry in store.entries.values()),
+                "given": len(store.entries),
+                "passes": sum(entry.answer is None for entry in store.entries.values()),
                 "left": len(waiting) + self._later,
                 "mine": mine,
             }
-            if self._ending or (case not in mine and not waiting):
-                return view | (self._ending or {"state": "choosing"})
-            case = str(case) if case in mine else self._next(waiting, tab, skipped)
+            case = case if case in mine else self._next(waiting, tab, skipped, take_over)
+            if case is None:
+                return view | (self._ending or {"state": "waiting" if waiting else "choosing"})
             fields = self._shown.get(case) or self.inbox.cases.fields([case])[0]
             return view | {
                 "state": "asking",
@@ -70,28 +104,47 @@ class ReviewSession:
                 "answer": self._stored(store, case),
             }
 
-    def answer(self, case: str, answer: str | None, previous: Any, by: str) -> None:
+    def full_size(self, case: str, field: str) -> str:
+        """A shown image as large as its source has it, as a PNG in base 64."""
+        with self._lock, self.inbox.opened() as store:
+            self._question(store, case)
+        image = self.inbox.cases.fields([case])[0].get(field)
+        if not isinstance(image, Image.Image):
+            raise UserError("That is not an image.")
+        return field_of(field, image.info.get("full_size", image.copy)())[2]
+
+    def answer(self, case: str, answer: str | None, previous: Any, by: str, tab: str = "") -> None:
         """It is on disk when this returns. `previous` is the `answer` of the tab's view."""
         require(answer is None or answer in self.inbox.classes, "That is not one of the answers.")
-        require(not self._ending.get("router"), "The router is made. Use deferkit review --change.")
-        with self._lock, self.inbox.opened() as store:
-            question = self._question(store, case)
-            now = self._stored(store, case)
-            is_repeat = now == {"value": answer} and store.by.get(case, "") == by
-            is_taken = now != previous and not is_repeat
+        with self._lock:
+            with self.inbox.opened() as store:
+                question, now = self._question(store, case), self._stored(store, case)
+                is_own = now is None or self._is_own(store, case, tab, by)
+                if is_own and now == {"value": answer}:
+                    return
+                if is_taken := not is_own or now != previous:
+                    entry = Entry(answer, question.marks, question.round)
+                    store.keep(case, entry, by, "a second answer")
+                else:
+                    store.put(question, answer, by)
             if is_taken:
-                store.keep(
-                    case, Entry(answer, question.marks, question.round), by, "a second answer"
+                raise AnsweredElsewhere(
+                    f"Another reviewer answered case {case} first. Your answer is kept aside."
                 )
-            elif not is_repeat:
-                store.put(question, answer, by)
-                self.has_changes |= self.round_is_done.is_set()
+            self._tabs[case] = tab
+            self._claims.pop(case, None)
+            if now is not None:
+                self.inbox.outdate_runs(case)
+            if self.round_is_done.is_set():
+                self._ending, self.has_changes = {}, True
             if not self._open(store):
                 self.round_is_done.set()
-        if is_taken:
-            raise AnsweredElsewhere("That case was answered elsewhere first. Yours is kept aside.")
-        if now is not None and not is_repeat:
-            self.inbox.outdate_runs(case)
+
+    def _is_own(self, store: AnswerStore, case: str, tab: str, by: str) -> bool:
+        return store.by[case] == by if case in store.by else self._tabs.get(case) == tab
+
+    def _is_open(self, tab: str | None) -> bool:
+        return self._leases.get(str(tab), 0) > time.monotonic()
 
     def _stored(self, store: AnswerStore, case: str) -> dict[str, str | None] | None:
         entry = store.entries.get(case)
@@ -107,10 +160,17 @@ class ReviewSession:
         waiting = store.waiting.get(self.inbox.folder.name, [])
         return [case for case in waiting if case not in store.entries]
 
-    def _next(self, waiting: list[str], tab: str, skipped: list[str]) -> str:
-        now, own = time.monotonic(), self._claims.pop(tab, ("", 0))[0]
-        claimed = {case for case, since in self._claims.values() if now - since < _CLAIM_SECONDS}
+    def _next(
+        self, waiting: list[str], tab: str, skipped: list[str], take_over: bool
+    ) -> str | None:
+        """A case that another open tab has is given out only on request."""
+        own = {case for case, holder in self._claims.items() if holder == tab}
+        self._claims = {case: holder for case, holder in self._claims.items() if holder != tab}
+        free = [case for case in waiting if not self._is_open(self._claims.get(case))]
+        if take_over and not free:
+            free = waiting
         turn = {case: place for place, case in enumerate(skipped, 1)}
-        case = min(waiting, key=lambda c: (turn.get(c, 0), c in claimed, c != own))
-        self._claims[tab] = case, now
+        case = min(free, key=lambda each: (turn.get(each, 0), each not in own), default=None)
+        if case is not None:
+            self._claims[case] = tab
         return case

@@ -14,6 +14,7 @@ from deferkit.sheets.labels import canonical
 
 _CASES_AT_ONCE = 256
 _MOST_PASSES = 50
+_CLASSES_TRIED = 20
 
 
 class ShownCases:
@@ -33,8 +34,10 @@ class ShownCases:
         return [shown_as_is(self._inputs(self.rows[case])) for case in ids]
 
     def marks(self, ids: Sequence[str]) -> dict[str, Marks]:
-        labels = (self.dataset.classes[self._labels[self.rows[case]]] for case in ids)
-        return dict(zip(ids, map(marks_of, self.fields(ids), labels), strict=True))
+        return dict(zip(ids, map(marks_of, self.fields(ids), map(self.label, ids)), strict=True))
+
+    def label(self, case: str) -> str:
+        return str(self.dataset.classes[self._labels[self.rows[case]]])
 
     def all_marks(self) -> Iterator[tuple[str, Marks]]:
         """Only a user's own table can have been renumbered."""
@@ -53,14 +56,17 @@ class ShownCases:
 def _require_blind_ids(dataset: Dataset) -> None:
     """An id such as cat/54.png would show the person the label."""
     cases, names = dataset.train, [canonical(name) for name in dataset.classes]
-    step = max(1, len(cases) // 200)
-    telling = [
-        max((name for name in names if name in canonical(case)), key=len, default="")
-        == names[label]
-        for case, label in zip(cases.ids[::step], cases.labels[::step], strict=True)
+
+    def named_in(case: str) -> str:
+        return max((name for name in names if name in canonical(case)), key=len, default="")
+
+    # Each class counts alike, since the common class 0 is in every id such as TX000000.
+    rates = [
+        np.mean([named_in(case) == names[label] for case in cases.ids[cases.labels == label][:50]])
+        for label in np.unique(cases.labels)[:_CLASSES_TRIED]
     ]
     require(
-        np.mean(telling) < 0.99 or len(set(cases.labels[::step])) == 1,
+        np.mean(rates) < 0.95 or len(rates) == 1,
         f"Ids such as {cases.ids[0]!r} hold the true label, and the person would see them. Give "
         "data.id a column of neutral ids.",
     )

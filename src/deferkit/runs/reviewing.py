@@ -9,24 +9,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from deferkit.core.code_digests import targets_in
 from deferkit.core.components import build
 from deferkit.core.errors import require
 from deferkit.core.files import write_text
-from deferkit.core.records import CONFIG_FILE, OUTDATED_FILE, RECORD_FORMAT, Record, check_format
+from deferkit.core.records import (
+    CONFIG_FILE,
+    DECISIONS_FILE,
+    OUTDATED_FILE,
+    RECORD_FORMAT,
+    Record,
+    check_format,
+)
 from deferkit.data.source import DataSource
 from deferkit.experts import Expert, Person
 from deferkit.methods import Recipe
 from deferkit.methods.building import PolicyBuilder
 from deferkit.review.inbox import Inbox
 from deferkit.review.person_answers import AnswersNeeded, PersonAnswers
+from deferkit.review.question_files import PAGE_FILE
 from deferkit.review.session import ReviewSession
 from deferkit.review.shown_cases import ShownCases
 from deferkit.runs.execution import fitter_for
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
+from deferkit.sheets.reading import read_sheet
 from deferkit.training.ranks import ranks_on_a_node
 
+_OFFERED_TEST_ANSWERS = 40
 _USUAL = re.compile(r"(deferkit|torch\.optim|pytorch_lightning\.(callbacks|loggers))(\.\w+)+")
 
 
@@ -35,8 +47,16 @@ def inbox_of(run: Run) -> Inbox:
     return Inbox(source, ShownCases(source.load(seed)), seed, run.folder)
 
 
+def is_in_test_round(run: Run) -> bool:
+    """Whether a finished run's test round was begun on the page, and then interrupted."""
+    record = run.record()
+    return (
+        record is not None and record["status"] == "finished" and (run.folder / PAGE_FILE).exists()
+    )
+
+
 class Review:
-    """Of a run that `complete` has left waiting."""
+    """Of a run that has questions out."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._recipe = replace(run, forced=None), Recipe.of(run.config)
@@ -73,6 +93,25 @@ class Review:
                 person.refresh()
             session.begin_round(person.questions_left())
 
+    def test_questions(self, record: Record) -> np.ndarray:
+        """If the finished run has no test result, the random deferred cases that would give one."""
+        if record["test"] is None or record["test"]["system_accuracy"] is not None:
+            return np.zeros(0, dtype=int)
+        self._person.refresh()
+        deferred = read_sheet(self._run.folder / DECISIONS_FILE).text("defer") == "1"
+        return self._person.missing_test_answers(deferred, _OFFERED_TEST_ANSWERS)
+
+    def reopen(self, record: Record) -> bool:
+        """Waits while a page shows the result, and says whether there is more to `conduct`."""
+        if not self.session.wait_for_more():
+            return False
+        if self.session.has_changes:
+            write_text(self._run.folder / OUTDATED_FILE, "An answer has changed.\n")
+        else:
+            self._person.ask_test_round(self.test_questions(record))
+        self.session.begin_round(0)
+        return True
+
     def _next_round(self, asks: bool) -> None:
         answers, builder = self._person.for_training(), self._builder
         if self._has_rounds and answers.to_buy:
@@ -83,8 +122,10 @@ class Review:
                     builder.loop.step(view)
 
 
-def persons_run(path: Path, imported: Sequence[str] = (), **expert: Any) -> Run:
-    """From its folder, or the latest in an `output_dir`. `expert` are keys to set anew."""
+def persons_run(
+    path: Path, imported: Sequence[str] = (), table: Path | None = None, **expert: Any
+) -> Run:
+    """From its folder, or the latest in an `output_dir`. `table` and `expert` are set anew."""
     require(path.is_dir(), f"There is no folder {path}. Give the one that fit --ask wrote.")
     files = (
         [path / CONFIG_FILE] if (path / CONFIG_FILE).is_file() else path.glob(f"*/{CONFIG_FILE}")
@@ -104,6 +145,14 @@ def persons_run(path: Path, imported: Sequence[str] = (), **expert: Any) -> Run:
             module in imported or _is_usual(name),
             f"This run uses {name}, and deferkit never runs code that a file names. If you trust "
             f"it, pass --import {module}.",
+        )
+    if table is not None:
+        require("path" in config["data"], "This run reads no table. Leave out --data.")
+        config["data"]["path"] = str(table)
+    if (place := config["data"].get("path")) is not None:
+        require(
+            Path(place).expanduser().exists(),
+            f"The run's table is not at {place}. Say where it is with --data TABLE.",
         )
     config["expert"] |= {key: value for key, value in expert.items() if value is not None}
     return Run.of(config | {"output_dir": str(found["file"].resolve().parents[1]), "force": False})

@@ -2,20 +2,55 @@
 // A user's text only ever goes into textContent.
 const $ = (selector) => document.querySelector(selector);
 const token = new URLSearchParams(location.search).get("token");
-const tab = crypto.randomUUID();
 const LONG_TEXT = 80;
 const SMALL_IMAGE = 128;
+const TERMINAL_WIDTH = 100;
+const MOST_BUTTONS = 10;
+const POLL_MILLISECONDS = { choosing: 250, waiting: 500, other: 2000 };
 let view = { state: "starting" };
-let reviewer = localStorage.getItem("reviewer") || "";
+let tab = crypto.randomUUID();
 let skipped = [];
 let keys = new Map();
+let lastKey = "";
 let busy = false;
+let steps = 0;
+let timer;
 
-async function post(path, body) {
+const reviewer = () => $("#name").value.trim();
+
+// A cookie outlives a restart on another port, which a page's own storage does not.
+function knownNames() {
+  const stored = document.cookie.match(/(?:^|; )deferkit_reviewers=([^;]*)/)?.[1];
+  return new URLSearchParams(stored).getAll("name");
+}
+
+function rememberName() {
+  const names = [...new Set([...knownNames(), reviewer()])].filter(Boolean).slice(-10);
+  const stored = new URLSearchParams(names.map((name) => ["name", name]));
+  document.cookie = `deferkit_reviewers=${stored}; max-age=2592000; samesite=strict`;
+}
+
+// A name belongs to its tab. A new tab is given one only if there is no doubt whose tab it is.
+async function identify() {
+  const names = knownNames();
+  if (performance.getEntriesByType("navigation")[0]?.type === "reload" && sessionStorage.tab) {
+    tab = sessionStorage.tab;
+    $("#name").value = sessionStorage.reviewer;
+  } else {
+    const isAlone = !(await navigator.locks.query()).held.length;
+    $("#name").value = isAlone && names.length === 1 ? names[0] : "";
+  }
+  Object.assign(sessionStorage, { tab, reviewer: reviewer() });
+  navigator.locks.request("open", { mode: "shared" }, () => new Promise(() => {}));
+  $("#names").replaceChildren(...names.map((name) => new Option(name)));
+}
+
+async function post(path, fields = {}) {
   const headers = { "Content-Type": "application/json", "X-Token": token };
+  const body = JSON.stringify({ ...fields, tab, by: reviewer(), hidden: document.hidden });
   let response;
   try {
-    response = await fetch(path, { method: "POST", headers, body: JSON.stringify({ ...body, by: reviewer }) });
+    response = await fetch(path, { method: "POST", headers, body });
   } catch {
     throw new Error("deferkit has stopped. Your earlier answers are safe: run the same command to go on.");
   }
@@ -29,26 +64,60 @@ async function post(path, body) {
 async function step(action, failure = "") {
   if (busy) return;
   busy = true;
+  steps += 1;
   try {
     $("#notice").textContent = (await action()) || "";
   } catch (error) {
     $("#notice").textContent = failure + error.message;
   }
   busy = false;
-  if (view.state === "choosing") setTimeout(() => step(show), 250);
+  schedulePoll();
 }
 
-async function show(wanted = null) {
+function schedulePoll() {
+  clearTimeout(timer);
+  if (view.state === "failed") return;
+  timer = setTimeout(() => poll().finally(schedulePoll), POLL_MILLISECONDS[view.state] ?? POLL_MILLISECONDS.other);
+}
+
+// Polling never clears a notice, and never swaps one case for another under the reviewer's hands.
+async function poll() {
+  const started = steps;
+  const isCurrent = () => !busy && steps === started;
+  try {
+    if (!isCurrent()) return;
+    if (view.state === "asking") {
+      const status = await post("/heartbeat", { case: view.case });
+      if (!isCurrent() || view.answer || status.has_case) return;
+      $("#notice").textContent = `Another reviewer has taken case ${view.case}.` + (status.has_ended ? "" : " Choose Skip to go on.");
+      if (!status.has_ended) return;
+    }
+    const next = await post("/view", { skipped });
+    if (isCurrent() && JSON.stringify(next) !== JSON.stringify(view)) draw(next);
+  } catch (error) {
+    if (view.state === "finished") $("#offer").hidden = $("#change-last").hidden = true;
+    else $("#notice").textContent ||= error.message;
+  }
+}
+
+async function show(wanted = null, takeOver = false) {
+  draw(await post("/view", { case: wanted, skipped, take_over: takeOver }));
+}
+
+function draw(next) {
   const before = view;
-  view = await post("/view", { tab, case: wanted, skipped });
-  const ended = !["asking", "choosing"].includes(view.state);
+  view = next;
+  const ended = ["finished", "failed"].includes(view.state);
   const left = view.state === "finished" ? 0 : view.left;
-  $("#count").textContent = `${view.given} answered, ${left} left`;
+  $("#count").textContent = `${view.given} answered, ${left} left` + (view.passes ? ` (${view.passes} can't tell)` : "");
   Object.assign($("#progress"), { max: view.given + left, value: view.given });
   $("#asking").hidden = view.state !== "asking";
-  $("#choosing").hidden = view.state !== "choosing";
+  $("#choosing").hidden = view.state === "asking" || ended;
   $("#ended").hidden = !ended;
-  $("#choosing h1").textContent = left ? "Choosing the next cases…" : "Making the router…";
+  $("#waiting").hidden = $("#take-over").hidden = view.state !== "waiting";
+  $("#change-last").hidden = ["asking", "failed"].includes(view.state) || !view.mine.length;
+  const activity = left ? "Choosing the next cases…" : "Making the router…";
+  $("#choosing h1").textContent = view.state === "waiting" ? "Waiting for another reviewer…" : activity;
   if (view.state === "asking") drawCase();
   if (ended) drawEnd();
   if (view.state !== before.state || view.case !== before.case) {
@@ -67,31 +136,52 @@ function drawCase() {
   $("#question").textContent = view.question;
   $("#guidance").hidden = !view.guidance;
   $("#guidance p").textContent = view.guidance;
-  $("#case").textContent = `Case ${view.case}` + (view.answer ? ". You answered this one, and may change it." : "");
+  const given = view.answer && `. You answered “${view.answer.value ?? "Can't tell"}”, and may change it.`;
+  $("#case").textContent = `Case ${view.case}${given ?? ""}`;
   $("#fields").replaceChildren(...view.fields.flatMap(([name, text, picture]) => {
     const width = picture || text.length > LONG_TEXT ? "wide" : "";
     const value = element("dd", picture ? "" : text || "blank", picture || text ? width : "blank");
     if (picture) {
       const image = Object.assign(new Image(), { alt: `The ${name} to judge`, src: `data:image/png;base64,${picture}` });
-      image.onload = () => image.classList.toggle("small", image.naturalWidth < SMALL_IMAGE);
-      value.append(image);
+      const button = Object.assign(element("button", "View full size"), { onclick: () => zoom(name) });
+      image.onload = () => {
+        button.hidden = Math.max(image.naturalWidth, image.naturalHeight) < SMALL_IMAGE;
+        image.classList.toggle("small", button.hidden);
+      };
+      value.append(image, button);
     }
     return [element("dt", name, width), value];
   }));
-  const areKeys = view.classes.every((name) => /^[a-z0-9]$/.test(name));
-  $("#search").hidden = areKeys || view.classes.length <= 10;
+  keys = keysOf(view.classes);
+  $("#search").hidden = keys.size > 0;
   $("#search").value = "";
-  keys = new Map($("#search").hidden ? view.classes.map((name, n) => [areKeys ? name : `${(n + 1) % 10}`, name]) : []);
   drawAnswers();
   $("#pass").setAttribute("aria-pressed", view.answer?.value === null);
   $("#back").disabled = !earlier();
   $("#skip span").textContent = view.answer ? "Next" : "Skip";
 }
 
+function zoom(field) {
+  step(async () => {
+    $("#zoom img").src = `data:image/png;base64,${(await post("/image", { case: view.case, field })).picture}`;
+    $("#zoom").showModal();
+  });
+}
+
+// A class of one character is its own key. The rest get digits, or letters if a name has a digit.
+function keysOf(classes) {
+  const own = new Map(classes.filter((name) => /^[a-z0-9]$/.test(name)).map((name) => [name, name]));
+  const rest = classes.filter((name) => !own.has(name));
+  if (rest.length && classes.length > MOST_BUTTONS) return new Map();
+  const spare = [...(classes.some((name) => /\d/.test(name)) ? "abcdefghij" : "1234567890")].filter((key) => !own.has(key));
+  return new Map([...own, ...rest.map((name, place) => [spare[place], name])]);
+}
+
 function matches() {
   const typed = $("#search").value.trim().toLowerCase();
   const rank = (name) => (name.toLowerCase() === typed ? 0 : name.toLowerCase().startsWith(typed) ? 1 : 2);
-  return view.classes.filter((name) => name.toLowerCase().includes(typed)).sort((a, b) => rank(a) - rank(b));
+  const hasEveryWord = (name) => typed.split(/\s+/).every((word) => name.toLowerCase().includes(word));
+  return view.classes.filter(hasEveryWord).sort((a, b) => rank(a) - rank(b));
 }
 
 function drawAnswers() {
@@ -106,21 +196,45 @@ function drawAnswers() {
     button.onclick = (event) => event.detail < 2 && answer(name);
     return button;
   }));
+  $("#no-match").textContent = matches().length ? "" : "No answer matches your search.";
+  $("#answers").scrollTop = $('#answers [aria-pressed="true"]')?.offsetTop ?? 0;
 }
 
 function drawEnd() {
-  const [verdict, ...figures] = view.text.split("\n\n");
-  $("#ended h1").textContent = view.router ? "Thank you. That was the last case." : "The router could not be made";
+  const [verdict, ...results] = view.text.split("\n\n");
+  const title = view.test_offer ? "The router is made, but not yet tested" : "Thank you. That was the last case.";
+  $("#ended h1").textContent = view.router ? title : "The router could not be made";
+  $("#offer").hidden = !view.test_offer;
+  $("#verdict").hidden = $("#results").hidden = view.test_offer > 0;
+  $("#test").textContent = `Test it with ${view.test_offer} more ${view.test_offer === 1 ? "case" : "cases"}`;
   $("#verdict").textContent = verdict.replaceAll("\n", view.router ? " " : "\n");
-  $("#figures").textContent = figures.join("\n\n");
+  $("#results").replaceChildren(...results.flatMap(reflowed));
   $("#router").hidden = !view.router;
   $("#router code").textContent = view.router;
+}
+
+// The terminal's wrapped lines and aligned columns become paragraphs and tables, which fit a phone.
+function reflowed(text) {
+  const parts = [];
+  let previous = "";
+  for (const line of text.split("\n")) {
+    const cells = line.trim().split(/ {2,}/);
+    const isWrapped = /^(?!warning:)\S/.test(line) && `${previous} ${line.split(" ")[0]}`.length > TERMINAL_WIDTH;
+    if (cells.length > 1) {
+      if (parts.at(-1)?.tagName !== "TABLE") parts.push(element("table", ""));
+      parts.at(-1).insertRow().append(...cells.map((cell) => element("td", cell)));
+    } else if (isWrapped && parts.at(-1)?.tagName === "P") parts.at(-1).append(` ${line}`);
+    else parts.push(element("p", line));
+    previous = line;
+  }
+  return parts;
 }
 
 function answer(value) {
   step(async () => {
     const { notice } = await post("/answer", { case: view.case, answer: value, previous: view.answer });
-    await show().catch(() => {});
+    rememberName();
+    await show().catch(() => (view.state = "choosing"));
     return notice;
   }, "That answer was not saved. ");
 }
@@ -130,7 +244,9 @@ function earlier() {
 }
 
 $("#pass").onclick = (event) => event.detail < 2 && answer(null);
-$("#back").onclick = () => step(() => show(earlier()));
+$("#back").onclick = $("#change-last").onclick = () => step(() => show(earlier()));
+$("#take-over").onclick = () => step(() => show(null, true));
+$("#test").onclick = () => step(() => post("/test").then(() => show()));
 $("#skip").onclick = () => step(async () => {
   const left = view.case;
   if (view.answer) return show(view.mine[view.mine.indexOf(left) + 1]);
@@ -139,15 +255,21 @@ $("#skip").onclick = () => step(async () => {
   if (skipped.includes(view.case)) return "Only skipped cases are left in this round. Answer, or choose Can't tell.";
 });
 $("#search").oninput = drawAnswers;
-$("#name").value = reviewer;
-$("#name").oninput = () => localStorage.setItem("reviewer", (reviewer = $("#name").value.trim()));
+$("#name").oninput = () => (sessionStorage.reviewer = reviewer());
 
 addEventListener("keydown", (event) => {
-  if (view.state !== "asking" || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  if ($("#zoom").open || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  // Whoever types -1 does not mean 1.
+  const typed = lastKey === "-" ? `-${event.key}` : event.key;
+  if (event.key !== "Shift") lastKey = event.key;
   const isSearching = event.target === $("#search") && $("#search").value;
   const button = { "?": "#pass", ArrowLeft: "#back", ArrowRight: "#skip" }[event.key];
   if (event.target === $("#name")) {
     if (event.key === "Enter") $("#question").focus();
+    return;
+  }
+  if (view.state !== "asking") {
+    if (event.key === "ArrowLeft" && !$("#change-last").hidden) $("#change-last").click();
     return;
   }
   if (isSearching) {
@@ -155,10 +277,11 @@ addEventListener("keydown", (event) => {
     return;
   }
   if (button) $(button).click();
-  else if (keys.has(event.key)) answer(keys.get(event.key));
+  else if (keys.has(typed)) answer(keys.get(typed));
+  else if (keys.size && /^-\d$/.test(typed) && view.classes.includes(typed)) answer(typed);
   else if (event.key === "/" && !$("#search").hidden) $("#search").focus();
   else return;
   event.preventDefault();
 });
 
-step(show);
+step(() => identify().then(() => show()));
