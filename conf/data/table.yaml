@@ -20,6 +20,7 @@ data:
   pending: null
   id: null
   ignore: null
+  show: null
   split: null
   group: null
   time: null

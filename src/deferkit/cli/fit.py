@@ -29,6 +29,7 @@ _COLUMNS = {
     "ignore": ("cases", "COLS", "columns that new cases will not have"),
     "encoding": ("cases", "NAME", "of a text file, such as cp1250 (default: detected)"),
     "slices": ("cases", "COLS", "columns to break the figures down by"),
+    "show": ("asking", "COLS", "the columns that the person sees (default: the inputs)"),
     "probabilities": ("model", "COLS", "its probability of each class"),
     "prediction": ("model", "COL", "or only its answer"),
     "confidence": ("model", "COL", "and its score for that answer"),
@@ -93,7 +94,9 @@ def _fit(options: argparse.Namespace) -> int:
             print(_NO_VERDICT, file=sys.stderr)
         record = go_on(Run.of(job.config), options)
     else:
-        idle = [f for f in ("question", "guidance", "port", "answers") if getattr(options, f)]
+        idle = [
+            f for f in ("question", "guidance", "port", "answers", "show") if getattr(options, f)
+        ]
         require(not idle, f"--{''.join(idle[:1])} is for asking a person. Add --ask N.")
         record = train_one(Run.of(job.config), summary=advice)
     if record["status"] == "finished":

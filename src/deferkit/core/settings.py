@@ -19,6 +19,7 @@ WITHOUT_EFFECT = (
     "stage_cache",
     "force",
     "data.path",
+    "data.show",
     "data.root",
     "data.routes",
     "data.download",

@@ -10,7 +10,7 @@ import numpy as np
 
 from deferkit.core.errors import require
 from deferkit.core.records import WORSE_THAN_CHANCE
-from deferkit.data.tables.checks import leaking_columns
+from deferkit.data.tables.checks import answer_columns, is_the_label, leaking_columns
 from deferkit.data.tables.labelled import Columns, Inputs, LabelledTable, Rows, as_names
 from deferkit.preprocessing.tables.column_encoders import (
     CategoryEncoder,
@@ -31,6 +31,11 @@ _KINDS: dict[str, ColumnKind] = {
     "text": "text",
 }
 _COLUMNS_LISTED = 60
+_ANSWERS_WARNING = (
+    "The column {!r} holds only class names, so it may be someone's answers. It is not shown to a "
+    "person, but it is an input. If new cases will not have it, add it to data.ignore, or name it "
+    "in data.expert."
+)
 _Given = ProbabilityEncoder | PredictionEncoder
 
 
@@ -40,6 +45,7 @@ class Table(LabelledTable):
 
     Args:
         ignore: Columns to leave out.
+        show: The columns that a person sees. By default the inputs, less any that hold the label.
         probabilities: The columns that hold an existing classifier's probability of each class.
         prediction: In their place, the column of an existing model's answers.
         confidence: That model's score for its answer, on any scale.
@@ -60,6 +66,7 @@ class Table(LabelledTable):
     """
 
     ignore: Columns = None
+    show: Columns = None
     probabilities: Columns = None
     prediction: str | None = None
     confidence: str | None = None
@@ -117,9 +124,8 @@ class Table(LabelledTable):
         preprocessor = preprocessor.with_profile(sheet, *rows.splits[:2])
         train, labels = values[: len(rows.train)], rows.labels[rows.train]
         leaks = leaking_columns(preprocessor, train, labels)
-        shown = set(preprocessor.columns) - set(leaks) - set(given.columns() if given else ())
-        show = partial(_cells, sheet.select(name for name in sheet.names if name in shown))
-        warnings = [_leak_warning(name, accuracy, given) for name, accuracy in leaks.items()]
+        shown, warnings = self._shown(rows, preprocessor, given, leaks)
+        show = partial(_cells, sheet.select(shown))
         if isinstance(given, ProbabilityEncoder):
             warnings += _worse_than_chance(train[:, preprocessor.spans[-1]], labels, given)
         notes = _notes(preprocessor, roles["ignore"])
@@ -138,6 +144,26 @@ class Table(LabelledTable):
             bool(self.prediction),
             None if weights is None else weights[rows.order],
         )
+
+    def _shown(
+        self, rows: Rows, fitted: TablePreprocessor, given: _Given | None, leaks: dict[str, float]
+    ) -> tuple[list[str], list[str]]:
+        """The columns that a person sees, and warnings about those that give an answer away."""
+        sheet, labels = rows.sheet, rows.labels[rows.train]
+        own = set(fitted.columns) - set(given.columns() if given else ())
+        inputs = [name for name in sheet.names if name in own]
+        copies = [c for c in leaks if c in own and is_the_label(sheet.text(c)[rows.train], labels)]
+        is_asking = not (self.expert or self.correct)
+        categories = [e.column for e in fitted.codings if isinstance(e, CategoryEncoder)]
+        others = [name for name in categories if is_asking and name not in leaks]
+        answers = answer_columns(sheet, others, rows.classes)
+        chosen = [*map(sheet.require, as_names(self.show))]
+        require(sheet.find(str(self.label)) not in chosen, "Leave the label out of data.show.")
+        shown = chosen or [name for name in inputs if name not in (*copies, *answers)]
+        return shown, [
+            *(_leak_warning(name, rate, given, name in shown) for name, rate in leaks.items()),
+            *(_ANSWERS_WARNING.format(name) for name in answers if name not in shown),
+        ]
 
     def _given(self, rows: Rows, roles: dict[str, list[str]]) -> _Given | None:
         if self.probabilities:
@@ -189,15 +215,16 @@ def _notes(preprocessor: TablePreprocessor, ignored: list[str]) -> list[str]:
     return [f"{kind}: {listed(names, _COLUMNS_LISTED)}" for kind, names in by_kind.items() if names]
 
 
-def _leak_warning(column: str, accuracy: float, given: _Given | None) -> str:
+def _leak_warning(column: str, accuracy: float, given: _Given | None, is_shown: bool) -> str:
     if given is not None and column == given.column:
         return (
             f"The given model predicts {accuracy:.1%} of the labels. If that classifier was "
             "trained on these cases, use cases that it has not seen."
         )
+    seen = "A person sees it" if is_shown else "It is not shown to a person"
     return (
         f"The column {column!r} alone predicts {accuracy:.1%} of the labels, so it may give the "
-        "label away. It is not shown to a person. If new cases will not have it, add it to "
+        f"label away. {seen}. If new cases will not have it, add it to "
         "data.ignore."
     )
 
