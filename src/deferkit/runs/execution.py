@@ -88,6 +88,7 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
             outcome = from_first_rank(lambda: _judge(run, recipe, dataset, built, on_test))
             status, bought = "finished", built.ledger.bought
             if person:
+                outcome["warnings"] += person.warnings()
                 from_first_rank(person.close)
         except AnswersNeeded as needed:
             assert person is not None
@@ -95,7 +96,8 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
             status, bought = "waiting", answers.held
         timings = {"total": time.monotonic() - started, **(fitter.seconds if fitter else {})}
         outcome |= {"timings": timings, "stages": fitter.stages if fitter else [], "code": code}
-        return from_first_rank(lambda: _store(run, dataset, answers, status, bought, outcome))
+        by = person.reviewers if person else None
+        return from_first_rank(lambda: _store(run, dataset, answers, status, bought, outcome, by))
 
     with lock(run.folder, "Waiting for another process that has this run."):
         if from_first_rank(run.is_finished):
@@ -186,18 +188,21 @@ def _store(
     status: Any,
     bought: Answers,
     outcome: dict[str, Any],
+    reviewers: dict[str, str] | None = None,
 ) -> Record:
     """Write the ledger and the record."""
     ids = np.concatenate([dataset.train.ids, dataset.validation.ids])
     order = np.argsort(bought.rounds, kind="stable")
-    columns = (
-        ids[bought.rows],
-        np.array(source.experts, dtype=object)[bought.experts],
-        np.array(answer_names(dataset.classes), dtype=object)[bought.values],
-        bought.rounds,
-    )
-    rows = zip(*(column[order].tolist() for column in columns), strict=True)
-    write_csv(run.folder / ANSWERS_FILE, ("id", "expert", "answer", "round"), rows)
+    columns = {
+        "id": ids[bought.rows],
+        "expert": np.array(source.experts, dtype=object)[bought.experts],
+        "answer": np.array(answer_names(dataset.classes), dtype=object)[bought.values],
+        "round": bought.rounds,
+    }
+    if reviewers is not None:
+        columns["reviewer"] = np.array([reviewers.get(case, "") for case in columns["id"]])
+    rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
+    write_csv(run.folder / ANSWERS_FILE, [*columns], rows)
     record = new_record(
         run.config, status, expert_answers_used=len(bought), forced=run.forced, **outcome
     )
