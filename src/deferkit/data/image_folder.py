@@ -20,7 +20,7 @@ from deferkit.sheets.sheet import Sheet, listed
 
 _USUAL_COLUMNS = ("image", "path", "file", "filename", "image_path")
 _PIXEL_SIZE = 32
-_SHOWN_SIZE = 512
+_SHOWN_SIZE, _FULL_SIZE = 512, 4096
 _MAX_PIXEL_BYTES = 8 << 30
 
 
@@ -78,7 +78,8 @@ class ImageFolder(LabelledTable):
         def show(positions: np.ndarray) -> list[dict[str, Any]]:
             # Without the path, which often holds the class's name.
             images = [files.open(position, _SHOWN_SIZE) for position in positions]
-            for image in images:
+            for image, position in zip(images, positions, strict=True):
+                image.info["full_size"] = partial(files.open, position, _FULL_SIZE)
                 image.thumbnail((_SHOWN_SIZE, _SHOWN_SIZE))
             return [{"image": image} for image in images]
 
