@@ -163,5 +163,6 @@ def _is_usual(name: str) -> bool:
     module, _, member = name.rpartition(".")
     with suppress(ImportError, AttributeError):
         found = _USUAL.fullmatch(name) and getattr(importlib.import_module(module), member)
+        found = getattr(found, "library_class", found)
         return isinstance(found, type) and bool(_USUAL.fullmatch(f"{found.__module__}.{member}"))
     return False
