@@ -132,6 +132,10 @@ function element(name, text, className = "") {
   return Object.assign(document.createElement(name), { textContent: text, className });
 }
 
+function imageOf(name, picture) {
+  return Object.assign(new Image(), { alt: `The ${name} to judge`, src: `data:image/png;base64,${picture}` });
+}
+
 function drawCase() {
   $("#question").textContent = view.question;
   $("#guidance").hidden = !view.guidance;
@@ -142,7 +146,7 @@ function drawCase() {
     const width = picture || text.length > LONG_TEXT ? "wide" : "";
     const value = element("dd", picture ? "" : text || "blank", picture || text ? width : "blank");
     if (picture) {
-      const image = Object.assign(new Image(), { alt: `The ${name} to judge`, src: `data:image/png;base64,${picture}` });
+      const image = imageOf(name, picture);
       const button = Object.assign(element("button", "View full size"), { onclick: () => zoom(name) });
       image.onload = () => {
         button.hidden = Math.max(image.naturalWidth, image.naturalHeight) < SMALL_IMAGE;
@@ -163,7 +167,8 @@ function drawCase() {
 
 function zoom(field) {
   step(async () => {
-    $("#zoom img").src = `data:image/png;base64,${(await post("/image", { case: view.case, field })).picture}`;
+    const { picture } = await post("/image", { case: view.case, field });
+    $("#zoom div").replaceChildren(imageOf(field, picture));
     $("#zoom").showModal();
   });
 }
@@ -179,9 +184,9 @@ function keysOf(classes) {
 
 function matches() {
   const typed = $("#search").value.trim().toLowerCase();
-  const rank = (name) => (name.toLowerCase() === typed ? 0 : name.toLowerCase().startsWith(typed) ? 1 : 2);
+  const rank = (name) => [name === typed, name.startsWith(typed), name.includes(typed), true].indexOf(true);
   const hasEveryWord = (name) => typed.split(/\s+/).every((word) => name.toLowerCase().includes(word));
-  return view.classes.filter(hasEveryWord).sort((a, b) => rank(a) - rank(b));
+  return view.classes.filter(hasEveryWord).sort((a, b) => rank(a.toLowerCase()) - rank(b.toLowerCase()));
 }
 
 function drawAnswers() {
