@@ -41,7 +41,7 @@ def test_one_sitting_by_mouse_and_keyboard_ends_with_a_tested_router(serve, brow
     page.keyboard.press("?")
     expect(page.locator("#case")).not_to_contain_text(passed)
     given[passed] = "(abstained)"
-    expect(page.locator("#count")).to_have_text("1 answered, 49 left (1 can't tell)")
+    expect(page.locator("#count")).to_have_text("1 answered, 49 left. Can't tell: 1")
     while len(given) < 50:
         case = shown(page, len(given))
         assert case not in given

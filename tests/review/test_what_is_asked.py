@@ -76,6 +76,7 @@ def test_only_passes_still_give_a_router_and_a_later_answer_refits_it(fit):
     assert "could not tell on 10 of 10" in fit(frame).out
     Path("late.csv").write_text(f"id,answer\n{case},refuse\n")
     assert "could not tell on 9 of 10" in fit(frame, "--answers", "late.csv").out
+    assert "10 answers are stored" in fit(frame, ask=6).err
 
 
 def test_a_rare_label_is_not_taken_to_be_in_the_ids(fit):
@@ -103,7 +104,7 @@ def test_an_empty_case_is_never_sent(fit):
     frame = loans(400)[["case", "outcome"]].assign(code=lambda f: f["outcome"].str[0] + "x")
     done = fit(frame)
     assert done.status
-    assert "--show" in done.err or "data.show" in done.err
+    assert "No column is left to show" in done.err
 
 
 @pytest.mark.slow

@@ -82,6 +82,10 @@ class PersonAnswers:
         # A whole sample of all the cases, which version 0.1.0 asked for, serves as it is.
         self._asks_about_deferred = self._person.test_on == "deferred" and bool(len(everywhere))
         self.note = unplaced_note(store)
+        stored = int((self._given[: self._pool] != NO_ANSWER).sum())
+        if stored > (self.recipe.settings.label_budget or stored):
+            self.note += f" {stored} answers are stored. To use them all, raise the budget to that."
+            self.note = self.note.strip()
 
     def questions_left(self) -> int:
         """At most, with those of the round that is out."""
@@ -118,15 +122,13 @@ class PersonAnswers:
 
     def warnings(self) -> list[str]:
         """What the result must say about the answers that it rests on."""
-        given = self._given[self._given != NO_ANSWER]
-        on_test = self._given[self._pool :]
-        if ABSTAINED not in given:
+        passes, answered = self._given == ABSTAINED, self._given != NO_ANSWER
+        if not passes.any():
             return []
-        return [
-            f"The expert could not tell on {(given == ABSTAINED).sum()} of {len(given)} cases, "
-            f"including {(on_test == ABSTAINED).sum()} of {(on_test != NO_ANSWER).sum()} test "
-            "cases. The model's answer stands on such cases."
-        ]
+        text = f"The expert could not tell on {passes.sum()} of {answered.sum()} cases"
+        if tested := answered[self._pool :].sum():
+            text += f", including {passes[self._pool :].sum()} of {tested} test cases"
+        return [f"{text}. The model's answer stands on such cases."]
 
     def _drawn_test_answers(self) -> np.ndarray:
         # A case that a strategy chose, under another split, is no random sample.

@@ -109,7 +109,7 @@ function draw(next) {
   view = next;
   const ended = ["finished", "failed"].includes(view.state);
   const left = view.state === "finished" ? 0 : view.left;
-  $("#count").textContent = `${view.given} answered, ${left} left` + (view.passes ? ` (${view.passes} can't tell)` : "");
+  $("#count").textContent = `${view.given} answered, ${left} left` + (view.passes ? `. Can't tell: ${view.passes}` : "");
   Object.assign($("#progress"), { max: view.given + left, value: view.given });
   $("#asking").hidden = view.state !== "asking";
   $("#choosing").hidden = view.state === "asking" || ended;
