@@ -2,35 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from deferkit.classifiers.base import TabularModel
 from deferkit.classifiers.forms import NetworkClassifier
 from deferkit.core.cases import Cases
 from deferkit.core.errors import log
-from deferkit.core.task import Task
 from deferkit.deferral import head_fitting, probit
 from deferkit.deferral.expert_head import CaseSummariser, ExpertHead
 from deferkit.deferral.summariser import fit_summariser
-from deferkit.networks.given import Front
 from deferkit.policy.base import BasePolicy
 from deferkit.policy.routing import read_chunks
-
-
-class CrossFit(NamedTuple):
-    front: Front
-    inputs: np.ndarray
-    name: str | None
-
-
-def cross_fit(model: TabularModel, task: Task, cases: Cases, seed: int) -> CrossFit:
-    fitted, outputs = model.cross_predict(cases, task, seed)
-    front = Front.before(task.input_shape, fitted.classifier)  # type: ignore[arg-type]
-    return CrossFit(front, np.column_stack([outputs.inputs, outputs.logits]), fitted.name)
 
 
 def fit_probit(

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
@@ -24,6 +24,12 @@ _CASES_FOR_EARLY_STOPPING = 10_000
 _CASES_CHECKED = 200
 # `auto` leaves boosting out above this, since it grows a tree for each class in each round.
 _MOST_BOOSTED_CLASSES = 30
+
+
+class CrossFit(NamedTuple):
+    front: Any
+    inputs: np.ndarray
+    name: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,11 +109,14 @@ class CrossFitted(TabularModel):
 
     def cross_fit(
         self, task: Task, inputs: np.ndarray, labels: np.ndarray, groups: Any, seed: int
-    ) -> Any:
+    ) -> CrossFit:
         """`cross_predict` as 0.2.0 gave it: a torch `front`, the flat `inputs` and a `name`."""
-        from deferkit.released import cross_fit
+        from deferkit.networks.given import Front
 
-        return cross_fit(self, task, Cases(np.arange(len(labels)), inputs, labels, groups), seed)
+        cases = Cases(np.arange(len(labels)), inputs, labels, groups)
+        fitted, outputs = self.cross_predict(cases, task, seed)
+        front = Front.before(task.input_shape, fitted.classifier)  # type: ignore[arg-type]
+        return CrossFit(front, np.column_stack([outputs.inputs, outputs.logits]), fitted.name)
 
     def _logistic(self, features: np.ndarray, labels: np.ndarray, weights: Any) -> FittedEstimator:
         from scipy.sparse import csr_array

@@ -89,7 +89,7 @@ class Evaluation:
         count = round((1 - decisions.coverage()) * len(cases)) if is_set else None
         other, corrected = own.of_another(policy.baseline, count), policy.corrected_baseline()
         return replace(
-            own, baseline=other, corrected=corrected and own.of_another(corrected, count)
+            own, baseline=other, corrected=own.of_another(corrected, count) if corrected else None
         )
 
     def of_another(
@@ -97,7 +97,9 @@ class Evaluation:
     ) -> Self:
         """Another policy, on the same cases and answers. It defers `count` of them, if given."""
         own = self.decisions
-        return self._routed(policy, cases or self.cases, own.answers, own.selection, count)
+        return self._routed(
+            policy, self.cases if cases is None else cases, own.answers, own.selection, count
+        )
 
     @classmethod
     def _routed(

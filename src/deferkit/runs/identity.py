@@ -79,7 +79,7 @@ class Run:
     def is_finished(self) -> bool:
         record = self.record()
         finished = record is not None and record["status"] == "finished"
-        finished = finished and self.forced in (None, (record or {}).get("forced"))
+        finished = finished and self.forced in (None, record and record.get("forced"))
         # A person may save their file once more after the run has put it away.
         unread = query_files(self.folder) or (self.folder / OUTDATED_FILE).exists()
         return finished and not unread and (self.folder / POLICY_FILE).is_file()
