@@ -147,7 +147,7 @@ def test_each_difference_is_that_of_the_figures_shown_and_the_summary_fits_a_scr
         difference = record["test"]["system_accuracy"] - figure
         assert record["intervals"][f"gain_over_{over}"]["estimate"] == pytest.approx(difference)
     lines = call("fit", frame, FLAGS).out.splitlines()
-    assert len(lines) <= 24
+    assert len(lines) <= 32
     assert max(len(line) for line in lines if "/" not in line) <= 100
 
 

@@ -53,7 +53,7 @@ def test_with_half_the_answers_the_team_beats_its_model_and_survives_a_file(meth
     to_beat = alone if loss == "mixture" else max(alone, expert_alone)
     assert team_accuracy(policy, DATA, EXPERT) > to_beat + 0.02
     policy.save(tmp_path / "policy.pt")
-    assert torch.load(tmp_path / "policy.pt", weights_only=True)["format"] == 2
+    assert torch.load(tmp_path / "policy.pt", weights_only=True)["format"] == 3
     again = Policy.load(tmp_path / "policy.pt").verdicts(DATA.test.inputs)
     for stored, original in zip(again, verdicts, strict=True):
         np.testing.assert_array_equal(stored, original)

@@ -70,7 +70,11 @@ def covered(
     if (answers[known] != NO_ANSWER).any(axis=1).all() and cases.inputs.ndim == 2:
         traits.append(_widest(cases.inputs))
     deferred = policy.rule.route(output.gain) != KEPT
-    if known.sum() < FEWEST_ANSWERS or kinds_of(known, deferred, np.column_stack(traits)).any():
+    # A handful of missing outcomes can show no pattern, and hardly move a result.
+    is_tested = (~known).sum() >= FEWEST_ANSWERS
+    if known.sum() < min(FEWEST_ANSWERS, (~known).sum()) or (
+        is_tested and kinds_of(known, deferred, np.column_stack(traits)).any()
+    ):
         return replace(cases, review_probability=np.zeros(len(cases))), answers, slices, []
     slices = {name: (values, places[known]) for name, (values, places) in slices.items()}
     note = (
