@@ -15,7 +15,7 @@ from deferkit.preprocessing.tables.column_encoders import (
 )
 from deferkit.preprocessing.tables.predictions import PredictionEncoder
 from deferkit.preprocessing.tables.probabilities import ProbabilityEncoder
-from deferkit.sheets.labels import is_numeral
+from deferkit.sheets.labels import Names, is_numeral
 
 UNKNOWN = -1
 
@@ -63,13 +63,22 @@ def _columns(encoder: ColumnEncoder) -> list[Column]:
 
 def _places(values: Sequence[str], harmless: Sequence[str]) -> dict[str, int]:
     """Each value in its usual spellings. The harmless texts match none, and are not unknown."""
-    pairs = [*((text, UNKNOWN - 1) for text in harmless), *((v, n) for n, v in enumerate(values))]
-    return {
-        spelling: place
-        for text, place in pairs
-        for spelling in (text, text.lower(), text.upper(), text.title(), text.capitalize())
-        + ((f"{text}.0",) if is_numeral(text) and "." not in text else ())
-    }
+    names, places = Names(values), {}
+    for text in (*harmless, *values):
+        decimal = (f"{text}.0",) if is_numeral(text) and "." not in text else ()
+        for spelling in (
+            text,
+            text.lower(),
+            text.upper(),
+            text.title(),
+            text.capitalize(),
+            *decimal,
+        ):
+            if (place := names.find(spelling)) is not None:
+                places[spelling] = place
+            elif text in harmless:
+                places[spelling] = UNKNOWN - 1
+    return places
 
 
 def _features(encoder: ColumnEncoder, cells: dict[str, Tensor]) -> Tensor:

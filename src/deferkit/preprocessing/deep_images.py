@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -12,26 +13,34 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 Levels = dict[str, list[float]]
 
 _USUAL = {"whole": [0.0, 65535.0], "fractional": [0.0, 1.0]}
-_BITS, _SAMPLE_FORMAT = 258, 339
+_BITS, _PHOTOMETRIC, _ORIENTATION, _SAMPLE_FORMAT = 258, 262, 274, 339
+_WHITE_IS_ZERO, _CMYK = 0, 5
 _MOST_VALUES = 1 << 28
 # Of an image's values, this share at each end may be dead or hot pixels.
 _OUTLIERS = 0.001
 
 
-def deep_values(path: Path) -> np.ndarray | None:
-    """(H, W) or (H, W, 3), or None for an ordinary image."""
+def deep_values(path: Path, raw: bool = False) -> np.ndarray | None:
+    """(H, W) or (H, W, 3), or None for an ordinary image. `raw` skips a TIFF's display tags."""
     try:
         with Image.open(path, formats=FORMATS) as image:
             if image.format == "TIFF":
                 _refuse_a_stack(image)
                 bits, signed = (np.max(image.tag_v2.get(tag, 1)) for tag in (_BITS, _SAMPLE_FORMAT))  # type: ignore[attr-defined]
                 if image.mode[0] not in "IF" and (bits > 8 or signed > 1):
-                    return _from_tiff(path)
+                    return _from_tiff(path, raw)
+                if (
+                    image.mode[0] in "IF"
+                    and not raw
+                    and image.tag_v2.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+                ):  # type: ignore[attr-defined]
+                    values = np.asarray(ImageOps.exif_transpose(image))
+                    return 1 - values if image.mode == "F" else 2**bits - 1 - values.astype(int)
             return np.asarray(ImageOps.exif_transpose(image)) if image.mode[0] in "IF" else None
     except UnidentifiedImageError:
         if path.suffix.lower() not in (".tif", ".tiff"):
             raise
-        return _from_tiff(path)
+        return _from_tiff(path, raw)
 
 
 def levels_of(images: Iterable[np.ndarray | None]) -> Levels:
@@ -72,18 +81,39 @@ def _refuse_a_stack(image: Image.Image) -> None:
         image.seek(0)
 
 
-def _from_tiff(path: Path) -> np.ndarray:
+def _from_tiff(path: Path, raw: bool) -> np.ndarray:
     """Pillow reads no doubles, and only the top 8 bits of a colour."""
     import tifffile
 
     with tifffile.TiffFile(path) as file:
         series = file.series[0]
         colours = [series.shape[n] for n, axis in enumerate(series.axes) if axis == "S"]
-        if series.axes.strip("S") != "YX" or colours not in ([], [3], [4]):
+        if series.axes.strip("S") != "YX" or colours not in ([], [2], [3], [4]):
             raise ValueError(
                 f"it has the shape {series.shape}, and a case has one grey or colour image"
             )
         if series.size > _MOST_VALUES:
             raise ValueError("it is too large")
         values = series.asarray()
-        return np.moveaxis(values, series.axes.index("S"), -1)[..., :3] if colours else values
+        values = np.moveaxis(values, series.axes.index("S"), -1) if colours else values[..., None]
+        values = values[..., :3] if raw else _displayed(values, series.keyframe)
+        return values if values.shape[2] == 3 else values[..., 0]
+
+
+def _displayed(samples: np.ndarray, page: Any) -> np.ndarray:
+    """tifffile leaves the meaning of the (H, W, samples) array, and its orientation, to us."""
+    from tifffile import EXTRASAMPLE
+
+    white = 1.0 if samples.dtype.kind == "f" else 2**page.bitspersample - 1
+    values, last = samples[..., : 3 if samples.shape[2] > 2 else 1].astype(float), samples[..., -1:]
+    if page.photometric in (_WHITE_IS_ZERO, _CMYK):
+        values = white - values
+    if page.photometric == _CMYK or EXTRASAMPLE.UNASSALPHA in page.extrasamples:
+        values *= 1 - last / white if page.photometric == _CMYK else last / white
+    if {EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA} & {*page.extrasamples}:
+        values += white - last
+    # Orientations 5 to 8 are 1 to 4 of the transposed image.
+    turn = int(page.tags.valueof(_ORIENTATION) or 1) - 1
+    values = values.swapaxes(0, 1) if turn >= 4 else values
+    values = np.flip(values, [(), (1,), (0, 1), (0,)][turn % 4])
+    return values if samples.dtype.kind == "f" else values.round().astype(int)

@@ -20,8 +20,10 @@ T = TypeVar("T")
 class ImageFiles:
     """Making one checks that every file is there. Paths start from the table's folder."""
 
-    def __init__(self, sheet: Sheet, column: str, levels: Levels | None = None) -> None:
-        self._sheet, self._column, self.levels = sheet, column, levels or {}
+    def __init__(
+        self, sheet: Sheet, column: str, levels: Levels | None = None, raw_tiffs: bool = False
+    ) -> None:
+        self._sheet, self._column, self.levels, self._raw = sheet, column, levels or {}, raw_tiffs
         self.paths = [
             self._find(position, text) for position, text in enumerate(sheet.text(column))
         ]
@@ -38,7 +40,7 @@ class ImageFiles:
         """Upright and in RGB. A large JPEG is decoded smaller, to no less than `least`."""
 
         def decoded(path: Path) -> Image.Image:
-            if (values := deep_values(path)) is not None:
+            if (values := deep_values(path, self._raw)) is not None:
                 return _as_rgb(eight_bit(values, self.levels))
             with Image.open(path, formats=FORMATS) as stored:
                 stored.draft("RGB", (least, least))

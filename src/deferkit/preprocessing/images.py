@@ -28,13 +28,17 @@ class ImageEmbedding:
 
 @dataclass(frozen=True)
 class ImagePreprocessor(Preprocessor):
-    """`size` is the side to which each file is decoded."""
+    """`size` is the side to which each file is decoded.
+
+    A policy that learnt from deep TIFFs before their display tags were read keeps `raw_tiffs`.
+    """
 
     column: str
     id_column: str | None
     size: int
     embedding: ImageEmbedding | None = None
     levels: dict[str, list[float]] | None = None
+    raw_tiffs: bool = False
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -42,9 +46,8 @@ class ImagePreprocessor(Preprocessor):
         if stored := state["embedding"]:
             encoder = ImageEncoder(EncoderFiles(**stored["encoder"]))
             embedding = ImageEmbedding(encoder, stored["size"], Scaling(**stored["scaling"]))
-        return cls(
-            state["column"], state["id_column"], state["size"], embedding, state.get("levels")
-        )
+        deep = state.get("levels"), state.get("raw_tiffs", bool(state.get("levels")))
+        return cls(state["column"], state["id_column"], state["size"], embedding, *deep)
 
     def state(self) -> dict[str, Any]:
         embedding = self.embedding and {
@@ -66,8 +69,8 @@ class ImagePreprocessor(Preprocessor):
     def transform(self, sheet: "Sheet") -> np.ndarray:
         from deferkit.preprocessing.image_files import ImageFiles
 
-        files, embedding = ImageFiles(sheet, self.column, self.levels), self.embedding
-        if embedding is None:
+        files = ImageFiles(sheet, self.column, self.levels, self.raw_tiffs)
+        if (embedding := self.embedding) is None:
             return files.pixels(slice(None), self.size)
         if not files:
             return np.empty((0, len(embedding.scaling.centre)), dtype=np.float32)

@@ -1,5 +1,6 @@
 """Typed columns, from a data frame or a Parquet file, in the few types that a `Sheet` reads."""
 
+import json
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,8 @@ import pyarrow as pa
 if TYPE_CHECKING:
     import pandas as pd
 
+_TEXT_TYPES = (pa.string(), pa.large_string())
+
 
 def plain_cells(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     kind = cells.type
@@ -15,6 +18,10 @@ def plain_cells(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray
         return plain_cells(cells.cast(kind.value_type))
     if pa.types.is_string_view(kind):
         return cells.cast(pa.large_string())
+    if getattr(kind, "value_type", None) in _TEXT_TYPES:
+        # A list of answers, as Argilla stores it, is written as a text file would have it.
+        texts = (json.dumps(row, ensure_ascii=False) if row else None for row in cells.to_pylist())
+        return pa.array(texts, pa.string())
     if getattr(kind, "extension_name", "").startswith("pandas."):
         # A period or an interval, whose storage is a number that means nothing on its own.
         return _as_text(kind.to_pandas_dtype().__from_arrow__(cells))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -131,8 +132,7 @@ def _foreign_months() -> dict[str, int]:
     from babel.dates import get_month_names
 
     meanings = defaultdict(set, mrz={3}, mär={3})
-    for language in _LANGUAGES.split():
-        for names in (get_month_names(width, locale=language) for width in ("wide", "abbreviated")):
-            for number, name in names.items():
-                meanings[name.rstrip(".").casefold()].add(number)
+    for form in product(("wide", "abbreviated"), ("format", "stand-alone"), _LANGUAGES.split()):
+        for number, name in get_month_names(*form).items():  # type: ignore[arg-type]
+            meanings[name.rstrip(".").casefold()].add(number)
     return {word: numbers.pop() for word, numbers in meanings.items() if len(numbers) == 1}

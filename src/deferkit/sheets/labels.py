@@ -1,8 +1,10 @@
 """When two spellings are the same label or the same column name."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from decimal import Context, Decimal
 from functools import lru_cache
 
@@ -39,6 +41,20 @@ _FALSE = ("false", "falsch", "faux", "falso", "onwaar", "fałsz", "no", "n", "f"
 TRUTH = dict.fromkeys(_TRUE, 1) | dict.fromkeys(_FALSE, 0)
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\ufeff"))
 
+# Labelling tools export an answer as a list, in JSON or as Python prints it.
+_LISTED = re.compile(
+    r"""(?:\{["']choices["']: ?)?\[ ?(?:("(?:[^"\\]|\\.)*")|'([^']*)'|(-?\d+)|None|null)? ?\]\}?"""
+)
+
+
+def unlisted(text: str) -> str:
+    """The item in a list of one, such as `["spam"]`, and "" for an empty list."""
+    if not (found := _LISTED.fullmatch(text)):
+        return text
+    with suppress(ValueError):
+        return json.loads(found[1]) if found[1] else found[2] or found[3] or ""
+    return text
+
 
 @lru_cache(maxsize=4096)
 def folded(text: str) -> str:
@@ -48,7 +64,7 @@ def folded(text: str) -> str:
 
 def canonical(text: str) -> str:
     """The key under which spellings of a label are the same: `Yes.` and `yes`, `1.0` and `1`."""
-    key = folded(text)
+    key = folded(unlisted(text))
     value = _value(key)
     if value is None:
         return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key

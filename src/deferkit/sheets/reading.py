@@ -1,4 +1,4 @@
-"""Read a CSV, TSV, Parquet or xlsx file, whole or in chunks. Its content tells its format."""
+"""Read a CSV, TSV, JSON, Parquet or xlsx file, whole or in chunks. Its content tells its format."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from deferkit.core.errors import UserError, require
 from deferkit.sheets.delimited import delimited_blocks
+from deferkit.sheets.json_records import is_json, json_blocks
 from deferkit.sheets.limits import MAX_CELLS, MAX_ROWS, check_size
 from deferkit.sheets.parquet import parquet_blocks, parquet_rows
 from deferkit.sheets.sheet import Sheet
@@ -71,6 +72,8 @@ def _of_its_format(path: Path, expected: Sequence[str], encoding: str | None) ->
         return parquet_blocks(path)
     if signature == _ZIP:
         return workbook_blocks(path, expected)
+    if is_json(path):
+        return json_blocks(path, encoding)
     return delimited_blocks(path, expected, encoding)
 
 
@@ -89,7 +92,8 @@ def _rows_at_a_glance(path: Path, columns: int) -> int:
     signature = _signature(path)
     if signature == _PARQUET:
         return parquet_rows(path)
-    if signature == _ZIP or path.stat().st_size <= min(MAX_ROWS, MAX_CELLS // columns):
+    is_small = path.stat().st_size <= min(MAX_ROWS, MAX_CELLS // columns)
+    if is_small or signature == _ZIP or is_json(path):
         return 0
     return sum(piece.count(b"\n") for piece in pieces(path)) - 1
 

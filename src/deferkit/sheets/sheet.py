@@ -213,9 +213,10 @@ class Sheet:
         try:
             cells = cells.cast(pa.large_string())
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            kind = "nested" if pa.types.is_nested(cells.type) else cells.type
             raise UserError(
-                f"The column {column!r} of {self.source} holds {cells.type} values. Store it as "
-                "text or numbers, or leave it out."
+                f"The column {column!r} of {self.source} holds {kind} values. Store it as text "
+                "or numbers, as a flat export does, or leave it out."
             ) from None
         return pc.utf8_trim(cells.fill_null(""), PADDING)
 

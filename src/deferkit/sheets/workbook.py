@@ -15,6 +15,9 @@ from deferkit.sheets.header import ROWS_SEARCHED, Row, find_header, matches
 from deferkit.sheets.sheet import Sheet
 
 _ZERO_PADDED = re.compile(r"00+")
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']""")
+# Excel's escapes of tabs and line breaks. Any other may be text that was typed.
+_ESCAPE = re.compile(r"_x000([9A-D])_", re.I)
 
 
 def workbook_blocks(path: Path, expected: Sequence[str]) -> Iterator[Sheet]:
@@ -31,7 +34,7 @@ def workbook_blocks(path: Path, expected: Sequence[str]) -> Iterator[Sheet]:
                 pages = [page for page in book.worksheets if page.sheet_state == "visible"]
                 page = max(pages, key=lambda page: _fit(page, expected))
                 source = path.name if len(pages) == 1 else f"{path.name} (sheet {page.title})"
-                yield from blocks(_rows(page), path, source, expected, None)
+                yield from blocks(_as_displayed(page, expected), path, source, expected, None)
     except (UserError, PermissionError):
         raise
     except Exception as error:
@@ -56,10 +59,55 @@ def _rows(page: Any) -> Iterator[Row]:
     return ([_text(cell) for cell in row] for row in page.iter_rows())
 
 
+def _as_displayed(page: Any, expected: Sequence[str]) -> Iterator[Row]:
+    """A merged cell has its value in each of its rows, and in each column that the header names."""
+    waiting, active = _merged_ranges(page), list[tuple[int, int, int, str]]()
+
+    def filled_down() -> Iterator[tuple[Row, list[tuple[int, int, int, str]]]]:
+        nonlocal active
+        for number, row in enumerate(_rows(page), 1):
+            active = [merge for merge in active if merge[2] >= number]
+            while waiting and waiting[-1][0] <= number:
+                _, left, right, bottom = waiting.pop()
+                active.append((left, right, bottom, "".join(row[left - 1 : left])))
+            for left, right, _, text in active:
+                if text:
+                    row += [""] * (right - len(row))
+                    row[left - 1] = text
+            yield row, active
+
+    rows = filled_down()
+    top = list(itertools.islice(rows, 2 * ROWS_SEARCHED))
+    filled = list(filled_rows(row for row, _ in top))[:ROWS_SEARCHED]
+    start, header = filled[find_header([r for _, r in filled], expected)] if filled else (0, [])
+    for number, (row, merges) in enumerate(itertools.chain(top, rows), 1):
+        # A cell that is alone in its row is a title or a note.
+        if merges and number > start and sum(map(bool, row)) > 1:
+            for left, right, _, text in merges:
+                for place in range(left, min(right, len(header), len(row))):
+                    row[place] = text if header[place] else ""
+        yield row
+
+
+def _merged_ranges(page: Any) -> list[tuple[int, int, int, int]]:
+    """Top, left, right and bottom, with the first range last. openpyxl does not stream these."""
+    from openpyxl.utils import range_boundaries
+
+    found, tail = set[bytes](), b""
+    with page._get_source() as xml:
+        while piece := xml.read(1 << 20):
+            found.update(_MERGED.findall(tail + piece))
+            tail = piece[-100:]
+    bounds = (range_boundaries(cells.decode()) for cells in found)
+    return sorted(((top, left, right, end) for left, top, right, end in bounds), reverse=True)
+
+
 def _text(cell: Any) -> str:
     value = cell.value
     if value is None:
         return ""
+    if isinstance(value, str):
+        return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value) if "_x" in value else value
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, datetime.datetime):

@@ -9,8 +9,9 @@ from deferkit.core.errors import require
 from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.tables import targets
 from deferkit.data.tables.rows import Roles
+from deferkit.data.tables.second_opinions import second_opinions
 from deferkit.preprocessing.tables.column_encoders import places_among, spellings
-from deferkit.sheets.labels import in_order
+from deferkit.sheets.labels import canonical, in_order
 from deferkit.sheets.sheet import Sheet, listed
 
 POOL = "pool"
@@ -53,6 +54,7 @@ def read_entries(
         )
         targets.require_filled(sheet, roles.label, is_labelled & (said < 0), problem)
     if roles.is_vote:
+        said = np.where(_is_first_answer(sheet, roles, cases), said, -1)
         labels, reason = _majorities(said, cases, len(classes)), "with no majority of two or more"
         warnings.append(_VOTE)
     else:
@@ -73,7 +75,13 @@ def read_entries(
         for name in roles.answers
     )
     if roles.reviewer is not None:
-        experts, answers, told = _of_log(sheet, roles, next(columns), cases, ids, seed)
+        said = next(columns)
+        if roles.pool and not roles.is_vote:
+            rows = np.flatnonzero(_is_first_answer(sheet, roles, cases) & (said != ABSTAINED))
+            later, doubts = second_opinions(cases[rows], (said == labels[cases])[rows])
+            said[rows[later]] = NO_ANSWER
+            warnings += doubts
+        experts, answers, told = _of_log(sheet, roles, said, cases, ids, seed)
     else:
         experts = roles.answers
         answers = Answers.from_columns(columns) if experts else Answers.of((len(ids), 0))
@@ -119,6 +127,17 @@ def _outcomes(sheet: Sheet, column: str, said: np.ndarray, cases: np.ndarray) ->
     return np.append(said, -1)[source]
 
 
+def _is_first_answer(sheet: Sheet, roles: Roles, cases: np.ndarray) -> np.ndarray:
+    """A reviewer has one answer to a case: the first that the log gives."""
+    texts, codes = sheet.distinct(roles.answers[0])
+    rows = np.flatnonzero(np.array([*map(canonical, texts)], dtype=bool)[codes])
+    names, codes = sheet.distinct(str(roles.reviewer))
+    keys, people = np.unique(np.array(["", *map(canonical, names)], object), return_inverse=True)
+    who = people[1:][codes[rows]]
+    pairs = np.where(who == 0, -1 - rows, cases[rows] * len(keys) + who)
+    return np.isin(np.arange(len(sheet)), rows[np.unique(pairs, return_index=True)[1]])
+
+
 def _majorities(said: np.ndarray, cases: np.ndarray, classes: int) -> np.ndarray:
     pairs, votes = np.unique((cases * classes + said)[said >= 0], return_counts=True)
     totals = np.bincount(cases[said >= 0], minlength=cases.max() + 1)
@@ -132,6 +151,7 @@ def _of_log(
     sheet: Sheet, roles: Roles, said: np.ndarray, cases: np.ndarray, ids: np.ndarray, seed: int
 ) -> tuple[tuple[str, ...], Answers, list[str]]:
     column, rows = str(roles.reviewer), np.flatnonzero(said != NO_ANSWER)
+    kept = np.flatnonzero(_is_first_answer(sheet, roles, cases)[rows])
     sheet, said, cases = sheet.take(rows), said[rows], cases[rows]
     _, spelt = spellings(sheet, column)
     keys = in_order(spelt.keys() - {""})
@@ -145,9 +165,6 @@ def _of_log(
             f"The column {column!r} names {len(names):,} reviewers, and data.pool=false chooses "
             f"among at most {MAX_REVIEWERS:,}. Check data.reviewer, or leave them as a pool.",
         )
-    # A reviewer has one answer to a case: the first that the log gives.
-    pairs = np.where(reviewers < 0, -1 - np.arange(len(rows)), cases * len(names) + reviewers)
-    kept = np.unique(pairs, return_index=True)[1]
     # Which of a case's answers judges the pool goes by the seed, and not by the rows' order.
     voices = case_keys(ids)[cases[kept]] ^ case_keys([*keys, ""])[reviewers[kept]]
     kept = kept[np.argsort(case_uniforms(voices, seed, "pool"), kind="stable")]

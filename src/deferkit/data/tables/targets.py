@@ -1,5 +1,6 @@
 """A table's ids, labels and recorded answers."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,6 +22,7 @@ _LONGEST_JOINT_ID = 60
 # A spelling in under this share of the rows is a slip, and is merged without a word.
 _STRAYS = 0.05
 _PENDING = ("pending", "tbd", "unknown", "not known", "not yet known", "not known yet", "?", "n/a")
+_SEVERAL = re.compile(r"""(\{.*)?\[["'].*["'],? ?["'].*["']\]\}?""")
 _RIGHT = "1", "right", "correct", *(word for word in TRUTH if TRUTH[word])
 _WRONG = "0", "wrong", "incorrect", *(word for word in TRUTH if not TRUTH[word])
 
@@ -156,6 +158,13 @@ def doubts_about_classes(
     if len(alone):
         named = [f"{classes[labels[at]]!r} (row {sheet.row_numbers[at]})" for at in alone]
         doubts.append(f"These classes have one case each: {listed(named, 5)}. Are they misspelt?")
+    # doccano joins a case's labels with a hash sign.
+    joined = [c for c in classes if _SEVERAL.fullmatch(c) or {c} != {*c.split("#")} <= {*classes}]
+    if joined:
+        doubts.append(
+            f"These labels list several choices, and each list is read as a class of its own: "
+            f"{listed(joined, 3)}. Give each case one label, and each answer its own row."
+        )
     texts, codes = sheet.distinct(column)
     values, places = set(texts), Names(classes)
     for text, count in zip(texts, np.bincount(codes), strict=True):

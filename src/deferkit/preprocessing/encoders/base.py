@@ -1,13 +1,42 @@
 """What text and image encoders share: loading the model, and standardising its output."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import UserError, log, reason_of, require
 from deferkit.preprocessing.encoders.files import EncoderFiles
+
+
+def _any_device() -> str:
+    """A CUDA GPU if it can run a kernel: torch also lists one whose driver is too old."""
+    import torch
+
+    try:
+        return (
+            "cuda" if torch.cuda.is_available() and torch.ones(1, device="cuda").item() else "cpu"
+        )
+    except (AssertionError, RuntimeError) as error:
+        log.warning(f"The GPU cannot be used ({reason_of(error)}), so the encoder uses the CPU.")
+        return "cpu"
+
+
+_device = ContextVar[Callable[[], Any]]("device", default=_any_device)
+
+
+@contextmanager
+def encoders_on(device: Callable[[], Any]) -> Iterator[None]:
+    """`device` is called only if an encoder is loaded in the block, since it imports torch."""
+    token = _device.set(device)
+    try:
+        yield
+    finally:
+        _device.reset(token)
 
 
 def has_halves(model: Any) -> bool:
@@ -37,7 +66,7 @@ class Encoder:
         )
         if getattr(model.config, "is_encoder_decoder", False):
             model = model.get_encoder()
-        return model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+        return model.eval().to(_device.get()())
 
     def load(self, loader: str, **options: Any) -> Any:
         """One of the model's parts, through the `Auto…` class of that name."""

@@ -32,10 +32,12 @@ class EncoderFiles:
 
     @classmethod
     def find(cls, name: str) -> Self:
+        """From a folder, a name, or NAME@REVISION with a branch, a tag or a commit."""
         require_extra()
         folder = Path(name).expanduser().resolve()
         if not folder.is_dir():
-            weights = _hub_weights(name)
+            name, _, revision = name.partition("@")
+            weights = _hub_weights(name, revision or None)
             return cls(name, False, file_digest(weights), weights.parent.name)
         files = cls(folder.name, True, _weights_digest(folder), _settings_digest(folder))
         files._note(folder)
@@ -143,8 +145,8 @@ def _hub_weights(name: str, revision: str | None = None) -> Path:
         reason = str(error).strip().partition("\n")[0]
         if revision is not None:
             raise UserError(
-                f"The encoder {name} cannot be fetched from Hugging Face at {revision}, the commit "
-                f"of training ({reason}). Check the connection, or train again."
+                f"The encoder {name} cannot be fetched from Hugging Face at {revision} ({reason}). "
+                "Check the connection and that the revision exists, or train again."
             ) from error
         raise UserError(
             f"data.encoder={name} is no folder here, and its model.safetensors cannot be fetched "

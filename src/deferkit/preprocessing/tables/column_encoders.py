@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from deferkit.sheets.labels import TRUTH, Names, canonical, in_order, is_numeral
+from deferkit.sheets.labels import TRUTH, Names, canonical, in_order, is_numeral, unlisted
 from deferkit.sheets.sheet import Sheet
 
 Kind = Literal["number", "missing", "category", "word", "embedding", "probability"]
@@ -199,6 +199,7 @@ def spellings(
     for count, text in sorted(tally, reverse=True):
         key = text if canonical(text) in apart else canonical(text)
         counts[key] += count
+        text = unlisted(text)
         names.setdefault(key, key if not key or is_numeral(text) else " ".join(text.split()))
     return counts, names
 

@@ -94,9 +94,18 @@ def _shares(sheet: Sheet, column: str) -> np.ndarray:
 
 def _class_named(column: str, classes: Sequence[str]) -> int | None:
     """The class in a name such as `p_cat`, `P(cat)` or `prob1`. The longest fit wins."""
-    name = _spaced(folded(column))
-    fits = [place for place, text in enumerate(classes) if _spaced(canonical(text)) in name]
-    return max(fits, key=lambda place: len(classes[place]), default=None)
+    name, fits = folded(column), {}
+    for place, key in enumerate(map(canonical, classes)):
+        if _spaced(key) in _spaced(name) or (key in name and not any(map(str.isalnum, key))):
+            # Signs tell apart classes that have the same words, such as <=50K and >50K.
+            fits[place] = len(_spaced(key)), len(key) if key in name else 0
+    best = [place for place, fit in fits.items() if fit == max(fits.values())]
+    require(
+        len(best) < 2,
+        f"The column {column!r} fits the classes {listed([classes[place] for place in best])} "
+        f"equally well. Name it after its class, like p_{classes[0]}.",
+    )
+    return best[0] if best else None
 
 
 def _spaced(text: str) -> str:
