@@ -1,7 +1,7 @@
 """A user's scikit-learn estimator, which reads the cases as they were given."""
 
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -14,13 +14,16 @@ from deferkit.core.cases import Cases
 from deferkit.core.errors import UserError, reason_of, require
 from deferkit.core.task import Task
 from deferkit.formulas.trees import logits_of
-from deferkit.sheets.labels import TRUTH, Names, canonical
+from deferkit.sheets.labels import Names
 from deferkit.sheets.sheet import Sheet, listed
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TOO_GOOD = 0.995
+_ROWS_TRIED, _TOLERANCE = 300, 0.01
+# In logits: how far its own prediction is put ahead of a likelier class.
+_LEAD = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +32,12 @@ class UserEstimator(TabularModel):
 
     `classes` are as the caller wrote them, and `places` the positions among them of those that the
     fitted estimator knows. `types` are the dtypes of the columns of X; of a sparse matrix, those
-    that the router reads.
+    that the router reads. `details` hold the rest, such as a category's order, and `misread` the
+    columns that a file cannot give back.
+
+    `shift` is set if the estimator has its own decision rule, such as a tuned threshold. It is
+    added to the last logit, and the largest logit is then always the estimator's own prediction.
+    A cost matrix (`has_costs`) replaces that rule.
     """
 
     estimator: Any
@@ -37,9 +45,13 @@ class UserEstimator(TabularModel):
     form: Literal["frame", "array", "texts", "sparse"]
     types: dict[str, str]
     places: list[int] = field(default_factory=list)
+    details: dict[str, dict[str, Any]] = field(default_factory=dict)
+    misread: list[str] = field(default_factory=list)
+    shift: float | None = None
+    has_costs: bool = False
 
     @classmethod
-    def restored(cls, state: dict[str, Any], trusted: Collection[str]) -> Self:
+    def restored(cls, state: dict[str, Any], trusted: Container[str]) -> Self:
         own = {key: value for key, value in state.items() if key in cls.__dataclass_fields__}
         return cls(**own | {"estimator": estimator_files.loaded(state["estimator"], trusted)})
 
@@ -54,11 +66,13 @@ class UserEstimator(TabularModel):
             return self._fitted(cases.take(rows), None if weights is None else weights[rows], seed)
 
         def predictor(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-            model = fitted(rows)
-            return lambda new: model.logits(cases.take(new).raw)
+            fold = replace(fitted(rows), shift=model.shift)
+            return lambda new: fold.logits(cases.take(new).raw)
 
-        if is_fitted(self.estimator):
-            model = replace(self, places=self._places())
+        is_given = is_fitted(self.estimator)
+        model = replace(self, places=self._places()) if is_given else fitted(everyone)
+        model = model._with_own_decisions(cases.raw)._reading_files(cases.raw)
+        if is_given:
             logits = model.logits(cases.raw)
             if (accuracy := np.mean(logits.argmax(axis=1) == cases.labels)) >= _TOO_GOOD:
                 warnings.warn(
@@ -69,7 +83,6 @@ class UserEstimator(TabularModel):
                 )
         else:
             (logits,) = out_of_fold({"": predictor}, cases, len(self.classes), seed).values()
-            model = fitted(everyone)
         return Fitted(model), Outputs(logits, logits, cases.inputs)
 
     def logits(self, X: Any) -> np.ndarray:
@@ -77,7 +90,13 @@ class UserEstimator(TabularModel):
             found = _probabilities(self.estimator, X) if count_of(X) else np.zeros((0, 1))
         except ValueError as error:
             raise UserError(f"The model cannot read these cases: {reason_of(error)}.") from error
-        return logits_of(found, np.array(self.places), len(self.classes))
+        logits = logits_of(found, np.array(self.places), len(self.classes))
+        if self.shift is None or not len(logits):
+            return logits
+        logits[:, -1] += self.shift
+        own = np.arange(len(logits)), self._decisions(X)
+        logits[own] = logits.max(axis=1) + _LEAD
+        return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 
     def outputs(self, inputs: np.ndarray) -> Outputs:
         """For the flat form that `Deferrer.transform_inputs` gives."""
@@ -91,6 +110,11 @@ class UserEstimator(TabularModel):
             self.form != "sparse",
             "This router's model takes a sparse matrix. Route with it in Python: Deferrer.load.",
         )
+        require(
+            not self.misread,
+            f"This router's model decides differently when {listed(self.misread)} are read from a "
+            "file. Route with it in Python (Deferrer.load), or fit it to columns of plain types.",
+        )
         sheet.require_whole(self.types)
         frame = pd.DataFrame({name: self.column(sheet, name) for name in self.types})
         forms = {"frame": lambda: frame, "array": frame.to_numpy, "texts": frame.iloc[:, 0].tolist}
@@ -98,26 +122,52 @@ class UserEstimator(TabularModel):
 
     def column(self, sheet: Sheet, name: str) -> "pd.Series":
         """With the type that it had in fitting."""
-        import pandas as pd
+        from deferkit.classifiers.estimator_columns import restored_column
 
-        dtype = self.types[name]
-        kind = dtype.lower().removeprefix("category of ")
-        if kind.startswith(("int", "uint", "float", "double")):
-            cells = pd.Series(sheet.numbers(name))
-            if "int" in kind and (cells % 1 == 0).all():
-                cells = cells.astype(np.int64)
-        elif kind.startswith("datetime"):
-            cells = pd.Series(pd.to_datetime(sheet.dates(name), unit="D", origin="1899-12-30"))
-        else:
-            cells = pd.Series(sheet.text(name), dtype=object)
-            if kind.startswith("bool"):
-                truths = {word: bool(v) for word, v in (TRUTH | {"1": 1, "0": 0}).items()}
-                cells = cells.map(canonical).map(truths)
-                for row in np.flatnonzero(cells.isna() & (sheet.text(name) != ""))[:1]:
-                    raise sheet.fault(row, name, "is neither true nor false. Correct it")
-            elif kind != "text":
-                cells = cells.mask(cells == "").infer_objects()
-        return cells.astype("category") if dtype.startswith("category") else cells
+        return restored_column(sheet, name, self.types[name], self.details.get(name, {}))
+
+    def _reading_files(self, X: Any) -> Self:
+        """Notes how to rebuild X from a file, and tries that on some of its rows."""
+        from deferkit.classifiers.estimator_columns import details_of
+
+        if self.form != "frame":
+            return self
+        model = replace(self, details={str(name): details_of(cells) for name, cells in X.items()})
+        X = X.iloc[:: 1 + len(X) // _ROWS_TRIED].reset_index(drop=True)
+        try:
+            rebuilt = model.rows_of(Sheet.from_frame(X))
+            expected, again, found = (np.exp(model.logits(rows)) for rows in (X, X, rebuilt))
+        except Exception:  # such a file would be refused in any case
+            return model
+        if np.abs(found - expected).max() <= _TOLERANCE or not np.allclose(expected, again):
+            return model
+        changed = [str(name) for name in X if not X[name].equals(rebuilt[str(name)])]
+        return replace(model, misread=changed or [*self.types])
+
+    def _with_own_decisions(self, X: Any) -> Self:
+        """Sets `shift` if the estimator does not always predict its likeliest class."""
+        if not hasattr(self.estimator, "predict"):
+            return self
+        logits, own = self.logits(X), self._decisions(X)
+        if (logits.max(axis=1) - logits[np.arange(len(own)), own]).max() < _LEAD:
+            return self
+        if self.has_costs:
+            warnings.warn(
+                "The model has a decision threshold of its own. The cost matrix replaces it, "
+                "for the model alone too.",
+                stacklevel=1,
+            )
+            return self
+        margin, shift = logits[:, -1] - logits[:, 0], 0.0
+        if len(self.classes) == 2:
+            # Confidence then means distance from its threshold.
+            edges = [*np.sort(margin[own == 0])[-1:], *np.sort(margin[own == 1])[:1]]
+            shift = -float(np.mean(edges)) if edges == sorted(edges) else 0.0
+        return replace(self, shift=shift)
+
+    def _decisions(self, X: Any) -> np.ndarray:
+        predicted = np.ravel(self.estimator.predict(X))
+        return np.array(self.places)[np.equal.outer(predicted, self.estimator.classes_).argmax(1)]
 
     def _fitted(self, cases: Cases, weights: np.ndarray | None, seed: int) -> Self:
         from sklearn.base import clone

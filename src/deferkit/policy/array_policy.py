@@ -4,7 +4,7 @@ import io
 import json
 import pickle
 import zipfile
-from collections.abc import Collection
+from collections.abc import Container
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 
 from deferkit.classifiers.base import Outputs, outputs_of
 from deferkit.classifiers.compiled import CompiledClassifier
+from deferkit.classifiers.estimator_files import EveryType
 from deferkit.classifiers.precomputed import PrecomputedClassifier
 from deferkit.classifiers.user_estimator import UserEstimator
 from deferkit.core.cases import Cases
@@ -27,6 +28,7 @@ from deferkit.deferral.rule import Rule
 from deferkit.formulas.arrays import Probabilities, Weights
 from deferkit.formulas.expert import constant_probabilities, label_aware_probabilities, summary_of
 from deferkit.policy.base import POLICY_FORMAT, BasePolicy, Metadata, OnProbabilities
+from deferkit.policy.round_trip import check_of, verify_loaded, verify_saved
 
 DAMAGED = (
     "{} is damaged, cut short or no deferkit policy. Copy it again, or delete it and run the "
@@ -87,16 +89,19 @@ class ArrayPolicy(BasePolicy):
         if self.baseline:
             settings["baseline"] = self.baseline._settings()
             arrays.baseline = Weights(**self.baseline._arrays())
+        settings["check"] = check = check_of(self)
         entries = _FOR_TORCH | {_SETTINGS: json.dumps(describe(settings)).encode()}
         for name, array in arrays.flat().items():
             np.save(buffer := io.BytesIO(), array, allow_pickle=False)
             entries[f"{_ARRAYS}{name}.npy"] = buffer.getvalue()
-        with atomic_path(Path(path)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-            for name, entry in entries.items():
-                archive.writestr(zipfile.ZipInfo(name), entry)
+        with atomic_path(Path(path)) as scratch:
+            with zipfile.ZipFile(scratch, "w") as archive:
+                for name, entry in entries.items():
+                    archive.writestr(zipfile.ZipInfo(name), entry)
+            verify_saved(self.load(scratch, EveryType(), verify=False), check)
 
     @classmethod
-    def load(cls, path: Path, trusted: Collection[str] = ()) -> Self | None:
+    def load(cls, path: Path, trusted: Container[str] = (), verify: bool = True) -> Self | None:
         """None if the file is of another kind."""
         if not zipfile.is_zipfile(path):
             return None
@@ -123,6 +128,7 @@ class ArrayPolicy(BasePolicy):
             raise
         except (zipfile.BadZipFile, AttributeError, KeyError, TypeError, ValueError) as error:
             raise UserError(DAMAGED.format(path)) from error
+        verify_loaded(policy, settings.get("check") if verify else None)
         return policy
 
     def _compute(self, function: OnProbabilities, cases: Cases, *aligned: Any) -> list[np.ndarray]:

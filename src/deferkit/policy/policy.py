@@ -1,7 +1,8 @@
 """A policy as a torch module, and the file that stores one with networks."""
 
+import copy
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,12 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from deferkit.classifiers.compiled import CompiledClassifier
+from deferkit.classifiers.estimator_files import EveryType
 from deferkit.classifiers.forms import NetworkClassifier
 from deferkit.classifiers.precomputed import PrecomputedClassifier, flat_task
 from deferkit.classifiers.user_estimator import UserEstimator
 from deferkit.core.cases import Cases
 from deferkit.core.components import build, convert, describe, locate, target_of
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import UserError, log, require
 from deferkit.core.large_arrays import chunk_by_chunk
 from deferkit.core.records import POLICY_FILE, check_format
 from deferkit.core.task import Task
@@ -32,6 +34,7 @@ from deferkit.networks.inference import device_of, on_arrays
 from deferkit.networks.module import ModuleInstance
 from deferkit.policy.array_policy import DAMAGED, ArrayPolicy
 from deferkit.policy.base import POLICY_FORMAT, BasePolicy, Metadata, OnProbabilities
+from deferkit.policy.round_trip import check_of, verify_loaded, verify_saved
 from deferkit.policy.scorers import Scorer, router_of, scorer_of
 from deferkit.policy.tensor_files import load_tensors, save_tensors
 
@@ -147,6 +150,18 @@ class Policy(nn.Module, BasePolicy):
                 baseline["front"]["tensors"] = _shared_with(*tensors)
         estimator = self._estimator and describe(self._estimator.stored())
         stored = {"format": POLICY_FORMAT, **content, "estimator": estimator, "baseline": baseline}
+        # Building networks draws their first weights, which must not move the caller's stream.
+        with torch.random.fork_rng(devices=[]):
+            # On the CPU, where it is loaded, since a GPU rounds differently.
+            stored["check"] = check = check_of(
+                self if device_of(self).type == "cpu" else _on_cpu(self)
+            )
+            try:
+                reloaded = self._from_file(stored, EveryType(), _modules_in(self.scorer))
+            except UserError as error:
+                log.warning(f"The saved policy could not be read back here. {error}")
+            else:
+                verify_saved(reloaded, check)
         save_tensors(Path(path), stored)
 
     @classmethod
@@ -169,6 +184,14 @@ class Policy(nn.Module, BasePolicy):
         if content is None or not (content.get("scorer") and {"format", "weights"} <= {*content}):
             raise UserError(DAMAGED.format(path))
         check_format(path, content["format"], POLICY_FORMAT)
+        policy = cls._from_file(content, trusted, modules)
+        verify_loaded(policy, content.get("check"))
+        return policy
+
+    @classmethod
+    def _from_file(
+        cls, content: dict[str, Any], trusted: Container[str], modules: Mapping[str, nn.Module]
+    ) -> "Policy":
         policy = cls._from_content(content, modules)
         loss = getattr(policy.scorer, "loss", None)
         if content["format"] < 3 and isinstance(loss, CostSensitiveLoss):
@@ -242,6 +265,17 @@ class Policy(nn.Module, BasePolicy):
         if content.get("baseline"):
             policy.baseline = cls._from_content(content["baseline"], modules)
         return policy.eval()
+
+
+def _on_cpu(policy: Policy) -> Policy:
+    moved = copy.deepcopy(policy).cpu()
+    moved.baseline = moved.baseline and Policy.of(moved.baseline).cpu()
+    return moved
+
+
+def _modules_in(scorer: Scorer) -> dict[str, nn.Module]:
+    """The user's own instances, which `load` must be given."""
+    return {k: vars(v)["module"] for k, v in scorer.parts.items() if isinstance(v, ModuleInstance)}
 
 
 def _shared_with(first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, Tensor]:
