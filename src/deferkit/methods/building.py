@@ -146,10 +146,15 @@ class PolicyBuilder:
             return None
         if self.recipe.hardware.progress and hasattr(model, "kinds"):
             log.info(f"model: cross-validating {' and '.join(model.kinds)}")
+        if isinstance(model, UserEstimator):
+            model = replace(model, has_costs=self._rule.costs.matrix is not None)
         cases = pool.train.then(pool.validation)
         fitted, outputs = parallel.from_first_rank(
             lambda: model.cross_predict(cases, self._task, pool.seed)
         )
+        if isinstance(fitted.classifier, UserEstimator) and fitted.classifier.shift is not None:
+            # Its own decision threshold is part of the model, so no correction may change a class.
+            self._task, pool.task = (replace(t, answer_only=True) for t in (self._task, pool.task))
         cases = with_outputs(cases, outputs)
         cases = flat_cases(cases) if self._setup else cases
         pool.train, pool.validation = cases.take(slice(train)), cases.take(slice(train, None))
