@@ -10,6 +10,7 @@ import numpy as np
 
 from deferkit.core.errors import require
 from deferkit.core.records import WORSE_THAN_CHANCE
+from deferkit.data.tables.answer_metadata import answer_metadata
 from deferkit.data.tables.checks import answer_columns, is_the_label, leaking_columns
 from deferkit.data.tables.labelled import Columns, Inputs, LabelledTable, Rows, as_names
 from deferkit.preprocessing.tables.column_encoders import (
@@ -107,6 +108,8 @@ class Table(LabelledTable):
             *rows.of_answers,
             *as_names(sheet.find("id") if self._id_columns(sheet) else None),
         }
+        added, doubts = answer_metadata(sheet.names, [n for n in sheet.names if n not in taken])
+        taken |= {*added}
         given = self._given(rows, roles)
         weight = WeightEncoder.of(sheet.take(rows.train), *roles["weight"]) if self.weight else None
         preprocessor = TablePreprocessor.fit(
@@ -126,6 +129,7 @@ class Table(LabelledTable):
         leaks = leaking_columns(preprocessor, train, labels)
         shown, warnings = self._shown(rows, preprocessor, given, leaks)
         show = partial(_cells, sheet.select(shown))
+        warnings += doubts
         if isinstance(given, ProbabilityEncoder):
             warnings += _worse_than_chance(train[:, preprocessor.spans[-1]], labels, given)
         notes = _notes(preprocessor, roles["ignore"])
