@@ -20,6 +20,7 @@ from deferkit.sheets.writing import write_csv
 PAGE_FILE = "queries.html"
 WORKBOOK_FILE = FILLED_QUERY_FILES[1]
 RETURNED_FOLDER = "returned"
+_NOT_IN_XML = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _LETTERS = str.maketrans("0123456789abcdef", "bcdfghjkmnpqrstv")
 
 
@@ -58,7 +59,6 @@ def _write_workbook(
     path: Path, rows: list[list[str]], answers: list[str], briefing: Sequence[str]
 ) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
     from openpyxl.styles import Alignment, Font
     from openpyxl.worksheet.datavalidation import DataValidation
 
@@ -69,7 +69,7 @@ def _write_workbook(
     for sheet, table in ((cases, rows), (guide, [[line] for line in (*lines, *answers)])):
         for row, texts in enumerate(table, 1):
             for column, text in enumerate(texts, 1):
-                cell = sheet.cell(row, column, ILLEGAL_CHARACTERS_RE.sub(" ", text) or None)
+                cell = sheet.cell(row, column, _NOT_IN_XML.sub(" ", text) or None)
                 # As text, an id keeps its zeros and digits, and nothing is a formula.
                 cell.data_type, cell.number_format = "s", "@"
                 cell.font, cell.alignment = (
