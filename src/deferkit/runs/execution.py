@@ -34,6 +34,7 @@ from deferkit.methods.building import Built, PolicyBuilder
 from deferkit.parallel import from_first_rank, lock, on_first_rank, rank
 from deferkit.policy.answer_selection import covered
 from deferkit.policy.evaluation import Evaluation
+from deferkit.preprocessing.encoders.base import encoders_on
 from deferkit.review.person_answers import AnswersNeeded, PersonAnswers
 from deferkit.runs.identity import Run, code_of
 from deferkit.runs.recording import (
@@ -44,6 +45,7 @@ from deferkit.runs.recording import (
     store_results,
 )
 from deferkit.sheets.writing import write_csv
+from deferkit.training.devices import device_for
 from deferkit.training.loggers.base import Logger, Tracker
 from deferkit.training.loggers.lightning_logger import logger_of
 
@@ -66,7 +68,8 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
         "another has changed sys.path. Put such a folder on PYTHONPATH, and run it again.",
     )
 
-    dataset = restricted(source.load(seed), expert.covers, seed)
+    with encoders_on(partial(device_for, recipe.hardware)):
+        dataset = restricted(source.load(seed), expert.covers, seed)
     person = None
     if isinstance(expert, Person):
         person = PersonAnswers(expert, source, dataset, recipe, run.folder)
