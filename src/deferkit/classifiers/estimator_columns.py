@@ -51,9 +51,10 @@ def restored_column(sheet: Sheet, name: str, dtype: str, details: dict[str, Any]
 def _parsed(sheet: Sheet, name: str, dtype: str, spellings: dict[str, str]) -> pd.Series:
     kind, stored = dtype.lower(), sheet.table[sheet.require(name)]
     if kind.startswith(("int", "uint", "float", "double")) and not kind.startswith("interval"):
-        if "int" in kind and pa.types.is_integer(stored.type) and not stored.null_count:
-            return stored.to_pandas()
         cells = pd.Series(sheet.numbers(name))
+        if "int" in kind and cells.abs().max() >= 2**53:  # where floats lose digits
+            with suppress(ValueError):
+                return pd.Series([*map(int, sheet.text(name))])
         return _cast(cells, "int64") if "int" in kind else cells
     if kind.startswith(("date", "timestamp")):
         moments = _moments(sheet, name, dtype)

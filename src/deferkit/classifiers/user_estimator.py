@@ -20,6 +20,7 @@ from deferkit.sheets.sheet import Sheet, listed
 if TYPE_CHECKING:
     import pandas as pd
 
+_PREDICTING = ("predict", "predict_proba")
 _TOO_GOOD = 0.995
 _ROWS_TRIED, _TOLERANCE = 300, 0.01
 # In logits: how far its own prediction is put ahead of a likelier class.
@@ -112,8 +113,8 @@ class UserEstimator(TabularModel):
         )
         require(
             not self.misread,
-            f"This router's model decides differently when {listed(self.misread)} are read from a "
-            "file. Route with it in Python (Deferrer.load), or fit it to columns of plain types.",
+            f"This router's model decides differently when some columns ({listed(self.misread)}) "
+            "are read from a file. Route in Python with Deferrer.load, or fit it to plainer types.",
         )
         sheet.require_whole(self.types)
         frame = pd.DataFrame({name: self.column(sheet, name) for name in self.types})
@@ -204,7 +205,9 @@ class UserEstimator(TabularModel):
 
 
 def is_estimator(model: Any) -> bool:
-    return hasattr(model, "fit") and (hasattr(model, "predict") or hasattr(model, "predict_proba"))
+    # Some, such as a stack, hide their methods from `hasattr` until they are fitted.
+    can_predict = (hasattr(each, name) for each in (model, type(model)) for name in _PREDICTING)
+    return hasattr(model, "fit") and any(can_predict)
 
 
 def is_fitted(estimator: Any) -> bool:

@@ -46,7 +46,8 @@ def verify_loaded(policy: BasePolicy, check: Check | None) -> None:
     require(
         not check or _passes(policy, check),
         "This policy no longer decides as it did when it was saved: its own code, or a library "
-        "that it uses, has changed. Load it with the code and versions of that time, or train again.",
+        "that it uses, has changed. Load it with the code and versions of that time, or train "
+        "again.",
     )
 
 

@@ -1,6 +1,7 @@
 """Images with over 8 bits to a value, as scanners and microscopes write them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,17 @@ _MOST_VALUES = 1 << 28
 _OUTLIERS = 0.001
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Given a path, Pillow maps a plain TIFF into memory, which scrambles a rotated one."""
+    with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
+        yield image
+
+
 def deep_values(path: Path, raw: bool = False) -> np.ndarray | None:
     """(H, W) or (H, W, 3), or None for an ordinary image. `raw` skips a TIFF's display tags."""
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with opened(path) as image:
             if image.format == "TIFF":
                 _refuse_a_stack(image)
                 bits, signed = (np.max(image.tag_v2.get(tag, 1)) for tag in (_BITS, _SAMPLE_FORMAT))  # type: ignore[attr-defined]

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from deferkit.preprocessing.deep_images import FORMATS, Levels, deep_values, eight_bit, levels_of
+from deferkit.preprocessing.deep_images import Levels, deep_values, eight_bit, levels_of, opened
 from deferkit.sheets.sheet import Sheet
 
 _FILES_MEASURED = 200
@@ -42,7 +42,7 @@ class ImageFiles:
         def decoded(path: Path) -> Image.Image:
             if (values := deep_values(path, self._raw)) is not None:
                 return _as_rgb(eight_bit(values, self.levels))
-            with Image.open(path, formats=FORMATS) as stored:
+            with opened(path) as stored:
                 stored.draft("RGB", (least, least))
                 return _as_rgb(ImageOps.exif_transpose(stored))
 
@@ -52,7 +52,8 @@ class ImageFiles:
         try:
             return read(self.paths[position])
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            problem = f"cannot be read as an image ({error}). Save it again as PNG or JPEG"
+            reason = "its format is unknown" if type(error) is UnidentifiedImageError else error
+            problem = f"cannot be read as an image ({reason}). Save it again as PNG or JPEG"
             raise self._sheet.fault(position, self._column, problem) from error
 
     def pixels(self, rows: slice, size: int) -> np.ndarray:

@@ -66,7 +66,10 @@ def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
             for line, text in enumerate([file.read()] if is_list else file):  # noqa: B007
                 found = _DECODER.decode(text.lstrip("\ufeff")) if text.strip() else None
                 for record in (found or []) if is_list else filter(None, [found]):
-                    require(isinstance(record, dict), f"{path.name} is JSON, but no table. {fix}")
+                    # An object of columns, or one that wraps the rows, has no plain value.
+                    values = record.values() if isinstance(record, dict) else ()
+                    is_row = is_list or not all(isinstance(v, dict | list) for v in values)
+                    require(values and is_row, f"{path.name} is JSON, but no table. {fix}")
                     yield dict(_cells(record, ""))
     except json.JSONDecodeError as error:
         where = f"line {line + (error.lineno if is_list else 1)}"

@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from deferkit.data import Table
+from deferkit.preprocessing.restoring import features_of
+
+RANDOM = np.random.default_rng(0)
+NAMES, COUNT = np.array(["ham", "spam"]), 2000
+CASES = pd.DataFrame(
+    {"id": range(COUNT), "x": RANDOM.normal(size=COUNT), "gold": RANDOM.choice(NAMES, COUNT)}
+)
+FIRST, SECOND = (CASES.assign(said=RANDOM.choice(NAMES, COUNT), who=who) for who in "ab")
+
+
+@pytest.fixture
+def load(tmp_path):
+    def call(frame, suffix="csv", **keys):
+        getattr(frame, f"to_{suffix}")(path := tmp_path / f"export.{suffix}", index=False)
+        return Table(path=str(path), **{"label": "gold", "expert": "said"} | keys).load(0)
+
+    return call
+
+
+def accuracy(dataset):
+    splits = ("train", "validation", "test")
+    return np.concatenate(
+        [dataset.recorded[s][:, 0] == dataset.split(s).labels for s in splits]
+    ).mean()
+
+
+def inputs_of(dataset):
+    return {feature.column for feature in features_of(dataset.preprocessing)}
+
+
+@pytest.mark.parametrize("form", ['["{}"]', "['{}']", '{{"choices": ["{}"]}}', list])
+def test_an_answer_may_be_a_list_of_one(load, form):
+    plain = FIRST.drop(columns="who")
+    wrap = (lambda text: [text]) if form is list else form.format
+    listed = plain.assign(gold=plain["gold"].map(wrap), said=plain["said"].map(wrap))
+    listed.at[0, "said"] = [] if form is list else "[]"
+    found = load(listed, "parquet" if form is list else "csv")
+    assert found.classes == ("ham", "spam")
+    assert accuracy(found) == np.sum((plain["said"] == plain["gold"])[1:]) / COUNT
+
+
+@pytest.mark.parametrize("label", ["ham#spam", '["ham", "spam"]'])
+def test_a_label_of_several_choices_draws_a_warning(load, label):
+    frame = FIRST.assign(gold=FIRST["gold"].mask(FIRST["id"] < 9, label))
+    assert "several choices" in "".join(load(frame).warnings)
+
+
+def test_a_repeated_row_is_no_second_vote(load):
+    log = pd.concat([FIRST, SECOND[:500]]).drop(columns="gold")
+    dataset = load(pd.concat([log, log]), label="said", reviewer="who")
+    agreed = (FIRST["said"] == SECOND["said"])[:500].sum()
+    assert len(dataset.train) + len(dataset.validation) + len(dataset.test) == agreed
+
+
+def test_only_a_tools_own_columns_are_left_out(load):
+    hotel = FIRST.assign(lead_time=RANDOM.random(COUNT))
+    assert "lead_time" in inputs_of(load(hotel))
+    export = hotel.rename(columns={"who": "annotator"})
+    assert inputs_of(dataset := load(export)) == {"x"}
+    assert "lead_time" in "".join(dataset.warnings)
+    assert inputs_of(load(export, numeric="lead_time")) == {"x", "lead_time"}
+    argilla = FIRST.rename(columns={"said": "q.responses", "who": "q.responses.users"})
+    assert inputs_of(load(argilla.assign(status=SECOND["said"]), expert="q.responses")) == {"x"}
+    assert "review_seconds" in "".join(load(FIRST.assign(review_seconds=CASES["x"])).warnings)
+
+
+def test_second_opinions_do_not_flatter_the_pool(load):
+    is_right = FIRST["said"] == FIRST["gold"]
+    log = pd.concat([FIRST, SECOND[~is_right]])
+    for ordered in (log, log[::-1]):
+        assert accuracy(load(ordered, reviewer="who")) == is_right.mean()
+    shuffled = load(log.sample(frac=1, random_state=0), reviewer="who")
+    assert "sort the log" in "".join(shuffled.warnings)
+
+
+def test_answers_that_were_added_at_random_are_all_used(load):
+    dataset = load(pd.concat([FIRST, SECOND[::2]]), reviewer="who")
+    assert sum(map(len, dataset.recorded.triples.values())) == 1.5 * COUNT
+    assert not dataset.warnings
