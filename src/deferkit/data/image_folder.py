@@ -111,7 +111,8 @@ def _digest(files: ImageFiles) -> str:
 
 
 def _decoding(files: ImageFiles) -> str:
-    return digest([_digest(files), files.levels]) if files.levels else _digest(files)
+    """The number changes with the way in which deep images are read."""
+    return digest([_digest(files), files.levels, 2]) if files.levels else _digest(files)
 
 
 def _pixels(files: ImageFiles, size: int) -> np.ndarray:
