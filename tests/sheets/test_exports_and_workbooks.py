@@ -47,7 +47,7 @@ def test_json_is_read_whatever_its_name(tmp_path, text, encoding):
         ("[[1, 2]]", "no table"),
         ("[]", "empty"),
         ('{"x": {"0": 1, "1": 2}, "y": {"0": 1, "1": 2}}', "no table"),
-        ('[{"id": 1, "annotations": [{"result": []}]}]', "'annotations'.*nested"),
+        ('[{"id": 1, "annotations": [{"result": []}]}]', "'annotations'.*flat export"),
     ],
 )
 def test_other_json_is_refused_as_json(tmp_path, text, message):

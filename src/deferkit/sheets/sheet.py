@@ -213,7 +213,7 @@ class Sheet:
         try:
             cells = cells.cast(pa.large_string())
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-            kind = "nested" if pa.types.is_nested(cells.type) else cells.type
+            kind = str(cells.type).partition("<")[0]
             raise UserError(
                 f"The column {column!r} of {self.source} holds {kind} values. Store it as text "
                 "or numbers, as a flat export does, or leave it out."

@@ -145,8 +145,9 @@ def _hub_weights(name: str, revision: str | None = None) -> Path:
         reason = str(error).strip().partition("\n")[0]
         if revision is not None:
             raise UserError(
-                f"The encoder {name} cannot be fetched from Hugging Face at {revision} ({reason}). "
-                "Check the connection and that the revision exists, or train again."
+                f"The encoder {name} cannot be fetched from Hugging Face at {revision}, the commit "
+                f"of training or the one that you named ({reason}). Check the connection and the "
+                "revision, or train again."
             ) from error
         raise UserError(
             f"data.encoder={name} is no folder here, and its model.safetensors cannot be fetched "
