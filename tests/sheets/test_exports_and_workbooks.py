@@ -16,7 +16,7 @@ from deferkit.sheets.reading import read_sheet
 
 RECORDS = [
     {"id": 12345678901234567890, "label": ["café"], "meta": {"x": 1.234}, "seen": True},
-    {"id": 2, "label": [], "seen": None, "late": "here"},
+    {"id": 2.0, "label": [], "seen": None, "late": "here"},
     {"id": 3, "label": {"choices": ["a", "b"]}, "meta": {"x": float("nan")}},
 ]
 LINES = "\n".join(map(json.dumps, RECORDS))
@@ -46,6 +46,7 @@ def test_json_is_read_whatever_its_name(tmp_path, text, encoding):
         (LINES[:-9], "line 3"),
         ("[[1, 2]]", "no table"),
         ("[]", "empty"),
+        ("// a comment\n" + LINES, "line 1"),
         ('{"x": {"0": 1, "1": 2}, "y": {"0": 1, "1": 2}}', "no table"),
         ('[{"id": 1, "annotations": [{"result": []}]}]', "'annotations'.*flat export"),
     ],

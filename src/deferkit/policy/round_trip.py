@@ -78,7 +78,10 @@ def _outputs(policy: BasePolicy) -> Check:
         if estimator := policy.estimator:
             with suppress(Exception):
                 found["estimator"] = np.exp(estimator.logits(_rows_for(policy, random)))
-    return {name: np.nan_to_num(each).ravel().round(4).tolist() for name, each in found.items()}
+    return {
+        name: np.nan_to_num(each).astype(float).round(4).ravel().tolist()
+        for name, each in found.items()
+    }
 
 
 def _rows_for(policy: Any, random: np.random.RandomState) -> Any:

@@ -34,14 +34,11 @@ def deep_values(path: Path, raw: bool = False) -> np.ndarray | None:
         with opened(path) as image:
             if image.format == "TIFF":
                 _refuse_a_stack(image)
-                bits, signed = (np.max(image.tag_v2.get(tag, 1)) for tag in (_BITS, _SAMPLE_FORMAT))  # type: ignore[attr-defined]
+                tags = image.tag_v2  # type: ignore[attr-defined]
+                bits, signed = (int(np.max(tags.get(tag, 1))) for tag in (_BITS, _SAMPLE_FORMAT))
                 if image.mode[0] not in "IF" and (bits > 8 or signed > 1):
                     return _from_tiff(path, raw)
-                if (
-                    image.mode[0] in "IF"
-                    and not raw
-                    and image.tag_v2.get(_PHOTOMETRIC) == _WHITE_IS_ZERO
-                ):  # type: ignore[attr-defined]
+                if image.mode[0] in "IF" and not raw and tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
                     values = np.asarray(ImageOps.exif_transpose(image))
                     return 1 - values if image.mode == "F" else 2**bits - 1 - values.astype(int)
             return np.asarray(ImageOps.exif_transpose(image)) if image.mode[0] in "IF" else None

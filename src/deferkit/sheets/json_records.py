@@ -19,9 +19,11 @@ from deferkit.sheets.text_encoding import find_encoding
 _BLOCK_ROWS = 5000
 _START = re.compile(rb'\[?\{"')
 _NO_CONTENT = b"\0\xef\xbb\xbf\xfe\xff \t\r\n"
-# Numbers stay as they are written, so that a long id keeps its digits.
+# Numbers stay text, so that a long id keeps its digits. As in a workbook, 7.0 is 7.
 _DECODER = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=lambda word: None if word == "NaN" else word
+    parse_int=str,
+    parse_float=lambda text: text.removesuffix(".0"),
+    parse_constant=lambda word: None if word == "NaN" else word,
 )
 
 
@@ -29,7 +31,7 @@ def is_json(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(256).translate(None, _NO_CONTENT)
     is_named = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    return bool(_START.match(start)) or (is_named and start.startswith((b"[", b"{")))
+    return bool(_START.match(start)) or (is_named and (start.startswith(b"[") or b"{" in start))
 
 
 def json_blocks(path: Path, encoding: str | None) -> Iterator[Sheet]:
