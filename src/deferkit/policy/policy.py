@@ -158,7 +158,7 @@ class Policy(nn.Module, BasePolicy):
             )
             try:
                 reloaded = self._from_file(stored, EveryType(), _modules_in(self.scorer))
-            except UserError as error:
+            except Exception as error:  # it may still load elsewhere, so it is written
                 log.warning(f"The saved policy could not be read back here. {error}")
             else:
                 verify_saved(reloaded, check)

@@ -54,7 +54,8 @@ def read_entries(
         )
         targets.require_filled(sheet, roles.label, is_labelled & (said < 0), problem)
     if roles.is_vote:
-        said = np.where(_is_first_answer(sheet, roles, cases), said, -1)
+        if roles.reviewer is not None:
+            said = np.where(_is_first_answer(sheet, roles, cases), said, -1)
         labels, reason = _majorities(said, cases, len(classes)), "with no majority of two or more"
         warnings.append(_VOTE)
     else:
@@ -77,7 +78,8 @@ def read_entries(
     if roles.reviewer is not None:
         said = next(columns)
         if roles.pool and not roles.is_vote:
-            rows = np.flatnonzero(_is_first_answer(sheet, roles, cases) & (said != ABSTAINED))
+            is_scored = (said != ABSTAINED) & (labels[cases] >= 0)
+            rows = np.flatnonzero(_is_first_answer(sheet, roles, cases) & is_scored)
             later, doubts = second_opinions(cases[rows], (said == labels[cases])[rows])
             said[rows[later]] = NO_ANSWER
             warnings += doubts
