@@ -1,5 +1,6 @@
-"""Running the `sh` and `python` blocks of a Markdown page, in order."""
+"""Running the `sh` and `python` blocks of a Markdown page, and the names that the manual covers."""
 
+import importlib
 import re
 import runpy
 import shlex
@@ -9,6 +10,17 @@ from pathlib import Path
 from tests.support import ROOT
 
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def public_names():
+    """(package, name) for each export of the packages on the API's page."""
+    page = (ROOT / "docs" / "reference" / "api.md").read_text()
+    return [
+        (package, name)
+        for package in re.findall(r"^::: (\S+)", page, re.MULTILINE)
+        for name in importlib.import_module(package).__all__
+        if not name.startswith("_")
+    ]
 
 
 def blocks(page):

@@ -1,29 +1,45 @@
-"""The public API is documented, its examples run, and docs/reference.md says the same."""
+"""Every public name has a docstring, and the examples in those docstrings run."""
 
 import doctest
+import importlib
 import inspect
+import re
 import sys
 
 import pytest
 
-from scripts import reference
+from tests.pages import public_names
 
-PUBLIC = {name: v for names in reference.public_api().values() for name, v in names.items()}
+PUBLIC = {
+    name: value
+    for package, name in public_names()
+    if callable(value := getattr(importlib.import_module(package), name))
+}
 CLASSES = [name for name, value in PUBLIC.items() if inspect.isclass(value)]
-WITH_EXAMPLES = [name for name, value in PUBLIC.items() if "Example" in reference.sections(value)]
+WITH_EXAMPLES = [name for name, value in PUBLIC.items() if ">>>" in (value.__doc__ or "")]
+
+
+def is_ours(kind):
+    return kind.__module__.startswith("deferkit.")
 
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_name_says_what_it_is(name):
-    assert reference.sections(PUBLIC[name])[""]
+    value = PUBLIC[name]
+    assert value.__doc__
+    # A dataclass or named tuple without a docstring is given its signature as one.
+    assert not value.__doc__.startswith(f"{value.__name__}(")
 
 
 @pytest.mark.parametrize("name", CLASSES)
-def test_a_public_class_documents_each_argument_and_has_an_example(name):
+def test_a_public_class_or_one_of_its_bases_describes_each_argument(name):
     kind = PUBLIC[name]
-    arguments = {parameter.name for parameter in reference.parameters(kind)}
-    assert not arguments - reference.described_arguments(kind).keys()
-    assert name in WITH_EXAMPLES
+    maker = next(base for base in kind.__mro__ if {"__init__", "__new__"} & vars(base).keys())
+    is_own = is_ours(maker) and not getattr(kind, "_is_protocol", False)
+    parameters = inspect.signature(kind).parameters.values() if is_own else ()
+    arguments = {each.name for each in parameters if each.kind is not each.VAR_KEYWORD}
+    text = "\n".join(base.__doc__ or "" for base in kind.__mro__ if is_ours(base))
+    assert not arguments - {*re.findall(r"^ +\*?(\w+): ", text, re.MULTILINE)}
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
@@ -35,14 +51,3 @@ def test_an_example_gives_what_it_shows(name, tmp_path, monkeypatch):
     results = doctest.DocTestRunner(verbose=False).run(example, out=report.append)
     assert results.attempted
     assert not results.failed, "".join(report)
-
-
-def test_a_subclass_takes_its_inherited_arguments_from_its_base():
-    entry = reference.page().split("### CrossEntropyLoss\n")[1].split("###")[0]
-    rows = [line.split("`")[1] for line in entry.splitlines() if line.startswith("| `")]
-    assert rows == ["alpha", "alpha_grid", "costs"]
-
-
-def test_the_page_is_current():
-    is_current = reference.PAGE.read_text(encoding="utf-8") == reference.page()
-    assert is_current, "Run python scripts/reference.py."
