@@ -10,6 +10,8 @@ theme:
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
+extra_css: [site.css]
+
 nav:
   - Home: index.md
   - Getting started:
