@@ -12,15 +12,12 @@ from tests.support import ROOT
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def public_names():
-    """(package, name) for each export of the packages on the API's page."""
+def public_api():
+    """The classes and functions that the packages on the API's page export, by current name."""
     page = (ROOT / "docs" / "reference" / "api.md").read_text()
-    return [
-        (package, name)
-        for package in re.findall(r"^::: (\S+)", page, re.MULTILINE)
-        for name in importlib.import_module(package).__all__
-        if not name.startswith("_")
-    ]
+    packages = map(importlib.import_module, re.findall(r"^::: (\S+)", page, re.MULTILINE))
+    exports = (getattr(package, name) for package in packages for name in package.__all__)
+    return {value.__name__: value for value in exports if callable(value)}
 
 
 def blocks(page):

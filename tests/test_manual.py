@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.pages import BLOCK, blocks, public_names, run_page
+from tests.pages import BLOCK, blocks, public_api, run_page
 from tests.support import ROOT, run_process
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -39,4 +39,4 @@ def test_the_site_builds_without_warnings_and_its_search_has_every_public_name(t
     entries = {
         each["location"].rpartition(".")[2] for each in index if "/api/#" in each["location"]
     }
-    assert not {name for _, name in public_names()} - entries
+    assert not public_api().keys() - entries

@@ -1,20 +1,15 @@
 """Every public name has a docstring, and the examples in those docstrings run."""
 
 import doctest
-import importlib
 import inspect
 import re
 import sys
 
 import pytest
 
-from tests.pages import public_names
+from tests.pages import public_api
 
-PUBLIC = {
-    name: value
-    for package, name in public_names()
-    if callable(value := getattr(importlib.import_module(package), name))
-}
+PUBLIC = public_api()
 CLASSES = [name for name, value in PUBLIC.items() if inspect.isclass(value)]
 WITH_EXAMPLES = [name for name, value in PUBLIC.items() if ">>>" in (value.__doc__ or "")]
 
