@@ -127,7 +127,7 @@ def test_only_the_proper_learners_need_grows_on_lemma_7():
 @pytest.mark.parametrize("page", ["exact.md", "comparative.md"])
 def test_the_manuals_example_prints_what_it_says(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    manual = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/background" / page).read_text(encoding="utf-8")
     example = manual.split("```python")[1].split("```")[0]
     exec(example, {})
     assert capsys.readouterr().out == example.rpartition("# ")[2]
