@@ -13,7 +13,7 @@ _WIDTH = 100
 def advice(record: Record, cases: str = "held-out") -> str:
     test, measure = record["test"], Measure.of(record)
     assert test is not None
-    figure = "cost for each case" if measure.is_cost else "share of cases decided correctly"
+    figure = "cost per case" if measure.is_cost else "accuracy"
     lines = [
         assess(record).text,
         *([bound_text(bound)] if (bound := record.get("error_bound")) else []),

@@ -22,8 +22,9 @@ from deferkit.networks.shared import SharedNetwork, joint_logits
 
 
 class JointModule(StageModule):
-    """The validation cost is the team's, under `rule`: with plain costs, its error rate.
+    """Trains a classifier and a rejector together, with one surrogate loss.
 
+    The validation cost is the team's, under `rule`: with plain costs, its error rate.
     It also logs `team_accuracy` and `coverage`. `predict` gives a dict for each batch, with
     `prediction`, `defer`, `expert` (−1 if kept) and the other `RouterOutput`.
 

@@ -68,7 +68,7 @@ def assess(record: Mapping[str, Any]) -> Assessment:
             "labelled, reviewed cases would settle it"
         )
     alone = "the model alone" if record.get("baselines") else "its own classifier"
-    alone = "the corrected model" if _correction_matters(record) else alone
+    alone = "the model (as it is, and corrected)" if _correction_matters(record) else alone
     text = f"Deploy it, with {reviewed} of the cases reviewed. That beats {alone}"
     if verdict_on(threshold):
         text += " and a confidence threshold"

@@ -26,7 +26,7 @@ def load_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     table = Table(
         "loads",
         "How many cases to review",
-        f"The team's figure with this share reviewed, each rule picking its own cases. {_UNITS}",
+        f"The team's result with this fraction reviewed, each rule picking its own cases. {_UNITS}",
     )
     for group in groups:
         for side in ("team", "threshold"):

@@ -41,7 +41,7 @@ def coverage_chart(groups: Sequence[Group]) -> Chart:
     return Chart(
         "coverage",
         "Accuracy against coverage",
-        "Coverage is the share of cases that the model keeps: at 0 the expert decides them all, "
+        "Coverage is the fraction of cases that the model keeps: at 0 the expert decides them all, "
         "at 100 the policy's own classifier does. A diamond marks the policy as it was trained. "
         "The threshold is an ordinary classifier that defers its least confident cases first.",
         COVERAGE,
