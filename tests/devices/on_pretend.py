@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from deferkit import Deferrer
 from deferkit.cli.composing import HydraCommand
+from deferkit.cli.main import main
 from deferkit.core import Hardware
 from deferkit.data import Digits
 from deferkit.losses import CrossEntropyLoss
@@ -81,6 +83,12 @@ if __name__ == "__main__":
         ]
         for r in routers
     ]
+
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y, said=y ^ (X[:, 1] > 0))
+    table.to_csv(root / "table.csv", index=False)
+    before = Pretend.operations
+    words = f"fit {root}/table.csv --label y --expert said -o {root}/fit model=mlp epochs=2"
+    seen["fit"] = main([*words.split(), "trainer.accelerator=pretend"]), Pretend.operations - before
 
     seen["modules"] = {
         name: outcome(name, **trainer_arguments(Hardware(accelerator="pretend"), DEVICE))

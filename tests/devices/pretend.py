@@ -63,6 +63,11 @@ class Pretend(torch.Tensor):
     def tolist(self):
         return self.host.tolist()
 
+    def numpy(self, *, force=False):
+        if not force:
+            raise TypeError("can't convert a pretend tensor to numpy. Use Tensor.cpu() first.")
+        return self.host.numpy(force=True).copy()
+
     @classmethod
     def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
         cls.operations += 1

@@ -15,7 +15,7 @@ def test_every_step_passes_tiny_on_the_cpu(tmp_path):
     assert done.status == 0, done.out + "".join(path.read_text() for path in tmp_path.glob("*.err"))
     steps = json.loads((tmp_path / "summary.json").read_text())["steps"]
     assert {name: step["outcome"] for name, step in steps.items()} == dict.fromkeys(
-        ("benchmark", "cifar10", "tests"), "passed"
+        ("benchmark", "cifar10", "tests", "ddp"), "passed"
     )
     assert (
         steps["cifar10"]["expert_answers_used"],

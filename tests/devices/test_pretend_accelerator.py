@@ -64,6 +64,11 @@ def test_deferrer_suggests_fits_and_evaluates_there(seen):
     assert seen["deferrer"][0] == seen["deferrer"][1]
 
 
+def test_the_fit_command_trains_a_network_there(seen):
+    status, operations = seen["fit"]
+    assert (status, operations > 100) == (0, True)
+
+
 def test_the_callers_generator_is_given_back(seen):
     assert seen["generator"] == 7
 

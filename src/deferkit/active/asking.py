@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from deferkit.core.errors import UserError, require
 from deferkit.core.files import write_json
@@ -47,32 +48,42 @@ class RememberingOracle(Oracle):
 
     def __init__(self, oracle: Oracle, path: Path, data: DeferralDataModule) -> None:
         self._oracle, self._path, self.available = oracle, path, oracle.available
-        self._cases = digest(
-            [array_digest(data.train_positions, data.train.labels), data.task.experts]
-        )[:16]
-        self._known: dict[tuple[int, int], int] = {}
-        if path.exists():
-            try:
-                stored = json.loads(path.read_text(encoding="utf-8"))
-                check_format(path, stored["format"], _FORMAT)
-                self._known = {(row, expert): answer for row, expert, answer in stored["answers"]}
-                cases = stored["cases"]
-            except (json.JSONDecodeError, KeyError, TypeError) as error:
-                raise UserError(
-                    f"{path} is no file of answers, or is damaged ({error})."
-                ) from error
-            require(
-                cases == self._cases,
-                f"{path} is about other cases or experts. Choose another answers_file.",
-            )
+        cases = digest([array_digest(data.train_positions, data.train.labels), data.task.experts])
+        self._about = {"cases": cases[:16], "inputs": digest(data.train.fingerprint)[:16]}
+        self._read()
 
     def ask(self, rows: np.ndarray, experts: np.ndarray) -> np.ndarray:
         questions = list(zip(rows.tolist(), experts.tolist(), strict=True))
-        if new := [question for question in questions if question not in self._known]:
-            self._known |= zip(new, self._oracle.ask(*np.array(new).T).tolist(), strict=True)
-            answers = [[*question, answer] for question, answer in self._known.items()]
-            write_json(self._path, {"format": _FORMAT, "cases": self._cases, "answers": answers})
-        return np.array([self._known[question] for question in questions], dtype=np.int64)
+        # Jobs that share the file take turns, so that none overwrites another's answers.
+        with FileLock(self._path.with_name(f".{self._path.name}.lock")):
+            known = self._read()
+            if new := [question for question in questions if question not in known]:
+                known |= zip(new, self._oracle.ask(*np.array(new).T).tolist(), strict=True)
+                answers = [[*question, answer] for question, answer in known.items()]
+                write_json(self._path, {"format": _FORMAT, **self._about, "answers": answers})
+        return np.array([known[question] for question in questions], dtype=np.int64)
+
+    def _read(self) -> dict[tuple[int, int], int]:
+        if not (path := self._path).exists():
+            return {}
+        try:
+            stored = json.loads(path.read_text(encoding="utf-8"))
+            check_format(path, stored["format"], _FORMAT)
+            known = {(row, expert): answer for row, expert, answer in stored["answers"]}
+            cases = stored["cases"]
+        except (json.JSONDecodeError, KeyError, TypeError) as error:
+            raise UserError(f"{path} is no file of answers, or is damaged ({error}).") from error
+        require(
+            cases == self._about["cases"],
+            f"{path} is about other cases or experts. Choose another answers_file.",
+        )
+        # Files of deferkit 0.2.0 have no digest of the inputs.
+        require(
+            stored.get("inputs") in (None, self._about["inputs"]),
+            f"{path} is about other cases: the labels match, but the inputs do not. Choose another "
+            'answers_file. If only the preprocessing changed, delete its "inputs" line.',
+        )
+        return known
 
 
 def _plain(value: Any) -> Any:

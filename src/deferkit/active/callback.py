@@ -14,6 +14,7 @@ from deferkit import parallel
 from deferkit.active.asking import FunctionOracle, RememberingOracle
 from deferkit.core.errors import UserError, require
 from deferkit.data.datamodule import DeferralDataModule
+from deferkit.data.spawning import ReturnsState, return_to_parent
 from deferkit.deferral.ledger import Oracle
 from deferkit.deferral.pool_view import PoolView
 from deferkit.deferral.query_loop import QueryLoop
@@ -23,7 +24,7 @@ from deferkit.deferral.strategies.dod import DoD
 from deferkit.modules import JointModule
 
 
-class QueryCallback(Callback):
+class QueryCallback(ReturnsState, Callback):
     """Between epochs, asks about chosen cases and imputes an answer for all the others.
 
     It looks at the pool through the module's `classifier` as it stands. It asks one small batch
@@ -78,6 +79,7 @@ class QueryCallback(Callback):
         self.oracle, self.strategy, self.budget = oracle, strategy, budget
         self.start_epoch, self.rule, self.view = start_epoch, rule, view
         self.answers_file = answers_file
+        self._register()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -102,7 +104,8 @@ class QueryCallback(Callback):
             f"Questions would begin after epoch {self.start_epoch} of {epochs}, too late to learn "
             "from any answer. Lower start_epoch.",
         )
-        if getattr(self, "_data", data).ledger is not data.ledger:
+        # After a fit in child processes, the rounds have come back but `_data` has not.
+        if getattr(self, "_data", data).ledger is not data.ledger or not len(data.ledger):
             self._start_afresh()
         oracle: Any = self.oracle or getattr(data, "oracle", None)
         require(oracle, "This DataModule has no expert. Give QueryCallback a function to ask.")
@@ -115,6 +118,7 @@ class QueryCallback(Callback):
         if isinstance(pl_module, JointModule):
             self.loop.rejector = pl_module
         self._data, data.ledger_grows = data, True
+        return_to_parent(trainer, data, self)
         # Without this, Lightning goes on serving the cases that were answered at the start.
         trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
 

@@ -27,7 +27,8 @@ def check(run: Run, launcher: DictConfig) -> None:
     )
     # A single task may hold several devices: it starts their workers itself.
     tasks = (launcher.nodes, launcher.tasks_per_node)
-    matched = on_slurm and tasks == (hardware.nodes, hardware.devices)
+    devices = len(hardware.devices) if isinstance(hardware.devices, tuple) else hardware.devices
+    matched = on_slurm and tasks == (hardware.nodes, devices)
     require(
         matched or (tasks == (1, 1) and hardware.nodes == 1),
         f"The launcher asks for {tasks[1]} task(s) on each of {tasks[0]} node(s), but this job has "

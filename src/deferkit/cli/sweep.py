@@ -1,6 +1,5 @@
 """A sweep: plan every job, launch those with work left, and sum up."""
 
-import gc
 import os
 import sys
 import uuid
@@ -22,8 +21,6 @@ from deferkit.runs.launching import complete
 from deferkit.runs.recording import rank_failures, record_failure
 from deferkit.training.ranks import usable_cores
 
-_LONG_RUN_SECONDS = 5
-
 
 @dataclass(frozen=True)
 class _Task:
@@ -39,15 +36,11 @@ class _Task:
             print(f"job {HydraConfig.get().job.num + 1} of {self.jobs}", file=sys.stderr)
         try:
             run = Run.of(resolved(config), command=self.command)
-            outcome = Outcome("", complete(run, self.sweep, self.threads))
+            return Outcome("", complete(run, self.sweep, self.threads))
         except UserError as error:
             return Outcome("", problem=str(error), is_mistake=True)
         except Exception as error:
-            outcome = Outcome("", problem=f"{type(error).__name__}: {error}")
-        if outcome.record and outcome.record["timings"].get("total", 0) > _LONG_RUN_SECONDS:
-            # A Trainer holds its data in a reference cycle, and a sweep would pile them up.
-            gc.collect()
-        return outcome
+            return Outcome("", problem=f"{type(error).__name__}: {error}")
 
 
 def sweep(command: HydraCommand, jobs: Sequence[Job]) -> int:

@@ -19,6 +19,7 @@ from deferkit.data.case_pool import NO_TRAINING_ANSWERS, CasePool, oracle_of
 from deferkit.data.dataset_reading import dataset_from
 from deferkit.data.lazy_inputs import LazyInputs
 from deferkit.data.loader import Batch, BatchLoader, ResidentInputs, StreamedInputs
+from deferkit.data.spawning import ReturnsState
 from deferkit.deferral.ledger import Feedback
 from deferkit.experts import ColumnExpert
 
@@ -26,7 +27,7 @@ _VALIDATION_BATCH = 256
 _VALIDATION_VALUES = 1 << 23
 
 
-class DeferralDataModule(CasePool, LightningDataModule):
+class DeferralDataModule(CasePool, ReturnsState, LightningDataModule):
     """Serves a data set's cases with the answers bought so far.
 
     It starts with an empty ledger: call `buy`, or let a `QueryCallback` fill it. The one that a
@@ -63,6 +64,7 @@ class DeferralDataModule(CasePool, LightningDataModule):
         test_answers: Any = None,
     ) -> None:
         LightningDataModule.__init__(self)
+        self._register()
         options = {"batch_size": batch_size, "seed": seed, "min_epoch_steps": min_epoch_steps}
         self._serve(dataset, experts, answered_only, test_answers, augment=augment, **options)
 
@@ -207,12 +209,18 @@ class DeferralDataModule(CasePool, LightningDataModule):
         if not self.ledger_grows:
             return {}
         state = {"ledger": self.ledger.state_dict(), "imputations": self.imputations}
+        state["cases"] = self.train.fingerprint
         if self.imputations:
             state["imputed"] = torch.from_numpy(self.feedback().correct)
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if "ledger" in state_dict:
+            require(
+                state_dict.get("cases") in (None, self.train.fingerprint),
+                "The checkpoint holds expert answers about other training cases. Resume with the "
+                "same data and transforms, or take only the weights, with load_from_checkpoint.",
+            )
             self.ledger.load_state_dict(state_dict["ledger"])
         if "imputed" in state_dict:
             imputed = Feedback.imputed(state_dict["imputed"].cpu().numpy())

@@ -3,14 +3,15 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from torch.utils.data import IterableDataset, TensorDataset
+from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 
 from deferkit.core.answers import NO_ANSWER, Answers, AnswersBySplit
 from deferkit.core.cases import Cases, Dataset
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import UserError, log, require
 from deferkit.data.lazy_inputs import LazyInputs, read_through, require_one_shape
 from deferkit.data.splitting import check_shares, numbered_ids, stratified_rows
 
@@ -33,6 +34,7 @@ def dataset_from(
     given = {"train": train, "validation": validation, "test": test}
     read = {name: _read(each, name, workers) for name, each in given.items() if each is not None}
     require_one_shape({cases.inputs.shape[1:] for cases, _ in read.values()})
+    _match_classes_by_name(given, read, classes)
     if validation is None:
         check_shares(validation_share)
         cases, answers = read["train"]
@@ -67,6 +69,45 @@ def dataset_from(
         if experts == 1
         else tuple(f"expert-{n + 1}" for n in range(experts)),
     )
+
+
+def _match_classes_by_name(given: dict[str, Any], read: dict[str, Any], classes: Any) -> None:
+    """Each ImageFolder numbers its own classes, so one that lacks a class shifts the others."""
+    folders = {split: _folders_in(given[split]) for split in read}
+    if not folders["train"]:
+        return
+    wanted = folders["train"][0].class_to_idx
+    if isinstance(classes, Sequence) and {*wanted} <= {*classes}:
+        wanted = {name: place for place, name in enumerate(classes)}
+    for split, parts in folders.items():
+        if all(part.class_to_idx.items() <= wanted.items() for part in parts):
+            continue
+        own, (cases, answers) = parts[0].class_to_idx, read[split]
+        # Labels that the user has renumbered cannot be traced back to a folder.
+        if any(getattr(part, "target_transform", None) for part in parts):
+            log.warning(f"The {split} set has other folders. Check its target_transform's labels.")
+            continue
+        require(
+            {*own} <= {*wanted},
+            f"The {split} set has classes that the training set lacks: "
+            f"{', '.join(sorted({*own} - {*wanted}))}. Give every class's name in classes.",
+        )
+        require(
+            not answers.size and all(part.class_to_idx == own for part in parts),
+            f"The {split} set numbers its classes differently: {own}, and not {wanted}. Give every "
+            "Dataset the same class_to_idx.",
+        )
+        places = {number: wanted[name] for name, number in own.items()}
+        labels = np.array([places.get(label, -1) for label in cases.labels.tolist()])
+        read[split] = replace(cases, labels=labels), answers
+
+
+def _folders_in(dataset: Any) -> list[Any]:
+    if isinstance(dataset, ConcatDataset):
+        return [folder for part in dataset.datasets for folder in _folders_in(part)]
+    if isinstance(dataset, Subset):
+        return _folders_in(dataset.dataset)
+    return [dataset] if hasattr(dataset, "class_to_idx") else []
 
 
 def _read(dataset: Any, split: str, workers: int) -> tuple[Cases, np.ndarray]:

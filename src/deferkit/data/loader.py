@@ -10,10 +10,13 @@ from torch import Tensor
 
 from deferkit import parallel
 from deferkit.core.answers import NO_ANSWER
+from deferkit.core.errors import require
 from deferkit.core.streams import stream, stream_seed
 from deferkit.data.lazy_inputs import LazyInputs
 from deferkit.deferral.ledger import Feedback
 
+# Some versions of torch compute wrong batch norm gradients there in channels-last order.
+WITHOUT_CHANNELS_LAST = {"mps"}
 _SHARE_OF_FREE_MEMORY = 0.5
 # Feedback is laid out by case and expert for as many batches at a time as fit in this many cells.
 _FEEDBACK_CELLS = 1 << 20
@@ -51,10 +54,18 @@ class Batch(NamedTuple):
         """Also from an ordinary DataLoader's (inputs, labels) or (inputs, labels, answers)."""
         if isinstance(batch, Batch):
             return batch
-        inputs, labels, *given = batch
-        answers = (given[0] if given else torch.full_like(labels, NO_ANSWER)).reshape(
-            len(labels), -1
+        require(
+            isinstance(batch, tuple | list) and len(batch) > 1,
+            f"A batch is a {type(batch).__name__}. Give (inputs, labels) or (inputs, labels, "
+            "answers).",
         )
+        inputs, labels, *given = batch
+        labels = _class_columns(labels, "labels")
+        require(labels.shape[1] == 1, "Give each label as the position of its class, not one-hot.")
+        answers = (
+            _class_columns(given[0], "answers") if given else torch.full_like(labels, NO_ANSWER)
+        )
+        labels = labels[:, 0]
         correct, rows = (answers == labels[:, None]).float(), torch.zeros_like(labels)
         return cls(inputs, labels, correct, answers >= 0, answers, rows, 1 / len(labels))
 
@@ -80,7 +91,7 @@ class ResidentInputs:
             self._tensor = self._tensor.to(device)
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        batch = self._tensor.index_select(0, rows.to(self._tensor.device)).to(self.device)
+        batch = _sent(self._tensor.index_select(0, rows.to(self._tensor.device)), self.device)
         # A view of (N, H, W, C) storage is already in channels-last order.
         return batch.permute(0, 3, 1, 2) if self._is_images else batch
 
@@ -97,7 +108,7 @@ class StreamedInputs(NamedTuple):
     device: torch.device
 
     def batches(self, rows: Sequence[np.ndarray], seed: int) -> Iterator[Tensor]:
-        return (batch.to(self.device) for batch in self.source.batches(rows, seed))
+        return (_sent(batch, self.device) for batch in self.source.batches(rows, seed))
 
 
 class BatchLoader:
@@ -127,7 +138,8 @@ class BatchLoader:
         starts = range(batch_size, len(self._rows) - max(least - 1, 0), batch_size)
         self._sizes = np.diff([0, *starts, len(self._rows)]).tolist() if len(rows) else []
         self._seed, self._augment, self._pairs = shuffle_seed, augment, pairs
-        self._contiguous, self._epoch = contiguous or pairs, 0
+        self._contiguous = contiguous or pairs or inputs.device.type in WITHOUT_CHANNELS_LAST
+        self._epoch = 0
         # Lightning announces each epoch to `loader.batch_sampler.sampler.set_epoch`.
         self.batch_sampler = SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
 
@@ -178,6 +190,26 @@ class BatchLoader:
             arrays = rows, self._labels[rows], *self._feedback(rows)
             columns = (torch.as_tensor(array, device=self._inputs.device) for array in arrays)
             yield from zip(*(column.split(sizes) for column in columns), strict=True)
+
+
+def _class_columns(values: Any, kind: str) -> Tensor:
+    """A DataLoader's labels or answers as (N, columns) int64, with NaN as no answer."""
+    # The default collate function turns a list for each case into a tensor for each expert.
+    if isinstance(values, list | tuple) and all(isinstance(each, Tensor) for each in values):
+        values = torch.stack([*values], dim=1)
+    problem = f"Give a batch's {kind} as whole numbers: the position of each case's class."
+    require(isinstance(values, Tensor), problem)
+    if values.is_floating_point():
+        values = values.nan_to_num(NO_ANSWER) if kind == "answers" else values
+        require(values.equal(values.round()), problem)
+    return values.long().reshape(len(values), -1)
+
+
+def _sent(batch: Tensor, device: torch.device) -> Tensor:
+    """A copy from pinned memory does not wait for the GPU, so the next batch is read meanwhile."""
+    if batch.is_cpu and device.type == "cuda":
+        return batch.pin_memory().to(device, non_blocking=True)
+    return batch.to(device)
 
 
 def _fits(size: int, device: torch.device) -> bool:

@@ -57,6 +57,7 @@ class SourceDataModule(DeferralDataModule):
         answered_only: bool = False,
     ) -> None:
         LightningDataModule.__init__(self)
+        self._register()
         require(
             isinstance(expert, Expert),
             f"expert is {expert!r}. Give one from deferkit.experts, or a Team of several.",

@@ -14,9 +14,10 @@ from torch import Tensor
 from deferkit import parallel
 from deferkit.core.errors import TrainingError, require
 from deferkit.data.case_pool import CasePool
-from deferkit.data.loader import Batch
+from deferkit.data.loader import WITHOUT_CHANNELS_LAST, Batch
 from deferkit.modules import checkpoints
-from deferkit.modules.optimisation import Optimisation
+from deferkit.modules.optimisation import Optimisation, adopt_new_groups
+from deferkit.networks.inference import to_array
 
 T = TypeVar("T")
 
@@ -69,6 +70,7 @@ class StageModule(LightningModule):
         self._losses: dict[int, Tensor] = {}
         self._outputs: list[tuple[Tensor, ...]] = []
         self._forwards: dict[object, Any] | None = None
+        self._is_first_step = False
 
     @property
     def logs_validation_loss(self) -> bool:
@@ -97,7 +99,10 @@ class StageModule(LightningModule):
     def output_of(self, network: Callable[[Tensor], T], batch: Batch) -> T:
         """`network(batch.inputs)`, computed once for a batch's loss and its validation outputs."""
         if self._forwards is None:
-            return network(batch.inputs)
+            output = network(batch.inputs)
+            if self._is_first_step and self.logs_validation_loss:
+                _warn_of_probabilities(output)
+            return output
         if network not in self._forwards:
             self._forwards[network] = network(batch.inputs)
         return self._forwards[network]
@@ -106,12 +111,20 @@ class StageModule(LightningModule):
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         return self.optimisation.configured(trained, self.trainer, self.lr, self._restart_epoch())
 
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        adopt_new_groups(scheduler)
+        super().lr_scheduler_step(scheduler, metric)
+
     def on_train_start(self) -> None:
+        if self.device.type in WITHOUT_CHANNELS_LAST:
+            self.to(memory_format=torch.contiguous_format)
         # A fit that was cut short, as the learning rate finder's is, leaves its losses behind.
         self._losses.clear()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        if self.global_step == 0 and self.trains_rejector:
+        if self._is_first_step != (is_first := self.global_step == 0):
+            self._is_first_step = is_first
+        if is_first and self.trains_rejector:
             self._warn_without_answers(batch)
         batch = Batch.of(batch)
         if not self._losses:
@@ -163,7 +176,7 @@ class StageModule(LightningModule):
         return super().load_from_checkpoint(checkpoint_path, *places, **arguments)
 
     def _split_figures(self, split: str, prefix: str) -> dict[str, float]:
-        mine = [[tensor.cpu().numpy() for tensor in outputs] for outputs in self._outputs]
+        mine = [[to_array(tensor) for tensor in outputs] for outputs in self._outputs]
         self._outputs.clear()
         batches = [outputs for part in parallel.gather(mine) for outputs in part]
         rows, *columns = (np.concatenate(column) for column in zip(*batches, strict=True))
@@ -196,7 +209,7 @@ class StageModule(LightningModule):
 
     def _training_loss(self) -> float:
         """The mean over this epoch's batches and all ranks. Raises if it is not finite."""
-        mine = torch.stack([*self._losses.values()]).float().cpu().numpy()
+        mine = to_array(torch.stack([*self._losses.values()]))
         losses = np.mean(parallel.gather(mine), axis=0, dtype=float)
         for place in np.flatnonzero(~np.isfinite(losses))[:1]:
             self._stop(f"at batch {[*self._losses][place] + 1}")
@@ -217,6 +230,20 @@ class StageModule(LightningModule):
                 "No training case has an expert's answer, so the rejector will learn nothing. Give "
                 "the DataModule a label_fraction or call its buy, add a QueryCallback, or put the "
                 "answers third in each item.",
+                stacklevel=1,
+            )
+
+
+def _warn_of_probabilities(outputs: Any) -> None:
+    """The last operation in the autograd graph tells, whether it is a layer or a function."""
+    for output in outputs if isinstance(outputs, tuple) else [outputs]:
+        step = getattr(output, "grad_fn", None)
+        while step and step.name().startswith(("Slice", "View", "Squeeze", "Unsqueeze", "ToCopy")):
+            step = step.next_functions[0][0]
+        if step and (name := step.name().partition("Backward")[0]) in ("Softmax", "Sigmoid"):
+            warnings.warn(
+                f"A network ends in {name.lower()}, but the loss takes logits. It will learn "
+                "slowly, and its confidence will be wrong. Remove that last layer.",
                 stacklevel=1,
             )
 

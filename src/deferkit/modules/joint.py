@@ -17,7 +17,7 @@ from deferkit.losses.base import LossParameters, loss_by_case
 from deferkit.metrics.selection import CaseCosts
 from deferkit.modules.base import StageModule
 from deferkit.modules.optimisation import Optimisation
-from deferkit.networks.inference import require_width
+from deferkit.networks.inference import require_width, to_array
 from deferkit.networks.shared import SharedNetwork, joint_logits
 
 
@@ -97,7 +97,7 @@ class JointModule(StageModule):
         self, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> dict[str, Tensor]:
         verdicts = self(Batch.inputs_of(batch))
-        assigned = self.rule.route(verdicts.gain.detach().cpu().numpy())
+        assigned = self.rule.route(to_array(verdicts.gain))
         expert = torch.as_tensor(assigned, device=verdicts.gain.device)
         return {**verdicts._asdict(), "defer": expert != KEPT, "expert": expert}
 
@@ -144,6 +144,14 @@ class JointModule(StageModule):
                 require_width("network", (len(batch.labels), width), classes + experts)
             require_width("classifier", logits[0].shape, classes)
         require_width("rejector", logits[1].shape, batch.correct.shape[1])
+        # On a GPU this waits for the device, so later training steps skip it.
+        if self._is_first_step or not self.training:
+            last = logits[0].shape[1] - 1
+            require(
+                batch.labels.min() >= 0 and max(batch.labels.max(), batch.answers.max()) <= last,
+                f"A label or an answer is outside the classifier's classes, 0 to {last}. Number "
+                "the classes from 0, and give -1 or NaN for no answer.",
+            )
         return logits
 
     def _would_be_a_guessed_test(self, gain: np.ndarray, observed: np.ndarray) -> bool:

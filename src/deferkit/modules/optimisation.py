@@ -161,6 +161,17 @@ class Optimisation:
         return made if isinstance(made, dict) else {"scheduler": made, **timing}
 
 
+def adopt_new_groups(scheduler: Any) -> None:
+    """Schedule the parameter groups that a callback has added, from the rate that it gave them."""
+    groups = scheduler.optimizer.param_groups
+    bases = getattr(scheduler, "base_lrs", groups)
+    for group in groups[len(bases) :]:
+        factor = groups[0]["lr"] / bases[0] or 1.0
+        bases.append(group.setdefault("initial_lr", group["lr"] / factor))
+    if factors := getattr(scheduler, "lr_lambdas", None):
+        factors += factors[:1] * (len(groups) - len(factors))
+
+
 def _arguments(description: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in description.items() if key != "name"}
 

@@ -14,6 +14,7 @@ from deferkit.core.components import Component, describe
 from deferkit.core.errors import require
 from deferkit.core.streams import stream_seed
 from deferkit.core.task import Task
+from deferkit.networks.inference import start_training
 
 _restoring = ContextVar("restoring", default=False)
 
@@ -70,6 +71,7 @@ class Network(nn.Module):
         super().__init__()
         self.standardise = Standardise(task)
         self.task = task
+        start_training(body)
         self.body = body
         self.head = head
         # The stage cache tells networks apart by it.

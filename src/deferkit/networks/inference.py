@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from deferkit import parallel
-from deferkit.core.errors import UserError
+from deferkit.core.errors import UserError, log, reason_of
 from deferkit.core.large_arrays import OnArrays, chunk_by_chunk
 
 OnTensors = Callable[..., Sequence[Tensor]]
+_HALF = torch.bfloat16, torch.float16
 
 
 @contextmanager
@@ -27,10 +29,44 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             part.training = training
 
 
+def start_training(network: nn.Module) -> None:
+    """Training mode, except for the layers that the user has put in evaluation mode.
+
+    If the whole network is in evaluation mode, as a loaded one is, only frozen parts stay so.
+    """
+    kept = [
+        part
+        for part in network.modules()
+        if not part.training
+        and (network.training or {p.requires_grad for p in part.parameters()} == {False})
+    ]
+    network.train()
+    for part in kept:
+        part.eval()
+
+
+def to_array(tensor: Tensor) -> np.ndarray:
+    """NumPy has no bfloat16, so half precision becomes single precision."""
+    return (tensor.float() if tensor.dtype in _HALF else tensor).detach().cpu().numpy()
+
+
 def device_of(module: nn.Module) -> torch.device:
     """Where the module's tensors are, or the CPU if it has none."""
     tensors = (*module.parameters(), *module.buffers())
     return tensors[0].device if tensors else torch.device("cpu")
+
+
+@cache
+def gpu_works(index: int = 0) -> bool:
+    """torch also lists a GPU whose driver or architecture it cannot use. Only a kernel tells."""
+    if index >= torch.cuda.device_count():
+        return False
+    try:
+        (torch.ones(1, device=f"cuda:{index}") + 1).item()
+    except Exception as error:
+        log.warning(f"GPU {index} cannot be used, so it is left out ({reason_of(error)}).")
+        return False
+    return True
 
 
 def require_width(role: str, shape: Sequence[int], width: int) -> None:
@@ -45,14 +81,17 @@ def require_width(role: str, shape: Sequence[int], width: int) -> None:
 def on_arrays(function: OnTensors, module: nn.Module) -> OnArrays:
     """The function, called on the module's device with the module in evaluation mode."""
     device = device_of(module)
+    dtype = next((parameter.dtype for parameter in module.parameters()), None)
 
     def call(*arrays: np.ndarray | None) -> list[np.ndarray]:
-        tensors = (
+        inputs, *rest = (
             None if a is None else torch.from_numpy(np.require(a, None, "W")).to(device)
             for a in arrays
         )
+        if dtype in _HALF and inputs is not None and inputs.is_floating_point():
+            inputs = inputs.to(dtype)
         with evaluating(module):
-            return [part.cpu().numpy() for part in function(*tensors)]
+            return [to_array(part) for part in function(inputs, *rest)]
 
     return call
 

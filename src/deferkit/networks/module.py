@@ -126,7 +126,7 @@ class ModuleInstance(_WholeModule):
     def _module(self, outputs: int) -> nn.Module:
         module = vars(self)["module"]
         require(module is not None, f"The instance of {self.factory} was not stored. Give it anew.")
-        return copy.deepcopy(module).cpu().float().train()
+        return copy.deepcopy(module).cpu().float()
 
 
 def as_architecture(given: Any, key: str, *, may_import: bool = True) -> Architecture:

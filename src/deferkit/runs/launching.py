@@ -1,5 +1,6 @@
 """The way into a run: in this process, on workers, or as a rank that a launcher started."""
 
+import gc
 import signal
 import sys
 
@@ -10,6 +11,9 @@ from deferkit.runs.identity import Run
 from deferkit.runs.recording import record_failure
 from deferkit.runs.workers import run_on_workers
 from deferkit.training import ranks
+from deferkit.training.devices import share_gpus
+
+_LONG_RUN_SECONDS = 5
 
 
 def complete(run: Run, sweep: str | None = None, threads: int | None = None) -> Record:
@@ -33,7 +37,15 @@ def complete(run: Run, sweep: str | None = None, threads: int | None = None) -> 
 
     from deferkit.runs.execution import execute
 
-    return execute(run, sweep, threads)
+    if sweep is None:
+        return execute(run, sweep, threads)
+    share_gpus()
+    record, torch = execute(run, sweep, threads), sys.modules.get("torch")
+    is_long = record["timings"].get("total", 0) > _LONG_RUN_SECONDS
+    if is_long or (torch and torch.cuda.is_initialized()):
+        # A Trainer holds its data in a reference cycle, and a sweep or a search would pile them up.
+        gc.collect()
+    return record
 
 
 def as_a_rank(

@@ -1,4 +1,4 @@
-"""Keeping a Lightning fit from changing the process round it."""
+"""Keeping a Lightning fit from changing the process around it."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ _LEVELS = {
     "pytorch_lightning.profilers": logging.INFO,
     "pytorch_lightning.callbacks": logging.INFO,
 }
-# Warnings about choices that are deferkit's, and not the user's to mend.
+# Warnings about choices that are deferkit's, and not the user's to fix.
 _NOISE = (
     "LeafSpec",
     "GPU available but not used",
@@ -30,7 +30,8 @@ _NOISE = (
     "Precision .* is not supported by the model summary",
 )
 
-# Lightning sets this. With no NVIDIA driver, each optimizer step then searches the disk for one.
+# Lightning sets this. With no NVIDIA driver, each optimizer step then searches the disk for one,
+# and with a driver that is too old, Lightning takes CUDA to be available.
 ASK_THE_DRIVER = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
@@ -41,6 +42,8 @@ class LeaveSigtermAlone(Callback):
         self._handler = signal.getsignal(signal.SIGTERM)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # With its handler gone, the flag that Lightning broadcasts in each DDP step is never set.
+        vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = lambda: None
         if self._handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self._handler)
 
@@ -54,7 +57,7 @@ def contained(device: torch.device, *, is_quiet: bool) -> Iterator[None]:
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     for name, level in _LEVELS.items():
         logging.getLogger(name).setLevel(level)
-    asking = None if torch.cuda.device_count() else os.environ.pop(ASK_THE_DRIVER, None)
+    asking = None if device.type == "cuda" else os.environ.pop(ASK_THE_DRIVER, None)
     try:
         with warnings.catch_warnings(), own_random_state(device):
             ignored = "" if is_quiet else f".*({'|'.join(_NOISE)})"

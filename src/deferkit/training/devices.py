@@ -1,16 +1,21 @@
 """From the `trainer` settings to a device, its precision and its threads."""
 
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
+from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
 from deferkit import parallel
 from deferkit.core.errors import TrainingError, require
+from deferkit.core.files import data_cache
 from deferkit.core.hardware import Hardware
+from deferkit.training.ranks import outside_launch
 
 if TYPE_CHECKING:
     import torch
@@ -18,11 +23,14 @@ if TYPE_CHECKING:
 # Below this many input values in a batch, more threads cost more than they save.
 _SMALL_BATCH = 1 << 15
 USUAL_ACCELERATORS = ("auto", "cpu", "gpu", "cuda", "mps")
+_shares_gpus = False
 
 
-def device_for(hardware: Hardware) -> "torch.device":
-    """This rank's device."""
+def device_for(hardware: Hardware, rank: int | None = None) -> "torch.device":
+    """The device of this process, or of that rank of this node."""
     import torch
+
+    from deferkit.networks.inference import gpu_works
 
     if (name := hardware.accelerator) not in USUAL_ACCELERATORS:
         from pytorch_lightning.accelerators import AcceleratorRegistry
@@ -43,15 +51,58 @@ def device_for(hardware: Hardware) -> "torch.device":
         require(has_mps, "torch finds no Apple GPU (mps) on this machine. Use trainer=cpu.")
         require(parallel.world_size() == 1, "mps is one device. Set trainer.devices=1.")
         return torch.device("mps")
-    wanted = 1 if hardware.devices == "auto" else hardware.devices
-    if gpus == 0 and hardware.accelerator in ("auto", "cpu"):
+    is_optional = hardware.accelerator in ("auto", "cpu") and isinstance(hardware.devices, int)
+    if gpus == 0 and is_optional:
         return torch.device("cpu")
+    index = _gpu_index(hardware, gpus, local_rank() if rank is None else rank)
+    if gpu_works(index):
+        return torch.device("cuda", index)
+    # Ranks must not fall back one by one.
     require(
-        gpus >= wanted,
-        f"The trainer needs {wanted} CUDA GPU(s), and {gpus} can be seen. Use trainer=cpu or "
+        is_optional and hardware.devices == hardware.nodes == 1,
+        f"This build of torch cannot use GPU {index}. Update the driver, install a build that "
+        "supports the GPU, or use trainer=cpu.",
+    )
+    return torch.device("cpu")
+
+
+def _gpu_index(hardware: Hardware, gpus: int, rank: int) -> int:
+    devices = 1 if hardware.devices == "auto" else hardware.devices
+    launch = outside_launch()
+    # A launcher may show each rank only its own GPU, as srun --gpus-per-task=1 does.
+    if launch and gpus == 1 and isinstance(devices, int) and "CUDA_VISIBLE_DEVICES" in os.environ:
+        return 0
+    needed = devices if isinstance(devices, int) else max(devices) + 1
+    require(
+        gpus >= needed,
+        f"The trainer needs {needed} CUDA GPU(s), and {gpus} can be seen. Use trainer=cpu or "
         "trainer=ddp_cpu, or lower trainer.devices.",
     )
-    return torch.device("cuda", local_rank())
+    if not isinstance(devices, int):
+        return devices[rank]
+    if _shares_gpus and hardware.devices == hardware.nodes == 1 and gpus > 1:
+        return _claim_slot()[0] % gpus
+    return rank
+
+
+def share_gpus() -> None:
+    """This process runs a sweep's jobs, so it takes the next GPU in turn rather than the first."""
+    global _shares_gpus
+    _shares_gpus = True
+
+
+@cache
+def _claim_slot() -> tuple[int, FileLock]:
+    """The lowest number that no other process holds. The system frees it when this one ends."""
+    slot = 0
+    while True:
+        lock = FileLock(data_cache() / "gpu-slots" / f"{platform.node()}-{slot}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            slot += 1
+        else:
+            return slot, lock
 
 
 def precision_for(hardware: Hardware, device: "torch.device") -> str:
@@ -59,7 +110,7 @@ def precision_for(hardware: Hardware, device: "torch.device") -> str:
 
     if hardware.precision != "auto":
         return hardware.precision
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
     return "bf16-mixed" if native else "32-true"
 
 

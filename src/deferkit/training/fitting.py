@@ -1,6 +1,7 @@
 """The Trainer that fits a stage."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -25,9 +26,11 @@ from deferkit.core.hashing import digest
 from deferkit.core.records import StageRow
 from deferkit.data.datamodule import DeferralDataModule
 from deferkit.modules import Optimisation
+from deferkit.networks.inference import start_training
 from deferkit.training.containing import LeaveSigtermAlone, contained
 from deferkit.training.devices import compiled, device_for, precision_for
 from deferkit.training.progress_bar import StageProgress
+from deferkit.training.ranks import ranks_on_a_node
 from deferkit.training.recorder import EpochRecorder
 from deferkit.training.stage import Stage
 from deferkit.training.trainer_devices import trainer_arguments
@@ -73,6 +76,9 @@ class Fitter:
         self._listener, self._logger = listener, logger
         self._callbacks = UsersCallbacks(callbacks)
         self._trained: dict[str, dict[str, Tensor]] = {}
+        if hardware.compile:
+            # Every run's networks share one `forward`, and so dynamo's limit on recompiling it.
+            torch.compiler.reset()
 
     def check(self, data: DeferralDataModule, optimisation: Optimisation) -> None:
         """Raise `UserError` now for flags or an optimizer that would fail later."""
@@ -95,8 +101,16 @@ class Fitter:
 
     def fit(self, stage: Stage) -> None:
         # A classifier that was given has nothing to learn.
-        if not any(parameter.requires_grad for parameter in stage.module.parameters()):
+        trainable = {name for name, p in stage.module.named_parameters() if p.requires_grad}
+        if not trainable:
             return
+        wanted = ranks_on_a_node(self.hardware) * self.hardware.nodes
+        if wanted > parallel.world_size() and not self.stages:
+            warnings.warn(
+                f"The trainer asks for {wanted} devices, but this process trains on one. For DDP, "
+                "use deferkit train, or one of the modules in your own Trainer.",
+                stacklevel=1,
+            )
         key, started = self._key(stage), time.monotonic()
         weights = None if stage.callbacks else self._trained.get(key)
         if weights is None:
@@ -110,6 +124,9 @@ class Fitter:
             self._trained[key] = weights
         stage.module.load_state_dict(weights)
         stage.module.zero_grad()
+        # What a callback froze or unfroze must not carry over to the next stage.
+        for name, parameter in stage.module.named_parameters():
+            parameter.requires_grad_(name in trainable)
 
     def _key(self, stage: Stage) -> str:
         machine = [
@@ -148,7 +165,9 @@ class Fitter:
             compiled(stage.module, self.hardware.compile),
         ):
             trainer = Trainer(**self._arguments(stage, callbacks, plugins))
-            stage.module.train()
+            stage.module.training = True
+            for network in stage.module.children():
+                start_training(network)
             try:
                 trainer.fit(
                     stage.module, datamodule=stage.data, ckpt_path=resume_from, weights_only=True
@@ -167,7 +186,7 @@ class Fitter:
             if isinstance(callback, ModelCheckpoint) and callback is not given and root:
                 callback.dirpath = callback.dirpath or Path(root, "checkpoints", stage.name)
         checks = [MonitorCheck(stage.name)] if type(stage.module) in OWN_MODULES else []
-        own = trainer_arguments(self.hardware, self.device)
+        own = trainer_arguments(self.hardware, self.device, stage.module)
         own["plugins"] += plugins
         own |= {
             "max_epochs": stage.epochs,

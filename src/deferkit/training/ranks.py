@@ -52,11 +52,15 @@ def slurm_tasks() -> int:
 
 
 def ranks_on_a_node(hardware: Hardware) -> int:
+    if isinstance(hardware.devices, tuple):
+        return len(hardware.devices)
     if hardware.devices != "auto":
         return hardware.devices
     import torch
 
-    return max(1, torch.cuda.device_count())
+    gpus, launch = torch.cuda.device_count(), outside_launch()
+    # Each of a launcher's ranks may see only its own GPU.
+    return launch.ranks // launch.nodes if launch and gpus == 1 else max(1, gpus)
 
 
 def adopt(launch: Launch, hardware: Hardware) -> None:
@@ -107,9 +111,9 @@ def process_group(
     from deferkit.training.devices import device_for
     from deferkit.training.watchdog import Watchdog
 
-    on_gpu = device_for(hardware).type == "cuda"
-    if on_gpu:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    device = device_for(hardware, int(os.environ["LOCAL_RANK"]))
+    if on_gpu := device.type == "cuda":
+        torch.cuda.set_device(device)
     # Left to itself gloo listens where the host's name points, which is often a loopback address.
     if sys.platform == "linux" and "GLOO_SOCKET_IFNAME" not in os.environ:
         first_host = os.environ["MASTER_ADDR"] if hardware.nodes > 1 else "127.0.0.1"

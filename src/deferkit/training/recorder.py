@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint, StochasticWeightAveraging
+from pytorch_lightning.callbacks import Checkpoint, ModelPruning, StochasticWeightAveraging
 from torch import Tensor
 
 from deferkit import parallel
@@ -17,8 +17,8 @@ from deferkit.modules import StageModule
 class EpochRecorder(Checkpoint):
     """Keeps each epoch's figures, and the weights with the least `monitor`; among equals, the last.
 
-    With no such figure, or if a callback averages the weights, it keeps the final ones. It is a
-    `Checkpoint` because Lightning calls those last, once the figures are in.
+    With no such figure, or if a callback averages or prunes the weights, it keeps the final ones.
+    It is a `Checkpoint` because Lightning calls those last, once the figures are in.
     """
 
     def __init__(
@@ -74,8 +74,10 @@ class EpochRecorder(Checkpoint):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        averaged = any(isinstance(each, StochasticWeightAveraging) for each in callbacks)
-        if not self.best_weights or averaged or self._last_sum not in (None, _sum(pl_module)):
+        final = any(
+            isinstance(each, StochasticWeightAveraging | ModelPruning) for each in callbacks
+        )
+        if not self.best_weights or final or self._last_sum not in (None, _sum(pl_module)):
             self.best_weights = _weights(pl_module)
         else:
             self.owes_validation = self._validated_step != trainer.global_step

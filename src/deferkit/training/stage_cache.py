@@ -22,6 +22,8 @@ from deferkit.training.recorder import EpochRecorder
 from deferkit.training.stage import Stage
 
 STAGE_FORMAT = 1
+# So checkpoints take at most about 5% of the time.
+_TRAINING_PER_SAVING = 20
 _LATEST, _PREVIOUS, _RESULT = "latest.ckpt", "previous.ckpt", "result.pt"
 
 
@@ -95,18 +97,21 @@ class CachingFitter(Fitter):
 
 
 class _SaveEpochs(Checkpoint):
-    """Saves after an epoch, unless the last save was less than `seconds` ago."""
+    """Saves after an epoch, unless the last save was recent or slow. 0 `seconds` means always."""
 
     def __init__(self, path: Path, seconds: float) -> None:
         self._path, self._seconds = path, seconds
-        self._saved = time.monotonic()
+        self._next = time.monotonic() + seconds
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        due = parallel.from_first_rank(lambda: time.monotonic() - self._saved >= self._seconds)
+        due = parallel.from_first_rank(lambda: time.monotonic() >= self._next)
         is_last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
         if due and not is_last:
+            started = time.monotonic()
             trainer.save_checkpoint(self._path, weights_only=False)
-            self._saved = time.monotonic()
+            ended = time.monotonic()
+            if self._seconds:
+                self._next = ended + max(self._seconds, (ended - started) * _TRAINING_PER_SAVING)
 
 
 class _RotatingFiles(TorchCheckpointIO):

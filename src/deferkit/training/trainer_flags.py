@@ -5,12 +5,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import BatchSizeFinder, EarlyStopping, LearningRateFinder
+from pytorch_lightning.callbacks import (
+    BackboneFinetuning,
+    BaseFinetuning,
+    BasePredictionWriter,
+    BatchSizeFinder,
+    EarlyStopping,
+    LearningRateFinder,
+    ModelPruning,
+    ThroughputMonitor,
+)
 from pytorch_lightning.strategies import DDPStrategy
 
-from deferkit.core.errors import require
+from deferkit import parallel
+from deferkit.core.errors import UserError, require
 from deferkit.core.instantiating import instantiate, nearest, parameters_of
 from deferkit.modules import ClassifierModule, ExpertModule, JointModule, TriageModule
+from deferkit.training.sync_batchnorm import ReversibleSyncBatchNorm
 
 _ELSEWHERE = {
     "callbacks": "Use the group callbacks, as in +callbacks.mine._target_=my.Callback.",
@@ -20,6 +31,8 @@ _ELSEWHERE = {
     "barebones": "It would turn off the logging by which an epoch is chosen.",
 }
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
+# These keep state that is in no state_dict.
+_STATEFUL = ModelPruning, ThroughputMonitor
 # What any other module logs cannot be known.
 OWN_MODULES = ClassifierModule, ExpertModule, JointModule, TriageModule
 _AT_THE_END_OF_AN_EPOCH = {"train_loss", "learning_rate"}
@@ -59,7 +72,13 @@ def with_flags(own: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
             # One process needs no DDP, and would be left in a process group.
             if value == "auto" or not isinstance(own["strategy"], DDPStrategy):
                 continue
+            if isinstance(value, str):
+                own["strategy"]._ddp_kwargs["find_unused_parameters"] = value.endswith("true")
+                continue
+            value.parallel_devices = own["strategy"].parallel_devices
         arguments[name] = value
+    if arguments.get("sync_batchnorm"):
+        arguments["plugins"] = [*arguments["plugins"], ReversibleSyncBatchNorm()]
     # Lightning would refuse the callback that keeps the best epoch. The fitter obeys this flag.
     return arguments | {"enable_checkpointing": True}
 
@@ -71,9 +90,9 @@ class UsersCallbacks:
         named = callbacks if isinstance(callbacks, Mapping) else dict(enumerate(callbacks or ()))
         self.given = {f"callbacks.{name}": each for name, each in named.items() if each is not None}
         self._states = {
-            key: (dict(vars(each)), copy.deepcopy(each.state_dict()))
+            key: (_attributes(vars(each)), copy.deepcopy(each.state_dict()))
             for key, each in self.given.items()
-            if isinstance(each, Callback) and each.state_dict()
+            if isinstance(each, Callback) and (each.state_dict() or isinstance(each, _STATEFUL))
         }
         # Any other may write files or report somewhere, so a run cannot let another run do it.
         self.only_change_the_fit = all(type(each) is EarlyStopping for each in self.fresh())
@@ -85,18 +104,43 @@ class UsersCallbacks:
             require(
                 isinstance(callback, Callback), f"{key} is no Lightning callback: {callback!r}."
             )
-            require(
-                not isinstance(callback, BatchSizeFinder | LearningRateFinder),
-                f"{key} would train with a setting other than the recorded one. Sweep over "
-                "batch_size or learning_rate instead.",
-            )
             if key in self._states:
                 # A state_dict alone leaves some, such as weight averaging, tied to the last stage.
                 attributes, state = self._states[key]
-                vars(callback).update(attributes)
+                vars(callback).update(_attributes(attributes))
                 callback.load_state_dict(copy.deepcopy(state))
+            if obstacle := _obstacle(callback):
+                raise UserError(f"{key} ({type(callback).__name__}) {obstacle}")
             callbacks.append(callback)
         return callbacks
+
+
+def _attributes(given: dict[str, Any]) -> dict[str, Any]:
+    """Private containers are copied. A public one may be a log that the user reads afterwards."""
+    return {
+        name: copy.copy(value) if name[0] == "_" and isinstance(value, dict | list) else value
+        for name, value in given.items()
+    }
+
+
+def _obstacle(callback: Callback) -> str | None:
+    """Why one of Lightning's own callbacks cannot take effect in a method's stages."""
+    if isinstance(callback, BatchSizeFinder | LearningRateFinder):
+        return (
+            "would train with a setting other than the recorded one. Sweep over batch_size or "
+            "learning_rate instead."
+        )
+    if isinstance(callback, BasePredictionWriter):
+        return "would never be called, since no stage runs Trainer.predict. Remove it."
+    if isinstance(callback, BackboneFinetuning):
+        return "needs a `backbone`, which these modules lack. Subclass BaseFinetuning instead."
+    if isinstance(callback, BaseFinetuning) and parallel.world_size() > 1:
+        return "unfreezes layers that DDP would not synchronise. Set trainer.devices=1."
+    if isinstance(callback, ModelPruning) and callback._parameters_to_prune:
+        return "names layers, but each stage trains a copy. Override filter_parameters_to_prune."
+    if isinstance(callback, ModelPruning) and not callback._make_pruning_permanent:
+        return "would leave masks that a policy cannot store. Set make_pruning_permanent=True."
+    return None
 
 
 def _made(value: Any, key: str) -> Any:
