@@ -13,6 +13,7 @@ from pytorch_lightning.callbacks import (
     EarlyStopping,
     LearningRateFinder,
     ModelPruning,
+    SpikeDetection,
     ThroughputMonitor,
 )
 from pytorch_lightning.strategies import DDPStrategy
@@ -104,7 +105,9 @@ class UsersCallbacks:
             require(
                 isinstance(callback, Callback), f"{key} is no Lightning callback: {callback!r}."
             )
-            if key in self._states:
+            if isinstance(callback, SpikeDetection):
+                callback = copy.deepcopy(callback)  # its load_state_dict fails
+            elif key in self._states:
                 # A state_dict alone leaves some, such as weight averaging, tied to the last stage.
                 attributes, state = self._states[key]
                 vars(callback).update(_attributes(attributes))
