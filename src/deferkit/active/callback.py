@@ -104,7 +104,7 @@ class QueryCallback(ReturnsState, Callback):
             f"Questions would begin after epoch {self.start_epoch} of {epochs}, too late to learn "
             "from any answer. Lower start_epoch.",
         )
-        # After a fit in child processes, the rounds have come back but `_data` has not.
+        # A fit in child processes leaves no `_data`, so an empty ledger also means a new start.
         if getattr(self, "_data", data).ledger is not data.ledger or not len(data.ledger):
             self._start_afresh()
         oracle: Any = self.oracle or getattr(data, "oracle", None)

@@ -72,6 +72,13 @@ class StageModule(LightningModule):
         self._forwards: dict[object, Any] | None = None
         self._is_first_step = False
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets the first about 45 times a step, and nn.Module's checks are slow.
+        if name in ("_current_fx_name", "_is_first_step"):
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     @property
     def logs_validation_loss(self) -> bool:
         """Set it to True in a subclass whose own `per_case_loss` may be called outside training."""
@@ -122,9 +129,8 @@ class StageModule(LightningModule):
         self._losses.clear()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        if self._is_first_step != (is_first := self.global_step == 0):
-            self._is_first_step = is_first
-        if is_first and self.trains_rejector:
+        self._is_first_step = self.global_step == 0
+        if self._is_first_step and self.trains_rejector:
             self._warn_without_answers(batch)
         batch = Batch.of(batch)
         if not self._losses:

@@ -37,6 +37,9 @@ from deferkit.training.trainer_devices import trainer_arguments
 from deferkit.training.trainer_flags import OWN_MODULES, MonitorCheck, UsersCallbacks, with_flags
 
 EpochListener = Callable[[str, dict[str, float]], None]
+_STEP_HOOKS = [
+    name for name in dir(Callback) if name.startswith(("on_train_batch", "on_before", "on_after"))
+]
 
 
 class Fitter:
@@ -186,11 +189,14 @@ class Fitter:
             if isinstance(callback, ModelCheckpoint) and callback is not given and root:
                 callback.dirpath = callback.dirpath or Path(root, "checkpoints", stage.name)
         checks = [MonitorCheck(stage.name)] if type(stage.module) in OWN_MODULES else []
+        first, last = LeaveSigtermAlone(), [*checks, *callbacks]
+        for callback in first, *last:
+            _drop_idle_hooks(callback)
         own = trainer_arguments(self.hardware, self.device, stage.module)
         own["plugins"] += plugins
         own |= {
             "max_epochs": stage.epochs,
-            "callbacks": [LeaveSigtermAlone(), *stage.callbacks, *users, *checks, *callbacks],
+            "callbacks": [first, *stage.callbacks, *users, *last],
             # Some callbacks insist on a logger. What they log by epoch reaches the listener anyway.
             "logger": self._logger or (DummyLogger() if users else False),
             "default_root_dir": root,
@@ -207,6 +213,13 @@ class Fitter:
     def _hear(self, stage: Stage, figures: dict[str, float]) -> None:
         if self._listener and parallel.rank() == 0:
             self._listener(stage.name, {"answers_used": len(stage.data.ledger)} | figures)
+
+
+def _drop_idle_hooks(callback: Callback) -> None:
+    """Lightning profiles each hook in each step, even an empty one, unless it is not callable."""
+    for hook in _STEP_HOOKS:
+        if getattr(type(callback), hook) is getattr(Callback, hook):
+            setattr(callback, hook, None)
 
 
 def _is_as_promised(stage: Stage) -> bool:
