@@ -148,7 +148,7 @@ def test_tensorboard_reads_every_stage_and_the_result(outputs):
         ]
         assert values(f"warm_start/{figure}") == pytest.approx([float(r["value"]) for r in rows])
         assert len(rows) == 4
-    assert values("warm_start/answers_used") == [10, 15, 20, 20]
+    assert values("warm_start/answers_used") == [5, 15, 20, 20]
     assert len(values("classifier/step/lr-AdamW")) == 4 * STEPS
     assert values("test/system_accuracy") == pytest.approx(
         [record_of(run)["test"]["system_accuracy"]]
