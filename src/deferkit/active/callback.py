@@ -39,7 +39,7 @@ class QueryCallback(ReturnsState, Callback):
         strategy: How to choose the questions, by default `DoD()`.
         budget: The most answers that the ledger may come to hold.
         start_epoch: Questions begin once so many epochs are done; with 0, before the first.
-        rule: The fees and limits under which cases will be routed. By default, the module's.
+        rule: The costs and limits under which cases will be routed. By default, the module's.
         view: A fixed view of the pool to look through instead. Nothing is then imputed.
         answers_file: Each answer is written here as it comes, so that none is paid for twice
             after a crash, however old the last checkpoint is.
@@ -136,10 +136,10 @@ class QueryCallback(ReturnsState, Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         done = trainer.current_epoch + 1
-        figures: dict[str, float] = {"answers_used": len(self._data.ledger)}
+        metrics: dict[str, float] = {"answers_used": len(self._data.ledger)}
         if self.rounds:
-            figures["disagreement"] = self.rounds[-1]["disagreement"]
-        for name, value in figures.items():
+            metrics["disagreement"] = self.rounds[-1]["disagreement"]
+        for name, value in metrics.items():
             pl_module.log(name, float(value), sync_dist=parallel.world_size() > 1, reduce_fx="max")
         # Every rank must reduce them now. Lightning's progress bar would do it on rank 0 alone.
         _ = trainer.callback_metrics
@@ -207,8 +207,10 @@ def _planned_epochs(trainer: Trainer, data: DeferralDataModule) -> float:
     limits = [trainer.max_epochs] if (trainer.max_epochs or -1) > 0 else []
     if trainer.max_steps > 0:
         batches = math.ceil(len(data.train) / data.batch_size)
-        share = trainer.limit_train_batches
-        batches = min(batches, share) if isinstance(share, int) else max(1, int(batches * share))
+        fraction = trainer.limit_train_batches
+        batches = (
+            min(batches, fraction) if isinstance(fraction, int) else max(1, int(batches * fraction))
+        )
         steps = math.ceil(batches / trainer.accumulate_grad_batches)
         limits.append(math.ceil(trainer.max_steps / steps))
     return min(filter(None, limits), default=math.inf)

@@ -29,11 +29,6 @@ class Outputs(NamedTuple):
         logits: (N, K), the log-probabilities of the classes, up to a constant for each case.
         features: (N, D), its own view of each case, such as a network's last hidden layer.
         inputs: (N, P), each case as the classifier was given it, flat.
-
-    Example:
-        >>> cases = np.zeros((5, 3), dtype=np.float32)
-        >>> Outputs(logits=cases[:, :2], features=cases, inputs=cases).logits.shape
-        (5, 2)
     """
 
     logits: np.ndarray

@@ -34,10 +34,6 @@ class NetworkClassifier:
 
     Args:
         network: Takes a batch of inputs to (N, K) logits. It is read as it stands at each call.
-
-    Example:
-        >>> NetworkClassifier(nn.Linear(4, 3)).outputs(np.ones((2, 4), np.float32)).logits.shape
-        (2, 3)
     """
 
     network: nn.Module
@@ -81,10 +77,6 @@ class ColumnClassifier:
 
     Args:
         columns: For each class, the position of its probability in the inputs.
-
-    Example:
-        >>> ColumnClassifier([1, 2]).outputs(np.float32([[7, 0.2, 0.8]])).logits.argmax().item()
-        1
     """
 
     columns: Sequence[int]

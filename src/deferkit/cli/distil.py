@@ -24,16 +24,16 @@ def run(arguments: Sequence[str]) -> int:
 
     student = student_of(options.depth, options.model, options.width)
     record = distil(options.run, options.output, student, options.data, options.modules)
-    figures = record["distillation"]
-    if "rules" in figures:
-        print(figures["rules"], end="\n\n")
+    metrics = record["distillation"]
+    if "rules" in metrics:
+        print(metrics["rules"], end="\n\n")
     print(table([Outcome("teacher", read_record(options.run)), Outcome("student", record)]))
-    print(f"\nThe student does as the teacher on {figures['agreement']:.1%} of the test cases.")
-    if figures["deferrals_reproduced"] is not None:
+    print(f"\nThe student does as the teacher on {metrics['agreement']:.1%} of the test cases.")
+    if metrics["deferrals_reproduced"] is not None:
         print(
-            f"It defers {figures['deferrals_reproduced']:.0%} of the cases that the teacher defers."
+            f"It defers {metrics['deferrals_reproduced']:.0%} of the cases that the teacher defers."
         )
-    if figures["share_of_gain_kept"] is not None:
-        print(f"It keeps {figures['share_of_gain_kept']:.0%} of the teacher's gain.")
+    if metrics["share_of_gain_kept"] is not None:
+        print(f"It keeps {metrics['share_of_gain_kept']:.0%} of the teacher's gain.")
     print(f"Run folder: {options.output}")
     return 0

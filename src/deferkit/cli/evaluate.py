@@ -15,7 +15,7 @@ _COLUMNS = {
     "reviewer": "who answered, if the table has a row for each answer",
     "id": "what identifies a case",
     "group": "cases that are not independent, such as one patient's",
-    "slices": "columns to break the figures down by",
+    "slices": "columns to break the metrics down by",
     "encoding": "the text file's encoding, such as cp1250",
 }
 _SINGLE = ("label", "reviewer", "group", "encoding")
@@ -24,7 +24,7 @@ _SINGLE = ("label", "reviewer", "group", "encoding")
 def run(arguments: Sequence[str]) -> int:
     parser = parser_for("evaluate", "Score a saved router on new labelled cases.")
     parser.add_argument("cases", type=Path, metavar="CASES", help="a table or a review log")
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
     parser.add_argument(
         "--routes",
         type=Path,

@@ -14,7 +14,7 @@ from deferkit.core.version import __version__
 # Each is a module of this package with a function `run(arguments) -> exit status`.
 COMMANDS = {
     "fit": "learn a router from a table or a review log: start here",
-    "review": "answer a waiting run's questions on a page, or mend its answers",
+    "review": "answer a waiting run's questions on a page, or fix its answers",
     "train": "train one run, or with -m a sweep (Hydra overrides follow)",
     "exact": "run a study on finite hypothesis classes (Hydra overrides follow)",
     "report": "draw tables and figures from finished runs",

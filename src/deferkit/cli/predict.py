@@ -83,8 +83,8 @@ def run(arguments: Sequence[str]) -> int:
         print(f"warning: {warning}", file=sys.stderr)
     experts = policy.task.experts
     busiest = sorted(experts, key=lambda name: -loads[name]) if len(experts) > _LISTED else experts
-    shares = listed([f"{loads[name]:,} to {name}" for name in busiest], _LISTED)
-    print(f"{loads.total():,} cases: {loads['']:,} kept by the model, {shares}.")
+    fractions = listed([f"{loads[name]:,} to {name}" for name in busiest], _LISTED)
+    print(f"{loads.total():,} cases: {loads['']:,} kept by the model, {fractions}.")
     if options.audit is not None:
         print(f"{audits[1]:,} of the kept cases are marked for an audit.")
     if options.answers:

@@ -48,7 +48,7 @@ def figures_of(record: Record) -> list[float | None]:
 
 
 def table(outcomes: Sequence[Outcome]) -> str:
-    """A row of test figures for each run."""
+    """A row of test metrics for each run."""
     by_cost = any(Measure.of(outcome.record or {}).is_cost for outcome in outcomes)
     rows = [["run", *_COLUMNS, *(["team cost"] if (by_cost) else [])]]
     for outcome in outcomes:
@@ -56,9 +56,9 @@ def table(outcomes: Sequence[Outcome]) -> str:
         if record is None or record["test"] is None:
             rows.append([outcome.label, outcome.status, *[""] * (len(rows[0]) - 2)])
         else:
-            figures = map(_percent, figures_of(record))
+            metrics = map(_percent, figures_of(record))
             cost = [Measure(True).text(record["test"]["system_cost"])] if (by_cost) else []
-            rows.append([outcome.label, *figures, f"{record['expert_answers_used']:,}", *cost])
+            rows.append([outcome.label, *metrics, f"{record['expert_answers_used']:,}", *cost])
     return _aligned(rows)
 
 
@@ -75,8 +75,8 @@ def means_table(outcomes: Sequence[Outcome]) -> str:
     for label, records in groups.items():
         columns = zip(*map(figures_of, records), strict=True)
         answers = summarise(record["expert_answers_used"] for record in records)
-        figures = [percent_text(summarise(column)) for column in columns]
-        rows.append([label, *figures, count_text(answers), str(len(records))])
+        metrics = [percent_text(summarise(column)) for column in columns]
+        rows.append([label, *metrics, count_text(answers), str(len(records))])
     return _aligned(rows)
 
 
@@ -162,7 +162,7 @@ def _rare_classes(record: Record) -> list[str]:
                 f"Right when named: {_percent(row.get('precision'))} (precision)."
             )
     if lines and record["config"].get("cost_matrix") is None:
-        lines.append("Accuracy hides rare classes. If a miss is dear, say so with cost_matrix=.")
+        lines.append("Accuracy hides rare classes. If a miss is costly, say so with cost_matrix=.")
     return lines
 
 
@@ -170,8 +170,8 @@ def _slices(record: Record, measure: Measure) -> list[str]:
     rows = [["slice", "cases", "reviewed", f"team {measure.name}", "model alone"]]
     for row in record.get("slices", []):
         name = shortened(printable(f"{row['column']}: {row['value']}"), 40)
-        figures = measure.with_span(row["interval"]), measure.text(row["model_alone"])
-        rows.append([name, f"{row['cases']:,}", f"{row['deferred_share']:.0%}", *figures])
+        metrics = measure.with_span(row["interval"]), measure.text(row["model_alone"])
+        rows.append([name, f"{row['cases']:,}", f"{row['deferred_share']:.0%}", *metrics])
     gaps, points = [["gap to the other cases, in points", "reviewed", "errors"]], Measure(False)
     for gap in record.get("slice_gaps", []):
         name = shortened(printable(f"{gap['column']}: {gap['value']}"), 32)
@@ -182,5 +182,5 @@ def _slices(record: Record, measure: Measure) -> list[str]:
     return [line for table in (rows, gaps) if table[1:] for line in ("", _aligned(table))]
 
 
-def _percent(share: object) -> str:
-    return "-" if share is None else f"{share:.1%}"
+def _percent(fraction: object) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"

@@ -34,11 +34,6 @@ class Cases:
         review_probability: (N,) probabilities that a case's label became known, for the log of a
             deployed router. Its other labels are then `NO_ANSWER`.
         raw: The rows of a caller's X, for an estimator that reads them itself.
-
-    Example:
-        >>> cases = Cases(np.array(["a", "b", "c"]), np.zeros((3, 2)), np.array([0, 1, 1]))
-        >>> cases.take(cases.labels == 1).ids.tolist()
-        ['b', 'c']
     """
 
     ids: np.ndarray
@@ -123,16 +118,10 @@ class Dataset:
         stakes: If the sample weight is also a feature: its position, centre and scale. An exported
             program, which is given the features alone, needs these.
         answer_only: Whether the given logits stand for a bare answer, which is then never changed.
-        slices: By column, some values and the position among them of each test case's. The figures
+        slices: By column, some values and the position among them of each test case's. The metrics
             are broken down by these.
         whole_test: If some cases have no label: the test cases followed by the same fraction of
             those, with the slices of them all.
-
-    Example:
-        >>> cases = Cases(np.array(list("abcdef")), np.zeros((6, 2)), np.array([0, 1] * 3))
-        >>> splits = (cases.take(slice(start, start + 2)) for start in (0, 2, 4))
-        >>> Dataset(*splits, classes=("no", "yes")).split("test").ids.tolist()
-        ['e', 'f']
     """
 
     train: Cases

@@ -19,16 +19,7 @@ log.propagate = False
 
 
 class UserError(ValueError):
-    """A mistake in what was asked for. The message names the cause and the fix.
-
-    Example:
-        >>> from deferkit.core import Costs
-        >>> try:
-        ...     Costs(fees=(-1,))
-        ... except UserError as error:
-        ...     print(error)
-        defer_cost must be 0 or more.
-    """
+    """A mistake in what was asked for. The message names the cause and the fix."""
 
 
 class TrainingError(RuntimeError):

@@ -28,10 +28,6 @@ class Hardware(Component):
             apart, unless this is 0.
         compile: Whether to train through `torch.compile`, or the name of its backend.
         flags: Any other arguments of Lightning's Trainer.
-
-    Example:
-        >>> Hardware.of({"accelerator": "cpu", "gradient_clip_val": 1.0}).flags
-        {'gradient_clip_val': 1.0}
     """
 
     accelerator: str = "auto"

@@ -27,12 +27,6 @@ class Task:
         given_logits: Whether the last features are an existing classifier's log-probabilities.
         stakes: As in a `Dataset`.
         answer_only: The same.
-
-    Example:
-        >>> from deferkit.data import Interval
-        >>> task = Task.of(Interval(cases=100).load(0), experts=("jo",))
-        >>> task.input_shape, task.classes
-        ((1,), ('0', '1'))
     """
 
     input_shape: tuple[int, ...]
@@ -92,10 +86,6 @@ class Costs:
         fees: One fee for deferring, or one for each expert.
         matrix: `matrix[y][k]` is the cost of deciding k when the label is y, whoever decides.
             Without a matrix, every error costs 1.
-
-    Example:
-        >>> Costs(fees=(0.1,)).table(classes=2).tolist()
-        [[0.0, 1.0], [1.0, 0.0]]
     """
 
     fees: tuple[float, ...] = (0.0,)
@@ -116,7 +106,7 @@ class Costs:
         return self.matrix is None and not any(self.fees)
 
     def check(self, task: Task) -> None:
-        """Raise unless the fees fit the task's experts, and the matrix its classes."""
+        """Raise unless the deferral costs fit the task's experts, and the matrix its classes."""
         require(
             len(self.fees) in (1, len(task.experts)),
             f"defer_cost has {len(self.fees)} fees for {len(task.experts)} expert(s). Give one "

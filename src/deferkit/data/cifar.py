@@ -30,7 +30,7 @@ class Cifar(DataSource):
     Args:
         root: The folder that holds the official files, or Hugging Face's Parquet ones.
         download: Whether to download the official files if neither is there.
-        validation_share: The share of the training images held out for making choices.
+        validation_share: The fraction of the training images held out for making choices.
         train_cases: Keeps only the first so many training images, validation included.
         encoder: A pretrained image model, whose vectors take the place of the pixels.
         image_size: What the images are enlarged to for the encoder. By default its own size.

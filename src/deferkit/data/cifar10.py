@@ -11,12 +11,7 @@ CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "hors
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar10(Cifar):
-    """The official test set is the test split. Ids are `train-N` and `test-N`, in file order.
-
-    Example:
-        >>> Cifar10(root="data", train_cases=5000).classes[:3]  # `load` reads the files
-        ('airplane', 'automobile', 'bird')
-    """
+    """The official test set is the test split. Ids are `train-N` and `test-N`, in file order."""
 
     edition: ClassVar[Edition] = CIFAR10
     classes: ClassVar[tuple[str, ...]] = CLASSES

@@ -24,11 +24,6 @@ class Cifar100(Cifar):
     """The 100 fine classes. The official test set is the test split.
 
     Ids are `cifar100-train-N` and `cifar100-test-N`, in file order.
-
-    Example:
-        >>> source = Cifar100(root="data")  # `load` reads the files
-        >>> len(source.classes), source.classes[-1]
-        (100, 'worm')
     """
 
     edition: ClassVar[Edition] = CIFAR100

@@ -29,7 +29,7 @@ def dataset_from(
     validation_share: float = 0.1,
     seed: int = 0,
 ) -> Dataset:
-    """Without a validation set, a share of the training set is held out."""
+    """Without a validation set, a fraction of the training set is held out."""
     require(workers >= 0, "num_workers must be 0 or more.")
     given = {"train": train, "validation": validation, "test": test}
     read = {name: _read(each, name, workers) for name, each in given.items() if each is not None}

@@ -15,12 +15,8 @@ class Digits(DataSource):
     """The 1,797 handwritten digits that ship with scikit-learn, as 8×8 images.
 
     Args:
-        validation_share: The share of the cases held out for making choices.
-        test_share: The share held out for judging the result.
-
-    Example:
-        >>> Digits().load(seed=0).test.inputs.shape
-        (449, 1, 8, 8)
+        validation_share: The fraction of the cases held out for making choices.
+        test_share: The fraction held out for judging the result.
     """
 
     validation_share: float = 0.15

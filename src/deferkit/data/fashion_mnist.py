@@ -34,11 +34,6 @@ class FashionMnist(DataSource):
         root: A folder that holds the four `.gz` files, or torchvision's `FashionMNIST` folder.
         download: Whether torchvision downloads the files if they are not there.
         validation_share: The fraction of the training images held out for validation.
-
-    Example:
-        >>> FashionMnist(root="no-such-folder", download=False).load(seed=0)  # doctest: +ELLIPSIS
-        Traceback (most recent call last):
-        deferkit.core.errors.UserError: Fashion-MNIST is not in ...
     """
 
     root: str = "data"

@@ -25,11 +25,7 @@ class HalfSpaces(DataSource):
         test_cases: How many for the test.
         features: The number of inputs.
         distribution: A mixture of Gaussian `clusters`, or `uniform` on the unit cube.
-        validation_share: The share of `cases` held out for making choices.
-
-    Example:
-        >>> HalfSpaces(cases=100, features=3).load(seed=0).train.inputs.shape
-        (90, 3)
+        validation_share: The fraction of `cases` held out for making choices.
     """
 
     cases: int = 1000

@@ -33,10 +33,6 @@ class HateSpeech(DataSource):
     Args:
         root: `labeled_data.csv` is looked for here, then in a `hatespeech` folder in or beside it.
         encoder: A pretrained text model, whose vectors take the place of the words.
-
-    Example:
-        >>> HateSpeech(root="data").encoder is None  # `load` reads the file
-        True
     """
 
     root: str = "data"

@@ -18,13 +18,8 @@ class Interval(DataSource):
     Args:
         cases: How many to draw.
         boundary: Between 0 and 1.
-        validation_share: The share of the cases held out for making choices.
-        test_share: The share held out for judging the result.
-
-    Example:
-        >>> train = Interval(cases=100, boundary=0.5).load(seed=0).train
-        >>> len(train), bool(train.labels[train.inputs[:, 0] > 0.5].all())
-        (60, True)
+        validation_share: The fraction of the cases held out for making choices.
+        test_share: The fraction held out for judging the result.
     """
 
     cases: int = 4000

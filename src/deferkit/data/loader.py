@@ -34,11 +34,6 @@ class Batch(NamedTuple):
         rows: The cases' positions in their split.
         weight: Multiplies a rank's summed loss, so that the mean over ranks is the mean over the
             batch. It is 0 when a rank has no case left and is handed a stand-in to keep in step.
-
-    Example:
-        >>> batch = Batch.of((torch.zeros(2, 3), torch.tensor([1, 0]), torch.tensor([1, -1])))
-        >>> batch.correct.tolist(), batch.observed.tolist()
-        ([[1.0], [0.0]], [[True], [False]])
     """
 
     inputs: Tensor
@@ -158,13 +153,13 @@ class BatchLoader:
             generator.manual_seed(stream_seed(self._seed, "augment", self._epoch, rank))
             seed = stream_seed(self._seed, "transforms", self._epoch)
         # A rank that has no case of a batch gets its first as a stand-in.
-        shares = [slice(rank, None, ranks) if rank < size else slice(1) for size in self._sizes]
+        fractions = [slice(rank, None, ranks) if rank < size else slice(1) for size in self._sizes]
         wholes = np.split(order, np.cumsum(self._sizes)[:-1])
         read = self._inputs.batches(
-            [whole[mine] for whole, mine in zip(wholes, shares, strict=False)], seed
+            [whole[mine] for whole, mine in zip(wholes, fractions, strict=False)], seed
         )
         for size, mine, columns, inputs in zip(
-            self._sizes, shares, self._columns(order), read, strict=True
+            self._sizes, fractions, self._columns(order), read, strict=True
         ):
             rows, labels, correct, observed, answers = (
                 columns if ranks == 1 else (part[mine] for part in columns)

@@ -13,11 +13,11 @@ _RESPLIT_SHARE = 0.1
 
 
 def check_shares(validation_share: float, test_share: float = 0.0) -> None:
-    """Raise unless the shares are positive and leave some cases for training."""
+    """Raise unless the fractions are positive and leave some cases for training."""
     require(
         validation_share > 0 and test_share >= 0 and validation_share + test_share < 1,
-        f"The validation share ({validation_share}) and the test share ({test_share}) must be "
-        "positive and leave some cases for training.",
+        f"The validation fraction ({validation_share}) and the test fraction ({test_share}) must "
+        "be positive and leave some cases for training.",
     )
 
 
@@ -32,7 +32,7 @@ def stratified_rows(labels: np.ndarray, shares: Sequence[float], seed: int) -> l
         rows = generator.permutation(np.flatnonzero(labels == label))
         place[rows] = (np.arange(len(rows)) + generator.random()) / len(rows)
         place[rows[0]] = 0
-    sizes = [max(1, round(share * len(labels))) for share in shares]
+    sizes = [max(1, round(fraction * len(labels))) for fraction in shares]
     require(
         sum(sizes) < len(labels),
         f"{len(labels)} cases are too few to divide into {len(shares) + 1} splits. Add more.",
@@ -49,14 +49,9 @@ def divided(
     Args:
         cases: All the cases.
         classes: The classes' names.
-        validation_share: The share of the cases held out for making choices.
-        test_share: The share held out for judging the result.
+        validation_share: The fraction of the cases held out for making choices.
+        test_share: The fraction held out for judging the result.
         seed: Fixes the split.
-
-    Example:
-        >>> cases = Cases(numbered_ids(100), np.zeros((100, 3)), np.arange(100) % 2)
-        >>> np.bincount(divided(cases, ("even", "odd"), 0.1, 0.2, seed=0).test.labels).tolist()
-        [10, 10]
     """
     check_shares(validation_share, test_share)
     rows = stratified_rows(cases.labels, (validation_share, test_share), seed)

@@ -133,9 +133,9 @@ class _Problem:
         kinds = [0.3, form.bias, form.by_class, top_bias, form.of_top]
         deviations = np.repeat(kinds, [1, classes, (width - 1) * classes, 1, width - 1 + classes])
         # The search runs in units in which the curvature is about 1.
-        chances = np.exp(self._log_chances(0 * deviations, logits, case, top))
-        doubt = chances * (1 - chances)
-        spread = logits - (chances * logits).sum(axis=1, keepdims=True)
+        probabilities = np.exp(self._log_chances(0 * deviations, logits, case, top))
+        doubt = probabilities * (1 - probabilities)
+        spread = logits - (probabilities * logits).sum(axis=1, keepdims=True)
         curvature = self._sums(doubt, spread**2, case**2, top)
         units = deviations / np.sqrt(1 + curvature * deviations**2)
         precision = (units / np.maximum(deviations, 1e-9)) ** 2

@@ -12,7 +12,7 @@ from deferkit.core.answers import WRONG, Answers
 from deferkit.formulas.arrays import Weights
 from deferkit.formulas.combining import SMALLEST_CHANCE
 
-# The value of asking is never negative, so it has to pass this share of a mistake's cost.
+# The value of asking is never negative, so it has to pass this fraction of a mistake's cost.
 MARGIN = 0.005
 # Of experts × classes², which is the work for each case.
 _MOST_CELLS = 20_000
@@ -63,8 +63,8 @@ def obstacle(answers: Answers, classes: int) -> str | None:
 
 def _favourites(given: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The prior over wrong answers to each label: those that the expert often gives in error."""
-    shares = (given + 2) * (1 - np.eye(given.shape[-1])[labels])
-    return shares / shares.sum(axis=-1, keepdims=True)
+    fractions = (given + 2) * (1 - np.eye(given.shape[-1])[labels])
+    return fractions / fractions.sum(axis=-1, keepdims=True)
 
 
 def _prior_of_errors(
@@ -72,7 +72,7 @@ def _prior_of_errors(
     experts: np.ndarray,
     labels: np.ndarray,
     said: np.ndarray,
-    chances: np.ndarray,
+    probabilities: np.ndarray,
 ) -> tuple[float, float]:
     """The prior's strength and the tilt, averaged by how well each error follows from the rest."""
     own = np.eye(wrong.shape[1])[said]
@@ -81,7 +81,9 @@ def _prior_of_errors(
     grid = np.array(list(itertools.product(np.array(_STRENGTHS) * wrong.shape[1], _TILTS)))
     fits = []
     for strength, tilt in grid:
-        shares = (others + strength * favourites) * np.maximum(chances, SMALLEST_CHANCE) ** tilt
-        fits.append(np.log((shares * own).sum(axis=1) / shares.sum(axis=1)).sum())
+        fractions = (others + strength * favourites) * np.maximum(
+            probabilities, SMALLEST_CHANCE
+        ) ** tilt
+        fits.append(np.log((fractions * own).sum(axis=1) / fractions.sum(axis=1)).sum())
     weights = softmax(fits)
     return float(np.exp(weights @ np.log(grid[:, 0]))), float(weights @ grid[:, 1])

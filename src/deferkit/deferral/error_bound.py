@@ -12,7 +12,7 @@ from deferkit.metrics.estimates import design_effect
 _STEPS = 100
 # Few errors cannot show that they are independent, so this many are taken to fill their groups.
 CLUSTERED_ERRORS = 10.0
-# A smaller share kept would be no use, so no more cases are asked for on its account.
+# A smaller fraction kept would be no use, so no more cases are asked for on its account.
 _LEAST_USEFUL_SHARE = 0.1
 _GROWTHS = 1.25 ** np.arange(1, 32)
 

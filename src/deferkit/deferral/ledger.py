@@ -23,10 +23,6 @@ class Feedback(NamedTuple):
         correct: (N, E), whether each expert was right; from 0 to 1 where that is imputed.
         observed: (N, E), whether anything is known. An abstention tells nothing here.
         answers: (N, E) classes, with `NO_ANSWER` where unknown or imputed.
-
-    Example:
-        >>> Feedback.imputed(np.array([[0.75]])).observed.tolist()
-        [[True]]
     """
 
     correct: np.ndarray
@@ -39,7 +35,7 @@ class Feedback(NamedTuple):
         correct, observed = (table == labels[:, None]).astype(np.float32), table != NO_ANSWER
         observed &= table != ABSTAINED
         if repeats(answers.rows, answers.experts).any():
-            # A pool's several answers to a case count by the share of them that is right.
+            # A pool's several answers to a case count by the fraction of them that is right.
             given = answers.where(answers.values != ABSTAINED)
             pairs, correct[:], counts = (given.rows, given.experts), 0, np.zeros_like(correct)
             np.add.at(correct, pairs, given.values == labels[given.rows])
@@ -55,7 +51,7 @@ class Feedback(NamedTuple):
         return cls((correct * observed).astype(np.float32), observed, answers)
 
     def filled_with(self, chances: np.ndarray) -> "Feedback":
-        """What is known, and these chances of a right answer wherever nothing is."""
+        """What is known, and these probabilities of a right answer wherever nothing is."""
         correct = np.where(self.observed, self.correct, chances)
         return Feedback.imputed(correct)._replace(answers=self.answers)
 
@@ -69,11 +65,6 @@ class Oracle:
     Args:
         answers: All that could be had about the pool: triples, or an (N, E) array of classes with
             `NO_ANSWER` in the gaps.
-
-    Example:
-        >>> oracle = Oracle(np.array([[2], [NO_ANSWER], [0]]))
-        >>> oracle.available[:, 0].tolist(), oracle.ask(np.array([2]), np.array([0])).tolist()
-        ([True, False, True], [0])
     """
 
     def __init__(self, answers: Answers | np.ndarray) -> None:
@@ -108,12 +99,6 @@ class Ledger:
     Args:
         ids: The id of each case of the pool.
         experts: The experts' names.
-
-    Example:
-        >>> ledger = Ledger(np.array(["a", "b"], dtype=object), ("reviewer",))
-        >>> ledger.record(np.array([1]), np.array([0]), np.array([4]), round_number=1)
-        >>> list(ledger.entries())
-        [('b', 'reviewer', 4, 1)]
     """
 
     def __init__(self, ids: np.ndarray, experts: tuple[str, ...]) -> None:

@@ -33,12 +33,6 @@ class PoolView:
         data: The cases, usually a `DeferralDataModule`.
         earlier: A view through the same classifier at an earlier epoch, which saves some work.
         corrects: Whether to calibrate by class and kind of case, and not by a temperature alone.
-
-    Example:
-        >>> from deferkit.data import DeferralDataModule, Interval
-        >>> view = PoolView(nn.Linear(1, 2), DeferralDataModule(Interval(cases=100).load(0)))
-        >>> tuple(view.summary(slice(5)).probabilities.shape)
-        (5, 2)
     """
 
     def __init__(

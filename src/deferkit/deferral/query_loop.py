@@ -29,7 +29,7 @@ class Round(NamedTuple):
 
     number: int
     answers_used: int
-    disagreement: float  # the share of the unanswered pool on which the committee disagrees
+    disagreement: float  # the fraction of the unanswered pool on which the committee disagrees
     head: Any = None  # the `ExpertHead`, where it was kept
 
 
@@ -44,7 +44,7 @@ class QueryLoop:
         oracle: Whom to ask.
         strategy: How to choose the questions.
         budget: The most answers that the ledger may come to hold.
-        rule: The fees and limits under which cases will be routed.
+        rule: The costs and limits under which cases will be routed.
 
     Example:
         >>> from deferkit.active import DoD
@@ -95,8 +95,8 @@ class QueryLoop:
             answers = self.data.ledger.up_to(number)
             head, pool = view.fit(answers), self._open(answers)
             mine = sum(int(q.in_disagreement().sum()) for q in self._shard(view, head, pool, 0))
-            share = sum(parallel.gather(mine)) / max(1, pool.sum())
-            known[number] = Round(number, len(answers), float(share), head)
+            fraction = sum(parallel.gather(mine)) / max(1, pool.sum())
+            known[number] = Round(number, len(answers), float(fraction), head)
         return known[number]
 
     def step(self, view: PoolView) -> bool:

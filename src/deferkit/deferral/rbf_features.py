@@ -25,7 +25,7 @@ _MOST_INPUTS = 20
 _ANSWERS_SCREENED = 600
 _EXPERTS_SCREENED = 4
 _FEWEST_ANSWERS = 12
-# The curve's variance as a share of the noise's, when sets are screened.
+# The curve's variance as a fraction of the noise's, when sets are screened.
 _SIGNAL = 0.5
 
 

@@ -1,4 +1,4 @@
-"""From beliefs to a prediction, a gain from deferring, and a route."""
+"""From probabilities to a prediction, a gain from deferring, and a route."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Array = TypeVar("Array", "Tensor", np.ndarray)
 # 0.29 × 100 is 28.999… in floating point, and must still give 29 places.
 ROUNDING_SLACK = 1e-9
-# As a share of a mistake: to save an error is not worth over a thousand reviews.
+# As a fraction of a mistake: to save an error is not worth over a thousand reviews.
 TIE = 1e-3
 
 
@@ -27,15 +27,9 @@ class RouterOutput(NamedTuple, Generic[Array]):
 
     Args:
         prediction: (N,): the position of the classifier's class.
-        model_confidence: (N,): the chance that it is right.
+        model_confidence: (N,): the probability that it is right.
         expert_confidence: (N, E): the same for each expert. NaN if the method does not estimate it.
         gain: (N, E): positive where deferring is better.
-
-    Example:
-        >>> from torch import Tensor
-        >>> verdicts = Rule().verdicts(Probabilities(Tensor([[0.25, 0.75]]), Tensor([[0.5]])))
-        >>> verdicts.prediction.item(), verdicts.gain.item()
-        (1, -0.25)
     """
 
     prediction: Array
@@ -49,17 +43,18 @@ Verdicts = RouterOutput  # its released name
 
 @dataclass(frozen=True)
 class Rule:
-    """Defer when the gain, less the fee and `threshold`, is positive and there is room.
+    """Defer when the gain, less the deferral cost and `threshold`, is positive and there is room.
 
     Args:
-        costs: The fees, and what each mistake costs.
+        costs: The deferral costs, and what each mistake costs.
         costs_in_loss: Whether training allowed for the costs, so that they are not applied again.
         threshold: Taken off every gain.
-        max_defer: The largest share of a batch that may be deferred.
-        capacity: The same for each expert: one share for all, or one for each.
+        max_defer: The largest fraction of a batch that may be deferred.
+        capacity: The same for each expert: one fraction for all, or one for each.
         lone_threshold: A batch too small to have a single place under `max_defer` defers the cases
             whose gain passes this instead.
-        weighs_stakes: Whether a case's gain is multiplied by its stakes, where the data has them.
+        weighs_stakes: Whether a case's gain is multiplied by its sample weights, where the data has
+            them.
         tie: A gain of up to this counts as none, since nobody's time is free.
         least_confidence: A case on which the model is less sure than this is deferred in any event.
         only_bound: Whether `least_confidence` alone decides, whatever the gain.
@@ -89,18 +84,18 @@ class Rule:
     def __post_init__(self) -> None:
         require(
             self.max_defer is None or 0 <= self.max_defer <= 1,
-            f"max_defer is a share of the cases, from 0 to 1, but it is {self.max_defer}.",
+            f"max_defer is a fraction of the cases, from 0 to 1, but it is {self.max_defer}.",
         )
         require(
-            all(0 <= share <= 1 for share in self.capacity or ()),
-            "capacity holds shares of the cases, each from 0 to 1.",
+            all(0 <= fraction <= 1 for fraction in self.capacity or ()),
+            "capacity holds fractions of the cases, each from 0 to 1.",
         )
 
     def check(self, task: Task) -> None:
         self.costs.check(task)
         require(
             self.capacity is None or len(self.capacity) in (1, len(task.experts)),
-            f"capacity needs one share, or one for each of: {', '.join(task.experts)}.",
+            f"capacity needs one fraction, or one for each of: {', '.join(task.experts)}.",
         )
 
     def verdicts(
@@ -155,8 +150,8 @@ class Rule:
             lifted = gain - best + TIE * (self.least_confidence - confidence)
             is_unsure = (confidence < self.least_confidence) & (best <= 0)
             gain = lifted if self.only_bound else xp.where(is_unsure, lifted, gain)
-        chances = xp.full_like(gain, xp.nan) if experts is None else experts
-        return RouterOutput(prediction, confidence[:, 0], chances, gain)
+        probabilities = xp.full_like(gain, xp.nan) if experts is None else experts
+        return RouterOutput(prediction, confidence[:, 0], probabilities, gain)
 
     def route(self, gain: np.ndarray, capacities: np.ndarray | None = None) -> np.ndarray:
         """The expert for each case of a batch, or `KEPT`. `capacities` are counts of cases."""
@@ -196,7 +191,7 @@ class Rule:
     def capacities(self, cases: int, experts: int) -> np.ndarray | None:
         if self.capacity is None:
             return None
-        return np.broadcast_to([places(share, cases) for share in self.capacity], experts)
+        return np.broadcast_to([places(fraction, cases) for fraction in self.capacity], experts)
 
     def capped(self, max_defer: float | None, gain: np.ndarray, classes: int) -> "Rule":
         """With this cap, and the `lone_threshold` that it takes on cases with these gains."""
@@ -216,5 +211,5 @@ def places(share: float, cases: int) -> int:
     return int(_places(share, cases))
 
 
-def _places(share: float, cases: Any) -> Any:
-    return (share * cases + ROUNDING_SLACK) // 1
+def _places(fraction: float, cases: Any) -> Any:
+    return (fraction * cases + ROUNDING_SLACK) // 1

@@ -36,7 +36,7 @@ _SAMPLE_CASES = 4096
 _SAMPLE_VALUES = 1 << 24
 _CASES_FOR_CORRECTING = 10_000
 _LOGITS_FOR_CORRECTING = 1 << 19
-# Halfway to white: leading components are likelier to matter, but the others must have a chance.
+# Halfway to white: leading components are likelier to matter, but the others still count.
 _WHITENING = 0.5
 _FEWEST_COLUMNS, _MOST_COLUMNS = 16, 128
 # A team's weights take memory by the square of their number.

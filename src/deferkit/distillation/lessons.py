@@ -30,14 +30,14 @@ class Lessons:
     @classmethod
     def of(cls, teacher: Policy, cases: Cases) -> Self:
         rule = teacher.rule
-        verdicts = teacher.verdicts(cases.inputs)
-        chances = teacher.probabilities(cases.inputs)
-        classes = chances.shape[1]
+        output = teacher.verdicts(cases.inputs)
+        probabilities = teacher.probabilities(cases.inputs)
+        classes = probabilities.shape[1]
         table = 1 - np.eye(classes) if rule.costs_in_loss else rule.costs.table(classes)
-        costs = chances @ table
-        deferring = verdicts.gain - rule.lone_threshold
+        costs = probabilities @ table
+        deferring = output.gain - rule.lone_threshold
         worth = np.column_stack([costs.min(axis=1, keepdims=True) - costs, deferring])
-        return cls(cases.inputs, chances, verdicts, rule.route(verdicts.gain), worth)
+        return cls(cases.inputs, probabilities, output, rule.route(output.gain), worth)
 
     @property
     def actions(self) -> np.ndarray:

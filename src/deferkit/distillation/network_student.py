@@ -30,6 +30,6 @@ class NetworkStudent(Student):
         )
         gate = ExpertModule(scorer.rejector, setup.optimisation)
         setup.fitter.fit(Stage("gate", gate, routes, setup.epochs))
-        # The deferrals that it learnt already allow for fees and thresholds.
+        # The deferrals that it learned already allow for fees and thresholds.
         rule = replace(teacher.rule, costs_in_loss=True, threshold=0.0, lone_threshold=0.0)
         return Policy(scorer, replace(rule, weighs_stakes=False))

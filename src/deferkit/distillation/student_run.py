@@ -76,16 +76,16 @@ def distil(
     answers = _test_answers(run, task, dataset.test) if is_listed else dataset.recorded["test"]
     test, original = (Evaluation.of(p, dataset.test, answers) for p in (policy, teacher))
     unchosen = _random_answers(run, task, dataset.validation)
-    figures = _comparison(test, original)
+    metrics = _comparison(test, original)
     if isinstance(policy.scorer, TreeScorer):
-        figures["rules"] = rules_of(policy.scorer, table_features(teacher))
+        metrics["rules"] = rules_of(policy.scorer, table_features(teacher))
     kind = "tree" if isinstance(student, TreeStudent) else "network"
     record = new_record(
         config | {"student": {"name": kind, **describe(student)}},
         "finished",
         expert_answers_used=taught["expert_answers_used"],
         timings={"total": time.monotonic() - started},
-        distillation=figures,
+        distillation=metrics,
         code=taught.get("code"),
         **store_results(
             folder, Evaluation.of(policy, dataset.validation, unchosen), test, dataset.slices
@@ -94,8 +94,8 @@ def distil(
     with atomic_path(folder / ANSWERS_FILE) as scratch:
         shutil.copyfile(run / ANSWERS_FILE, scratch)
     (folder / _RULES_FILE).unlink(missing_ok=True)
-    if "rules" in figures:
-        write_text(folder / _RULES_FILE, figures["rules"] + "\n")
+    if "rules" in metrics:
+        write_text(folder / _RULES_FILE, metrics["rules"] + "\n")
     write_record(folder, record)
     return record
 

@@ -50,9 +50,9 @@ class TreeStudent(Student):
         inputs = lessons.inputs.reshape(len(lessons.inputs), -1).astype(np.float32, copy=False)
         two_best = np.sort(lessons.worth, axis=1)[:, -2:]
         margin = two_best[:, 1] - two_best[:, 0] + 1e-6
-        for number, share in enumerate([None] * 3 + [0.5] * _RANDOMISED_TREES):
+        for number, fraction in enumerate([None] * 3 + [0.5] * _RANDOMISED_TREES):
             options = {"max_depth": self.depth, "min_samples_leaf": _SMALLEST_LEAF}
-            options |= {"max_features": share, "random_state": number}  # type: ignore[dict-item]
+            options |= {"max_features": fraction, "random_state": number}  # type: ignore[dict-item]
             if number % 3 == 0:
                 centred = lessons.worth - lessons.worth.mean(axis=1, keepdims=True)
                 yield DecisionTreeRegressor(**options).fit(inputs, centred).tree_
@@ -84,12 +84,12 @@ def _fill_leaves(scorer: TreeScorer, rule: Rule, lessons: Lessons) -> None:
     leaves, counts = np.unique(leaf_of, return_counts=True)
     for leaf in leaves:
         members = leaf_of == leaf
-        worth, chances = lessons.worth[members].mean(axis=0), lessons.probabilities[members]
+        worth, probabilities = lessons.worth[members].mean(axis=0), lessons.probabilities[members]
         if rule.costs.matrix is not None:
             # The cheapest class need not be the likeliest, so the teacher's choices are counted.
-            chances = np.eye(classes)[lessons.verdicts.prediction[members]]
-        prediction = chances.mean(axis=0).argmax()
-        scorer.classes[leaf] = torch.from_numpy(chances.mean(axis=0))
+            probabilities = np.eye(classes)[lessons.verdicts.prediction[members]]
+        prediction = probabilities.mean(axis=0).argmax()
+        scorer.classes[leaf] = torch.from_numpy(probabilities.mean(axis=0))
         scorer.experts[leaf] = torch.from_numpy(lessons.verdicts.expert_confidence[members].mean(0))
         scorer.gain[leaf] = torch.from_numpy(worth[classes:] - worth[prediction])
 
@@ -108,7 +108,7 @@ def _fill_leaves(scorer: TreeScorer, rule: Rule, lessons: Lessons) -> None:
 
 
 def _worth(student: Policy, lessons: Lessons) -> float:
-    verdicts, classes = student.verdicts(lessons.inputs), lessons.probabilities.shape[1]
-    assigned = student.rule.route(verdicts.gain)
-    actions = np.where(assigned < 0, verdicts.prediction, classes + assigned)
+    output, classes = student.verdicts(lessons.inputs), lessons.probabilities.shape[1]
+    assigned = student.rule.route(output.gain)
+    actions = np.where(assigned < 0, output.prediction, classes + assigned)
     return float(lessons.worth[np.arange(len(actions)), actions].mean())

@@ -75,12 +75,6 @@ def chance(cases: Cases, seed: int, purpose: str = "answer") -> np.ndarray:
         cases: The cases to draw for.
         seed: The run's seed.
         purpose: Draws for different purposes are independent.
-
-    Example:
-        >>> from deferkit.data import Interval
-        >>> cases = Interval(cases=100).load(0).test
-        >>> bool(chance(cases, 0)[7] == chance(cases.take(slice(7, 8)), 0)[0])
-        True
     """
     return case_uniforms(cases.keys, seed, "expert", purpose)
 

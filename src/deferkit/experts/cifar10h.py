@@ -13,12 +13,7 @@ from deferkit.experts.cifar10_people import Cifar10People
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar10H(Cifar10People):
-    """People's votes on CIFAR-10's test images. The answer is one of them, drawn by the seed.
-
-    Example:
-        >>> Cifar10H(root="data").published.file_name
-        'cifar10h-counts.npy'
-    """
+    """People's votes on CIFAR-10's test images. The answer is one of them, drawn by the seed."""
 
     published: ClassVar[PublishedFile] = PublishedFile(
         "cifar10h", "cifar10h-counts.npy", "jcpeterson/cifar-10h"

@@ -16,10 +16,6 @@ class Cifar10N(Cifar10People):
 
     Args:
         labels: Whose answers: one of each image's three workers, their majority, or the worst.
-
-    Example:
-        >>> Cifar10N(root="data", labels="worse_label").published.file_name
-        'CIFAR-10_human.pt'
     """
 
     labels: Literal[

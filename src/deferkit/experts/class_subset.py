@@ -16,13 +16,6 @@ class ClassSubsetExpert(SimulatedExpert):
     Args:
         k: How many classes the expert knows. None means half of them.
         first: The position of the first of them.
-
-    Example:
-        >>> from deferkit.data import Interval
-        >>> dataset = Interval(cases=100).load(0)
-        >>> answers = ClassSubsetExpert(k=1, first=1).answers(dataset, "test", seed=0)
-        >>> np.unique(answers[dataset.test.labels == 1]).tolist()
-        [1]
     """
 
     k: int | None = 5

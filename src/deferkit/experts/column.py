@@ -12,17 +12,7 @@ from deferkit.experts.base import Expert
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnExpert(Expert):
-    """The experts whose answers came with the data, such as a table's `data.expert`.
-
-    Example:
-        >>> from dataclasses import replace
-        >>> from deferkit.data import Interval
-        >>> recorded = {"test": np.array([[1], [0], [-1], [-1], [1]])}  # -1: not asked
-        >>> dataset = Interval(cases=20).load(0)
-        >>> dataset = replace(dataset, recorded=recorded, recorded_experts=("jo",))
-        >>> ColumnExpert().names(dataset), len(ColumnExpert().triples(dataset, "test", seed=0))
-        (('jo',), 3)
-    """
+    """The experts whose answers came with the data, such as a table's `data.expert`."""
 
     def names(self, dataset: Dataset) -> tuple[str, ...]:
         require(

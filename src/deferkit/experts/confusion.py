@@ -14,14 +14,8 @@ class ConfusionExpert(SimulatedExpert):
     """Simulated: answers by a confusion matrix.
 
     Args:
-        matrix: `matrix[y][m]` is the chance of answering m when the label is y.
+        matrix: `matrix[y][m]` is the probability of answering m when the label is y.
         accuracy: Without a matrix, the expert has this accuracy on every class and errs evenly.
-
-    Example:
-        >>> from deferkit.data import Interval
-        >>> always_one = ConfusionExpert(matrix=((0, 1), (0, 1)))
-        >>> always_one.answers(Interval(cases=20).load(0), "test", seed=0)[:, 0].tolist()
-        [1, 1, 1, 1, 1]
     """
 
     matrix: tuple[tuple[float, ...], ...] | None = None
@@ -32,7 +26,8 @@ class ConfusionExpert(SimulatedExpert):
         for index, row in enumerate(self.matrix or ()):
             require(
                 min(row, default=-1) >= 0 and abs(sum(row) - 1) < 1e-3,
-                f"Row {index} of expert.matrix must hold chances that sum to 1, but it is {row}.",
+                f"Row {index} of expert.matrix must hold probabilities that sum to 1, but it is "
+                f"{row}.",
             )
 
     def simulate(self, dataset: Dataset, cases: Cases, seed: int) -> np.ndarray:

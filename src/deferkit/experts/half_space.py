@@ -17,19 +17,17 @@ class HalfSpaceExpert(SimulatedExpert):
     Args:
         accuracy: On that side.
         accuracy_elsewhere: On the other.
-
-    Example:
-        >>> from deferkit.data import HalfSpaces
-        >>> HalfSpaceExpert().answers(HalfSpaces().load(0), "test", seed=0).shape
-        (5000, 1)
     """
 
     accuracy: float = 1.0
     accuracy_elsewhere: float = 0.7
 
     def __post_init__(self) -> None:
-        shares = self.accuracy, self.accuracy_elsewhere
-        require(all(0 <= share <= 1 for share in shares), "An expert's accuracy is from 0 to 1.")
+        fractions = self.accuracy, self.accuracy_elsewhere
+        require(
+            all(0 <= fraction <= 1 for fraction in fractions),
+            "An expert's accuracy is from 0 to 1.",
+        )
 
     def simulate(self, dataset: Dataset, cases: Cases, seed: int) -> np.ndarray:
         require(cases.inputs.ndim == 2, "expert=half_space needs data=half_spaces.")
@@ -43,7 +41,10 @@ class HalfSpaceExpert(SimulatedExpert):
 def sides(inputs: np.ndarray, train: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Whether each case is the expert's, and its label if not. Each plane cuts off 20 to 80%."""
     generator = stream(seed, "planes")
-    normals, shares = generator.uniform(-1, 1, (2, inputs.shape[1])), generator.uniform(0.2, 0.8, 2)
-    first = np.quantile(train @ normals[0], shares[0])
-    second = np.quantile(train[train @ normals[0] <= first] @ normals[1], shares[1])
+    normals, fractions = (
+        generator.uniform(-1, 1, (2, inputs.shape[1])),
+        generator.uniform(0.2, 0.8, 2),
+    )
+    first = np.quantile(train @ normals[0], fractions[0])
+    second = np.quantile(train[train @ normals[0] <= first] @ normals[1], fractions[1])
     return inputs @ normals[0] > first, inputs @ normals[1] > second

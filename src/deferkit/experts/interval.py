@@ -15,13 +15,6 @@ class IntervalExpert(SimulatedExpert):
 
     Args:
         boundary: A value of the data's one feature.
-
-    Example:
-        >>> from deferkit.data import Interval
-        >>> dataset = Interval(cases=100).load(0)
-        >>> right = IntervalExpert().answers(dataset, "test", seed=0)[:, 0] == dataset.test.labels
-        >>> np.array_equal(right, dataset.test.inputs[:, 0] <= 0.3)
-        True
     """
 
     boundary: float = 0.3

@@ -22,11 +22,6 @@ class Person(Expert):
             figure needs, or from `all`, which also scores the threshold and the expert alone.
         question: What the person is asked about each case.
         guidance: The team's own rules for answering, shown with it.
-
-    Example:
-        >>> from deferkit.data import Interval
-        >>> len(Person(test_answers=5).triples(Interval(cases=100).load(0), "train", seed=0))
-        0
     """
 
     test_answers: int = 0

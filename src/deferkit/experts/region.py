@@ -20,15 +20,8 @@ class RegionExpert(SimulatedExpert):
     Args:
         direction: `brightness` is the mean of the inputs, `colour` is red minus blue, and `random`
             is drawn from the seed.
-        share: The share of the training cases on which the expert is right.
-        noise: The chance that a case is treated as lying on the other side.
-
-    Example:
-        >>> from deferkit.data import Interval
-        >>> dataset = Interval(cases=100).load(0)
-        >>> answers = RegionExpert(share=0.25).answers(dataset, "train", seed=0)[:, 0]
-        >>> float(np.mean(answers == dataset.train.labels))
-        0.25
+        share: The fraction of the training cases on which the expert is right.
+        noise: The probability that a case is treated as lying on the other side.
     """
 
     direction: Literal["brightness", "colour", "random"] = "brightness"

@@ -20,11 +20,6 @@ class Team(Expert):
         size: The number of specialists.
         k: How many classes each of them knows. No two know the same one.
         members: Any experts, in place of the specialists.
-
-    Example:
-        >>> from deferkit.data import Interval
-        >>> Team(size=2, k=1).answers(Interval(cases=100).load(0), "test", seed=0).shape
-        (25, 2)
     """
 
     size: int = 3

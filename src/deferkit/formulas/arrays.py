@@ -23,18 +23,11 @@ class Probabilities(NamedTuple):
     """What a trained model holds about a batch, before any cost is applied.
 
     Args:
-        classes: (B, K): the chance of each label.
-        experts: (B, E): the chance that each expert is right. Some losses do not estimate it.
+        classes: (B, K): the probability of each label.
+        experts: (B, E): the probability that each expert is right. Some losses do not estimate it.
         preference: (B, E): the method's own score, positive to defer, when it is not
             `experts - max(classes)`.
-        experts_by_label: (B, E, K): the chance that each expert is right if the label is k.
-
-    Example:
-        >>> import torch
-        >>> from deferkit.deferral import Rule
-        >>> beliefs = Probabilities(torch.tensor([[0.25, 0.75]]), experts=torch.tensor([[1.0]]))
-        >>> Rule().verdicts(beliefs).gain.item()
-        0.25
+        experts_by_label: (B, E, K): the probability that each expert is right if the label is k.
     """
 
     classes: Array

@@ -41,7 +41,9 @@ def confusion_of(combiner: Any, beliefs: Probabilities) -> Array:
     return errors + right[..., None] * (combiner.errors[0] == 0)
 
 
-def _losses(combiner: Any, beliefs: Probabilities, costs: Costs) -> Array:
+def _losses(combiner: Any, probabilities: Probabilities, costs: Costs) -> Array:
     """By answer and then by decision, its cost times the answer's chance, up to a constant."""
-    joint = (beliefs.classes[:, None, :, None] * confusion_of(combiner, beliefs)).swapaxes(2, 3)
+    joint = (
+        probabilities.classes[:, None, :, None] * confusion_of(combiner, probabilities)
+    ).swapaxes(2, 3)
     return -joint if costs.matrix is None else joint @ constant(costs.matrix, joint)

@@ -115,7 +115,7 @@ def moments_by_label(head: Any, summary: Summary) -> tuple[Array, Array]:
 
 
 def span_of(head: Any) -> Array:
-    """From the least chance of a right answer to the greatest."""
+    """From the least probability of a right answer to the greatest."""
     return 1 - 2 * head.lapse - head.guess
 
 

@@ -11,12 +11,7 @@ from deferkit.losses.base import DeferralLoss, Probabilities, Targets, at_label
 
 @dataclass(frozen=True, kw_only=True)
 class AsymmetricLoss(DeferralLoss):
-    """−log p_y − a·log q − (1 − a)·log(1 − q), with q = e^d / (e^d + Σ e^g − max e^g).
-
-    Example:
-        >>> AsymmetricLoss()(torch.zeros(1, 3), torch.tensor([0]), correct=torch.tensor([1]))
-        tensor(1.3863)
-    """
+    """−log p_y − a·log q − (1 − a)·log(1 − q), with q = e^d / (e^d + Σ e^g − max e^g)."""
 
     def per_case(self, class_logits: Tensor, defer_logits: Tensor, targets: Targets) -> Tensor:
         odds = _log_odds(class_logits, defer_logits)

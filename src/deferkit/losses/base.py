@@ -32,12 +32,6 @@ class Targets(_Targets):
         correct: (B, E): from 0 to 1, whether each expert was right. It is 0 where not observed.
         observed: (B, E): whether each expert answered.
         answers: (B, E): the classes that they gave, negative where only `correct` is known.
-
-    Example:
-        >>> observed = torch.tensor([[True], [False]])
-        >>> targets = Targets(torch.tensor([2, 0]), torch.tensor([[1.0], [0.0]]), observed, None)
-        >>> targets.correct[targets.observed].mean().item()
-        1.0
     """
 
     batch: Any = None

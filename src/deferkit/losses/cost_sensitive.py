@@ -21,7 +21,7 @@ class CostSensitiveLoss(DeferralLoss):
     out of its actions.
 
     Args:
-        costs: The fees, and what each mistake costs.
+        costs: The deferral costs, and what each mistake costs.
 
     Example:
         >>> from deferkit.losses import QuadraticLoss
@@ -45,7 +45,7 @@ class CostSensitiveLoss(DeferralLoss):
 
     @abstractmethod
     def plain_beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
-        """What the scores mean at α = 1 with no fee or cost matrix, with a preference.
+        """What the scores mean at α = 1 with no deferral cost or cost matrix, with a preference.
 
         `experts` is the ratio of the defer score to the class scores' sum, which may exceed 1.
         """

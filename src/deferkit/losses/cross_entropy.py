@@ -13,13 +13,7 @@ _LARGEST_LOG_RATIO = 30
 
 @dataclass(frozen=True, kw_only=True)
 class CrossEntropyLoss(CostSensitiveLoss):
-    """With plain costs, −(α·a + 1 − a)·log s_y − a·log s_d.
-
-    Example:
-        >>> logits, labels = torch.zeros(2, 3), torch.tensor([0, 0])  # two classes, and deferring
-        >>> CrossEntropyLoss()(logits, labels, correct=torch.tensor([1, 0]), reduction="none")
-        tensor([2.1972, 1.0986])
-    """
+    """With plain costs, −(α·a + 1 − a)·log s_y − a·log s_d."""
 
     def own_term(self, scores: Tensor) -> Tensor:
         return -scores

@@ -10,13 +10,7 @@ from deferkit.losses.base import DeferralLoss, Probabilities, Targets, at_label
 
 @dataclass(frozen=True, kw_only=True)
 class MixtureLoss(DeferralLoss):
-    """(1 − σ(d))·(−log₂ p_y) + σ(d)·(1 − a). In base 2, a coin toss costs as much as an error.
-
-    Example:
-        >>> import torch
-        >>> MixtureLoss()(torch.zeros(1, 3), torch.tensor([0]), correct=torch.tensor([1]))
-        tensor(0.5000)
-    """
+    """(1 − σ(d))·(−log₂ p_y) + σ(d)·(1 − a). In base 2, a coin toss costs as much as an error."""
 
     def per_case(self, class_logits: Tensor, defer_logits: Tensor, targets: Targets) -> Tensor:
         bits = -at_label(class_logits.log_softmax(dim=1), targets.labels) / math.log(2)

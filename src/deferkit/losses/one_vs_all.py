@@ -11,14 +11,7 @@ from deferkit.losses.base import DeferralLoss, Probabilities, Targets, at_label
 
 @dataclass(frozen=True, kw_only=True)
 class OneVsAllLoss(DeferralLoss):
-    """sp(−g_y) + Σ_{k≠y} sp(g_k) + a·sp(−d) + (1 − a)·sp(d), with the last two for each expert.
-
-    Example:
-        >>> import torch
-        >>> correct = torch.tensor([[1, 0]])  # of two experts
-        >>> OneVsAllLoss()(torch.zeros(1, 4), torch.tensor([0]), correct)
-        tensor(2.7726)
-    """
+    """sp(−g_y) + Σ_{k≠y} sp(g_k) + a·sp(−d) + (1 − a)·sp(d), with the last two for each expert."""
 
     takes_several_experts: ClassVar[bool] = True
     reads_log_probabilities: ClassVar[bool] = False

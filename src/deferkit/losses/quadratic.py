@@ -13,14 +13,7 @@ _SMALLEST_SCORE = 1e-4
 
 @dataclass(frozen=True, kw_only=True)
 class QuadraticLoss(CostSensitiveLoss):
-    """ℓ(i, f) = −2 fᵢ + Σⱼ fⱼ². At the optimum the scores are shares that sum to 1.
-
-    Example:
-        >>> import torch
-        >>> scores = torch.tensor([[0.5, 0.0, 0.5]])
-        >>> QuadraticLoss()(scores, torch.tensor([0]), correct=torch.tensor([1]))
-        tensor(-1.)
-    """
+    """ℓ(i, f) = −2 fᵢ + Σⱼ fⱼ². At the optimum the scores are shares that sum to 1."""
 
     # The optimum depends on which actions are present, so it moves with who has answered.
     takes_several_experts: ClassVar[bool] = False
@@ -35,8 +28,8 @@ class QuadraticLoss(CostSensitiveLoss):
     def plain_beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
         best = class_logits.amax(dim=1, keepdim=True)
         # Lifting keeps the best class on top when no score is positive.
-        shares = (class_logits - best.clamp(max=0) + _SMALLEST_SCORE).relu()
-        total = shares.sum(dim=1, keepdim=True)
+        fractions = (class_logits - best.clamp(max=0) + _SMALLEST_SCORE).relu()
+        total = fractions.sum(dim=1, keepdim=True)
         return Probabilities(
-            shares / total, (defer_logits / total).relu(), (defer_logits - best) / total
+            fractions / total, (defer_logits / total).relu(), (defer_logits - best) / total
         )

@@ -11,14 +11,9 @@ from deferkit.losses.base import DeferralLoss, Probabilities, Targets, at_label
 
 @dataclass(frozen=True, kw_only=True)
 class RealizableLoss(DeferralLoss):
-    """−α·log(s_y + a·s_d) − (1 − α)·log p_y.
+    """−α·log(s_y + a·s_d) − (1 − α)·log p_y."""
 
-    Example:
-        >>> RealizableLoss(alpha=1)(torch.zeros(1, 3), torch.tensor([0]), correct=torch.tensor([1]))
-        tensor(0.4055)
-    """
-
-    # Starting at α = 1, a good expert takes every case before the classifier has learnt anything.
+    # Starting at α = 1, a good expert takes every case before the classifier has learned anything.
     alpha: float = 0.5
     alpha_grid: tuple[float, ...] = (0.0, 0.1, 0.3, 0.5, 0.9, 1.0)
 
@@ -35,6 +30,6 @@ class RealizableLoss(DeferralLoss):
         )
 
     def beliefs(self, class_logits: Tensor, defer_logits: Tensor) -> Probabilities:
-        shares = torch.cat([class_logits, defer_logits], dim=1).softmax(dim=1)
-        preference = shares[:, -1:] - shares[:, :-1].amax(dim=1, keepdim=True)
+        fractions = torch.cat([class_logits, defer_logits], dim=1).softmax(dim=1)
+        preference = fractions[:, -1:] - fractions[:, :-1].amax(dim=1, keepdim=True)
         return Probabilities(class_logits.softmax(dim=1), preference=preference)

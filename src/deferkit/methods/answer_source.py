@@ -21,11 +21,6 @@ class AnswerSource:
         oracle: Whom to ask for more.
         to_buy: How many more to ask for.
         are_prompt: Whether the oracle answers soon enough for training to wait.
-
-    Example:
-        >>> source = AnswerSource(Answers.of((80, 1), rows=[3, 40], values=[1, 0]), ("reviewer",))
-        >>> len(source.held), source.to_buy
-        (2, 0)
     """
 
     held: Answers

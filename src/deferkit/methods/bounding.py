@@ -94,12 +94,10 @@ def bound_errors(policy: BasePolicy, planning: Cases, whole: Dataset, settings: 
 
 
 def _calibration_set(policy: BasePolicy, cases: Cases) -> CalibrationSet:
-    verdicts = policy.predict(cases)
-    is_deferred = (verdicts.gain.max(axis=1) > 0) & (not policy.rule.only_bound)
-    confidence = np.where(is_deferred, -1, verdicts.model_confidence)
-    return CalibrationSet(
-        confidence.astype(float), verdicts.prediction != cases.labels, cases.groups
-    )
+    output = policy.predict(cases)
+    is_deferred = (output.gain.max(axis=1) > 0) & (not policy.rule.only_bound)
+    confidence = np.where(is_deferred, -1, output.model_confidence)
+    return CalibrationSet(confidence.astype(float), output.prediction != cases.labels, cases.groups)
 
 
 def _more_cases(dataset: Dataset, growth: float) -> int:

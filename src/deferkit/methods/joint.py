@@ -26,12 +26,6 @@ class Joint(Method):
     """On answered cases only: a warm start, then a copy fine-tuned for each α.
 
     With a query strategy, every case has a real or an imputed answer.
-
-    Example:
-        >>> from deferkit import Deferrer
-        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
-        >>> Deferrer(Joint(), alpha=0.5, epochs=1).fit(X, y, expert=y).policy_.choices
-        {'alpha': 0.5}
     """
 
     def check(self, setup: TrainingSetup) -> None:

@@ -20,13 +20,6 @@ class SemiSupervised(Joint):
     Args:
         pretrain_rejector: Whether pretraining runs through the softmax over the class and defer
             logits, as if the expert were always wrong. The paper's authors pretrain in this way.
-
-    Example:
-        >>> from deferkit import Deferrer
-        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
-        >>> few = y[:10] + [None] * 30
-        >>> Deferrer(SemiSupervised(), alpha=1, epochs=1).fit(X, y, few).should_defer(X).shape
-        (40,)
     """
 
     pretrain_rejector: bool = False

@@ -43,7 +43,7 @@ class TrainingSetup:
         loss: The deferral loss.
         epochs: The length of a full stage.
         optimisation: To pass on to each module.
-        rule: The fees and limits, before any threshold is tuned.
+        rule: The costs and limits, before any threshold is tuned.
         alpha: The loss's α, or None to choose it on validation.
         post_hoc_fee: Whether to keep the costs out of the loss.
         tune_threshold: Whether `candidate` tunes the threshold. None leaves that to the method.

@@ -18,13 +18,6 @@ class Staged(Method):
 
     Args:
         calibrate: Whether to scale the classifier's logits by a temperature fitted on validation.
-
-    Example:
-        >>> from deferkit import Deferrer
-        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
-        >>> router = Deferrer(Staged(calibrate=True), epochs=1).fit(X, y, expert=y)
-        >>> router.policy_.choices["temperature"] > 0
-        True
     """
 
     calibrate: bool = False

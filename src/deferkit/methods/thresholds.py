@@ -34,7 +34,7 @@ def fit_thresholds(
     """Complete the policy's rule, and give its cost on the held-out cases.
 
     `tune` is the method's wish to tune the threshold, and `tune_threshold` the user's. A
-    policy that goes `by_confidence` has learnt nothing else from the answers, so all of them help
+    policy that goes `by_confidence` has learned nothing else from the answers, so all of them help
     to set its threshold: directly if its classifier has seen no case, and else as a prior.
     """
     rule, usual, classes = policy.rule, np.array(pool.usual_accuracy()), len(pool.task.classes)

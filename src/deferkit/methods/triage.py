@@ -20,15 +20,8 @@ class Triage(Method):
     """For each budget: fine-tune the classifier on what it keeps, then imitate that choice.
 
     Args:
-        budgets: The largest shares of a batch to set aside for the expert. The one that does best
-            on validation is kept.
-
-    Example:
-        >>> from deferkit import Deferrer
-        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
-        >>> router = Deferrer(Triage(budgets=(0.5,)), epochs=1).fit(X, y, expert=y)
-        >>> router.policy_.choices["budget"]
-        0.5
+        budgets: The largest fractions of a batch to set aside for the expert. The one that does
+            best on validation is kept.
     """
 
     budgets: tuple[float, ...] = (0.25, 0.5, 1.0)
@@ -36,7 +29,7 @@ class Triage(Method):
     def __post_init__(self) -> None:
         require(
             self.budgets and all(0 < budget <= 1 for budget in self.budgets),
-            "method.budgets holds shares of a batch, each above 0 and at most 1.",
+            "method.budgets holds fractions of a batch, each above 0 and at most 1.",
         )
 
     def check(self, setup: TrainingSetup) -> None:

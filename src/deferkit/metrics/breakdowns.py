@@ -1,4 +1,4 @@
-"""Where a team's figure comes from: by coverage, class, slice, expert and confidence."""
+"""Where a team's metric comes from: by coverage, class, slice, expert and confidence."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A split's decisions, and the figures that follow from them."""
+"""A split's decisions, and the metrics that follow from them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,7 +27,8 @@ class Decisions:
     # (N, E): the decision that each answer leads to, where that is not the answer itself.
     decided: np.ndarray | None = None
     groups: np.ndarray | None = None  # (N,): equal for cases that are not independent
-    # (N, E) or (N, 1) kinds and chances of a right answer, unless answers are a random sample.
+    # (N, E) or (N, 1) kinds and probabilities of a right answer, unless answers are a random
+    # sample.
     selection: Selection | None = None
     # (N,): in a router's own log, the probability that the label is known and not `NO_ANSWER`.
     review_probability: np.ndarray | None = None
@@ -89,18 +90,18 @@ class Decisions:
         return self._estimated(right, 1.0, 0.0, (0.0, 1.0))
 
     def cost(self, costs: Costs, classes: int) -> Any:
-        stakes = 1.0 if self.stakes is None else self.stakes
+        weights = 1.0 if self.stakes is None else self.stakes
         fees = np.append(np.broadcast_to(costs.fees, self.answers.shape[1]), 0)[self.assigned]
         table = costs.table(classes)
         by_label = (*costs.of_right_and_wrong(classes), table.min(axis=1), table.max(axis=1))
-        right, wrong, least, most = (cost[self.labels] * stakes + fees for cost in by_label)
-        paid = costs.of_answers(classes, self.labels, self.team_answers) * stakes + fees
+        right, wrong, least, most = (cost[self.labels] * weights + fees for cost in by_label)
+        paid = costs.of_answers(classes, self.labels, self.team_answers) * weights + fees
         paid = self._as_reached(
-            paid, costs.of_answers(classes, self.labels, self.predictions) * stakes
+            paid, costs.of_answers(classes, self.labels, self.predictions) * weights
         )
         if (unknown := self.labels < 0).any():
-            paid[unknown], least = np.nan, np.where(unknown, table.min() * stakes + fees, least)
-            most = np.where(unknown, table.max() * stakes + fees, most)
+            paid[unknown], least = np.nan, np.where(unknown, table.min() * weights + fees, least)
+            most = np.where(unknown, table.max() * weights + fees, most)
         return self._estimated(paid, right, wrong, (least, most))
 
     def coverage(self) -> float:
@@ -156,12 +157,14 @@ class Decisions:
         selection = self.selection
         if selection is not None:
             own = np.arange(len(values)), self.consulted
-            kinds, chances = (
+            kinds, probabilities = (
                 None if table is None else np.broadcast_to(table, self.answers.shape)[own]
                 for table in selection
             )
             assert kinds is not None
-            expected = None if chances is None else if_wrong + chances * (if_right - if_wrong)
+            expected = (
+                None if probabilities is None else if_wrong + probabilities * (if_right - if_wrong)
+            )
             selection = Selection(kinds, expected)
         found = estimated(values, self.assigned, limits, selection)
         if found is None or self.decided is None:

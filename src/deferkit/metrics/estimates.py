@@ -10,7 +10,7 @@ from deferkit.core.cases import KEPT
 from deferkit.core.records import Interval
 
 LEVEL = 0.95
-# A figure estimated from a part of the cases is withheld below this many answers.
+# A metric estimated from a part of the cases is withheld below this many answers.
 FEWEST_ANSWERS = 10
 # A kind of case with fewer answers than this, and that many fewer than its due, is unreviewed.
 _FEWEST_OF_A_KIND = 3
@@ -19,7 +19,8 @@ _FEWEST_OF_A_KIND = 3
 class Selection(NamedTuple):
     """How answers came to be given, where that was not at random.
 
-    Within a kind, every case had the same chance of an answer. Kind 0 is a random sample of all.
+    Within a kind, every case had the same probability of an answer. Kind 0 is a random sample of
+    all.
     """
 
     kinds: np.ndarray
@@ -61,7 +62,7 @@ class Estimate:
     def interval(self, groups: np.ndarray | None = None) -> Interval | None:
         """The variance is that of resampling whole groups, in closed form.
 
-        Imagined cases at each extreme keep the coverage in small or lopsided samples: two as in
+        Pseudo-counts at each extreme keep the coverage in small or lopsided samples: two as in
         Agresti and Coull's interval or, for a difference, one as in Bonett and Price's.
         """
         count = len(self.influence)
@@ -111,7 +112,7 @@ def estimated(
     """NaN marks an unknown value, which lies within `limits`. None means too few answers.
 
     Each expert's answered cases of a kind stand for all of that kind that the expert was given.
-    That is weighting by the inverse chance of an answer and, with `expected`, doubly robust.
+    That is weighting by the inverse probability of an answer and, with `expected`, doubly robust.
     """
     lowest, highest = (np.broadcast_to(np.float64(limit), len(values)) for limit in limits)
     unknown, nothing = np.isnan(values), np.zeros(len(values))
@@ -134,11 +135,11 @@ def estimated(
         # A stratum with no answer at all is credited with the mean of the others.
         means = np.where(seen > 0, np.bincount(own, rest, len(seen)) / seen.clip(1), rest.mean())
         filled[open_] = influence[open_] = (base + means[strata])[open_]
-        share, orphans = unseen[own] / seen[own], unseen[seen == 0].sum() / len(rest)
+        fraction, orphans = unseen[own] / seen[own], unseen[seen == 0].sum() / len(rest)
         within = (rest - means[own]) * np.sqrt(seen[own] / (seen[own] - 1).clip(1))
         overall = rest - rest.mean()
-        influence[known] += share * np.where(seen[own] > 1, within, overall) + orphans * overall
-        stands_for[known] = share + orphans
+        influence[known] += fraction * np.where(seen[own] > 1, within, overall) + orphans * overall
+        stands_for[known] = fraction + orphans
     slack = unreviewed * (highest - lowest) / 2
     return Estimate(float(filled.mean()), influence, stands_for, slack, assigned, lowest, highest)
 
@@ -160,5 +161,5 @@ def _typical(sizes: np.ndarray) -> float:
 
 
 def _large(values: np.ndarray) -> float:
-    """A value of the size that the variance comes from, such as a rare and dear mistake's."""
+    """A value of the size that the variance comes from, such as a rare and costly mistake's."""
     return float(np.average(values, weights=np.square(values))) if values.any() else 0.0

@@ -1,4 +1,4 @@
-"""Which cases an expert was asked about: a random sample, or kinds with chances of their own."""
+"""Which cases an expert was asked about: a random sample, or propensity strata."""
 
 import math
 import warnings
@@ -8,7 +8,7 @@ from scipy import stats
 
 from deferkit.metrics.estimates import FEWEST_ANSWERS
 
-# The chance that a random sample is taken for a selected one is about twice this.
+# The probability that a random sample is taken for a selected one is about twice this.
 _FALSE_ALARM = 0.005
 # As many independent tries as the cuts of one trait amount to.
 _TRIES_FOR_A_TRAIT = 15
@@ -18,7 +18,7 @@ _FOLDS = 3
 
 
 def kinds_of(answered: np.ndarray, deferred: np.ndarray, traits: np.ndarray) -> np.ndarray:
-    """A number for each case, equal where the chance of an answer is. All 0 for a random sample.
+    """Each case's propensity stratum. All are 0 for a random sample.
 
     Kept and deferred cases may be sampled at different rates by design. Within each, a small tree
     splits on `traits` for as long as the answers differ by more than chance explains.

@@ -36,10 +36,10 @@ class CaseCosts:
         stakes = np.ones(len(labels)) if stakes is None else stakes
         right, wrong = (cost[labels] * stakes for cost in costs.of_right_and_wrong(classes))
         rows, experts = np.nonzero(observed | (answers == ABSTAINED))
-        given, share = answers[rows, experts], correct[rows, experts]
+        given, fraction = answers[rows, experts], correct[rows, experts]
         decided = np.where(given == ABSTAINED, predictions[rows], given)
         paid = costs.of_answers(classes, labels[rows], decided) * stakes[rows]
-        paid = np.where(np.isnan(paid), share * right[rows] + (1 - share) * wrong[rows], paid)
+        paid = np.where(np.isnan(paid), fraction * right[rows] + (1 - fraction) * wrong[rows], paid)
         table = np.full(observed.shape, np.nan)
         table[rows, experts] = (
             paid + np.broadcast_to(np.array(costs.fees), len(usual_accuracy))[experts]

@@ -1,4 +1,4 @@
-"""What every stage shares: the optimizer, and figures logged once an epoch."""
+"""What every stage shares: the optimizer, and metrics logged once an epoch."""
 
 import warnings
 from collections.abc import Callable
@@ -35,11 +35,6 @@ class StageModule(LightningModule):
         optimizer: Makes the optimizer from the parameters, as `partial(SGD, lr=0.05)` does. It
             gets what it lacks from `optimisation` if that is given, and else from its own defaults.
         scheduler: As for `Optimisation`.
-
-    Example:
-        >>> module = StageModule(optimizer=partial(torch.optim.SGD, lr=0.05))
-        >>> module.optimisation.optimizer_for([torch.zeros(1)]).defaults["lr"]
-        0.05
     """
 
     trains_rejector = False
@@ -197,9 +192,9 @@ class StageModule(LightningModule):
         loss = {f"{split}loss": float(losses.mean())} if self.logs_validation_loss else {}
         return {**loss, f"{split}cost": cost, **others}
 
-    def _note(self, figures: dict[str, float]) -> None:
-        self.figures |= figures
-        for name, value in figures.items():
+    def _note(self, metrics: dict[str, float]) -> None:
+        self.figures |= metrics
+        for name, value in metrics.items():
             # Every rank already holds the same value.
             self.log(
                 name,

@@ -23,11 +23,6 @@ class ClassifierModule(StageModule):
         loss: A deferral loss to train on as if nobody had answered, in place of cross-entropy.
         optimizer: As for `StageModule`.
         scheduler: As for `Optimisation`.
-
-    Example:
-        >>> batch = Batch.of((torch.zeros(5, 3), torch.zeros(5, dtype=torch.long)))
-        >>> ClassifierModule(nn.Linear(3, 2)).per_case_loss(batch).shape
-        torch.Size([5])
     """
 
     def __init__(

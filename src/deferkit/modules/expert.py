@@ -12,20 +12,15 @@ from deferkit.modules.optimisation import Optimisation
 
 
 class ExpertModule(StageModule):
-    """The validation cost is the log loss, so one fit serves any classifier and any fee.
+    """The validation cost is the log loss, so one fit serves any classifier and any deferral cost.
 
-    `predict` gives the chance that each expert is right.
+    `predict` gives the probability that each expert is right.
 
     Args:
         rejector: Takes a batch of inputs to a logit for each expert.
         optimisation: The learning rate, weight decay and warm-up.
         optimizer: As for `StageModule`.
         scheduler: As for `Optimisation`.
-
-    Example:
-        >>> import torch
-        >>> ExpertModule(nn.Linear(3, 2))(torch.zeros(5, 3)).shape
-        torch.Size([5, 2])
     """
 
     trains_rejector = True

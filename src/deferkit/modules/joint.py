@@ -34,7 +34,7 @@ class JointModule(StageModule):
             last outputs are those logits.
         loss: The deferral loss, by default `CrossEntropyLoss()`.
         optimisation: The learning rate, weight decay and warm-up.
-        rule: The fees and limits. `predict` applies a limit to each batch.
+        rule: The costs and limits. `predict` applies a limit to each batch.
         usual_accuracy: A guess at each expert's accuracy, for when validation has few answers.
         optimizer: As for `StageModule`.
         scheduler: As for `Optimisation`.
@@ -96,10 +96,10 @@ class JointModule(StageModule):
     def predict_step(
         self, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> dict[str, Tensor]:
-        verdicts = self(Batch.inputs_of(batch))
-        assigned = self.rule.route(to_array(verdicts.gain))
-        expert = torch.as_tensor(assigned, device=verdicts.gain.device)
-        return {**verdicts._asdict(), "defer": expert != KEPT, "expert": expert}
+        output = self(Batch.inputs_of(batch))
+        assigned = self.rule.route(to_array(output.gain))
+        expert = torch.as_tensor(assigned, device=output.gain.device)
+        return {**output._asdict(), "defer": expert != KEPT, "expert": expert}
 
     def per_case_loss(self, batch: Batch) -> Tensor:
         return loss_by_case(self.loss, torch.cat(self._logits(batch), dim=1), batch)
@@ -107,9 +107,9 @@ class JointModule(StageModule):
     def validation_outputs(self, batch: Batch) -> tuple[Tensor, ...]:
         class_logits, defer_logits = self._logits(batch)
         self._classes = class_logits.shape[1]
-        verdicts = self._verdicts(class_logits, defer_logits)
+        output = self._verdicts(class_logits, defer_logits)
         feedback = batch.correct, batch.observed, batch.answers
-        return batch.labels, verdicts.prediction, verdicts.gain.float(), *feedback
+        return batch.labels, output.prediction, output.gain.float(), *feedback
 
     def validation_cost(self, *outputs: np.ndarray) -> float | None:
         if self._would_be_a_guessed_test(outputs[2], outputs[4]):
@@ -118,19 +118,19 @@ class JointModule(StageModule):
 
     def other_figures(self, *outputs: np.ndarray) -> dict[str, float]:
         labels, predictions, gain, _, observed, _ = outputs
-        figures = {
+        metrics = {
             "classifier_accuracy": float((predictions == labels).mean()),
             "coverage": float((self.rule.route(gain) == KEPT).mean()),
         }
         if observed.any() and not self._would_be_a_guessed_test(gain, observed):
-            figures["team_accuracy"] = 1 - self._cost(Costs(), *outputs)
-        return figures
+            metrics["team_accuracy"] = 1 - self._cost(Costs(), *outputs)
+        return metrics
 
     def on_test_epoch_end(self) -> None:
-        figures = self._split_figures("test_", "test_")
-        if "test_team_accuracy" in figures:
-            figures |= {name: figures[f"test_{name}"] for name in ("team_accuracy", "coverage")}
-        self._note(figures)
+        metrics = self._split_figures("test_", "test_")
+        if "test_team_accuracy" in metrics:
+            metrics |= {name: metrics[f"test_{name}"] for name in ("team_accuracy", "coverage")}
+        self._note(metrics)
 
     def settings(self) -> list[Any]:
         return [*super().settings(), self.loss, self.rule, self.usual_accuracy]
@@ -170,12 +170,15 @@ class JointModule(StageModule):
         return by_case.mean(self.rule.route(gain))
 
     def _verdicts(self, class_logits: Tensor, defer_logits: Tensor) -> RouterOutput[Tensor]:
-        beliefs = self.loss.beliefs(class_logits.float(), defer_logits.float())
+        probabilities = self.loss.beliefs(class_logits.float(), defer_logits.float())
         for name in ("classes", "experts", "preference"):
-            part, like = getattr(beliefs, name), class_logits if name == "classes" else defer_logits
+            part, like = (
+                getattr(probabilities, name),
+                class_logits if name == "classes" else defer_logits,
+            )
             if part is not None and part.shape != like.shape:
                 raise UserError(
                     f"{type(self.loss).__name__}.beliefs gave `{name}` in the shape "
                     f"{tuple(part.shape)}, where {tuple(like.shape)} is needed."
                 )
-        return self.rule.verdicts(beliefs)
+        return self.rule.verdicts(probabilities)

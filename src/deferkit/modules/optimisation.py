@@ -34,7 +34,7 @@ class Optimisation:
     Args:
         learning_rate: Given to the optimizer, unless that comes with its own.
         weight_decay: The same.
-        warmup: The share of the fit over which the rate rises from zero. It needs a `Schedule`.
+        warmup: The fraction of the fit over which the rate rises from zero. It needs a `Schedule`.
         optimizer: Makes one from the parameters, as `partial(SGD, lr=0.05)` does; or a mapping
             with a `_target_`.
         scheduler: A `Schedule`; or what makes a torch scheduler, or Lightning's dict for one, from
@@ -57,7 +57,9 @@ class Optimisation:
     def __post_init__(self) -> None:
         require(self.learning_rate > 0, "learning_rate must be above 0.")
         require(self.weight_decay >= 0, "weight_decay must be 0 or more.")
-        require(0 <= self.warmup < 1, "warmup is a share of the training steps, from 0 to below 1.")
+        require(
+            0 <= self.warmup < 1, "warmup is a fraction of the training steps, from 0 to below 1."
+        )
         require(
             not self.warmup or self._schedule(),
             "warmup goes with scheduler=cosine, constant or step. With another scheduler, set "
@@ -156,7 +158,7 @@ class Optimisation:
         lengths = dict.fromkeys(missing, length)
         made = make(optimizer, **lengths)
         if isinstance(made, lr_scheduler.ReduceLROnPlateau):
-            # A stage with no answers on validation cases has no figure to go by.
+            # A stage with no answers on validation cases has no metric to go by.
             timing = {"monitor": "validation_cost", "strict": False, **timing}
         return made if isinstance(made, dict) else {"scheduler": made, **timing}
 

@@ -10,29 +10,19 @@ from deferkit.core.errors import require
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule(Component):
-    """A choice of the `scheduler` group that can follow a warm-up. It is stepped after each batch.
+    """A choice of the `scheduler` group that can follow a warm-up.
 
-    Example:
-        >>> class Straight(Schedule):
-        ...     def factor(self, progress, epochs):
-        ...         return 1 - progress
-        >>> Straight().factor(0.25, epochs=8)
-        0.75
+    It is stepped after each batch.
     """
 
     @abstractmethod
     def factor(self, progress: float, epochs: float) -> float:
-        """What multiplies the learning rate when this share of so many epochs has passed."""
+        """What multiplies the learning rate when this fraction of so many epochs has passed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cosine(Schedule):
-    """Half a cosine wave, down to zero at the end of the stage.
-
-    Example:
-        >>> Cosine().factor(0.5, epochs=10)
-        0.5
-    """
+    """Half a cosine wave, down to zero at the end of the stage."""
 
     def factor(self, progress: float, epochs: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
@@ -40,12 +30,7 @@ class Cosine(Schedule):
 
 @dataclass(frozen=True, kw_only=True)
 class Constant(Schedule):
-    """The same rate throughout.
-
-    Example:
-        >>> Constant().factor(0.9, epochs=10)
-        1.0
-    """
+    """The same rate throughout."""
 
     def factor(self, progress: float, epochs: float) -> float:
         return 1.0
@@ -58,10 +43,6 @@ class Step(Schedule):
     Args:
         step_size: The epochs between falls. None is a third of the stage.
         gamma: The factor.
-
-    Example:
-        >>> [Step(gamma=0.5).factor(epoch / 6, epochs=6) for epoch in range(6)]
-        [1.0, 1.0, 0.5, 0.5, 0.25, 0.25]
     """
 
     step_size: int | None = None

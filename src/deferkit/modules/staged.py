@@ -15,8 +15,8 @@ class StagedModule(JointModule):
     """A classifier on all cases, and a rejector that predicts whether the expert is right.
 
     Neither objective depends on the other network, so each step trains both. A case is deferred
-    when the rejector's probability exceeds the classifier's confidence plus the fee. It logs and
-    predicts as `JointModule` does.
+    when the rejector's probability exceeds the classifier's confidence plus the deferral cost. It
+    logs and predicts as `JointModule` does.
 
     Args:
         classifier: Takes a batch of inputs to (N, K) logits.

@@ -26,16 +26,10 @@ class TriageModule(StageModule):
 
     Args:
         classifier: Takes a batch of inputs to (N, K) logits.
-        budget: The largest share of a batch's answered cases that may be set aside.
+        budget: The largest fraction of a batch's answered cases that may be set aside.
         optimisation: The learning rate, weight decay and warm-up.
         optimizer: As for `StageModule`.
         scheduler: As for `Optimisation`.
-
-    Example:
-        >>> labels = torch.zeros(4, dtype=torch.long)
-        >>> batch = Batch.of((torch.randn(4, 3), labels, labels))  # the expert is always right
-        >>> int((TriageModule(nn.Linear(3, 2), budget=0.5).per_case_loss(batch) == 0).sum())
-        2
     """
 
     def __init__(

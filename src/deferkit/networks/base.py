@@ -60,11 +60,6 @@ class Network(nn.Module):
         body: Takes standardised inputs to (N, D) embeddings.
         head: Takes those to logits.
         description: Plain values that say how it was built.
-
-    Example:
-        >>> network = Network(Task((4,), ("no", "yes")), nn.Linear(4, 8), nn.Linear(8, 2), "mine")
-        >>> network.embed(torch.ones(5, 4)).shape, network(torch.ones(5, 4)).shape
-        (torch.Size([5, 8]), torch.Size([5, 2]))
     """
 
     def __init__(self, task: Task, body: nn.Module, head: nn.Module, description: Any) -> None:

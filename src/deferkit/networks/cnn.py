@@ -16,11 +16,6 @@ class PaperCNN(Architecture):
     Args:
         channels: Of each convolution.
         hidden: The widths of the hidden layers.
-
-    Example:
-        >>> network = PaperCNN(channels=6).classifier(Task((3, 32, 32), tuple("0123456789")))
-        >>> sum(weights.numel() for weights in network.parameters())
-        22022
     """
 
     channels: int = 20

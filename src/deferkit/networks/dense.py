@@ -12,12 +12,7 @@ from deferkit.networks.base import Architecture
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(Architecture):
-    """One linear layer on the flattened inputs.
-
-    Example:
-        >>> Linear().classifier(Task((1, 8, 8), ("no", "yes"))).head
-        Linear(in_features=64, out_features=2, bias=True)
-    """
+    """One linear layer on the flattened inputs."""
 
     def body(self, task: Task) -> tuple[nn.Module, int]:
         return nn.Flatten(), math.prod(task.input_shape)
@@ -30,10 +25,6 @@ class MLP(Architecture):
     Args:
         width: The units in each hidden layer.
         depth: The number of hidden layers.
-
-    Example:
-        >>> MLP(width=8, depth=2).rejector(Task((4,), ("no", "yes"))).head
-        Linear(in_features=8, out_features=1, bias=True)
     """
 
     width: int = 64
@@ -51,12 +42,7 @@ class MLP(Architecture):
 
 @dataclass(frozen=True, kw_only=True)
 class TanhMLP(MLP):
-    """An `MLP` for very few units. A ReLU can die in training, and then there are none to spare.
-
-    Example:
-        >>> TanhMLP(width=3).body(Task((64,), ("a", "b")))[0][-1]
-        Tanh()
-    """
+    """An `MLP` for very few units. A ReLU can die in training, and then there are none to spare."""
 
     def body(self, task: Task) -> tuple[nn.Module, int]:
         relu, width = super().body(task)

@@ -25,13 +25,7 @@ class _LastFeatures(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Given(Architecture):
-    """A `PrecomputedClassifier` as an architecture, for the methods that train a rejector.
-
-    Example:
-        >>> network = Given().classifier(Task((3,), ("no", "yes"), given_logits=True))
-        >>> network(Tensor([[7.0, -2.0, -0.125]])).tolist()
-        [[-2.0, -0.125]]
-    """
+    """A `PrecomputedClassifier` as an architecture, for the methods that train a rejector."""
 
     def body(self, task: Task) -> tuple[nn.Module, int]:
         require(

@@ -55,11 +55,6 @@ class ModuleClass(_WholeModule):
         factory: The dotted name of the class, whose module must have been imported, or of one of
             the classifiers in `torchvision.models`.
         arguments: Plain values for its constructor.
-
-    Example:
-        >>> architecture = ModuleClass(factory="torch.nn.Linear", arguments={"in_features": 4})
-        >>> architecture.classifier(Task((4,), ("a", "b", "c"))).body
-        Linear(in_features=4, out_features=3, bias=True)
     """
 
     arguments: dict[str, Any] = field(default_factory=dict, hash=False)
@@ -137,10 +132,6 @@ def as_architecture(given: Any, key: str, *, may_import: bool = True) -> Archite
             is an architecture, an `nn.Module` subclass or a classifier in `torchvision.models`.
         key: `model` or `rejector`.
         may_import: False for a mapping that was read from a stored file.
-
-    Example:
-        >>> as_architecture({"_target_": "torch.nn.Linear", "in_features": 4}, "model")
-        ModuleClass(factory='torch.nn.Linear', arguments={'in_features': 4})
     """
     if isinstance(given, nn.Module):
         return ModuleInstance.of(given)

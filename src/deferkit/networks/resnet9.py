@@ -20,10 +20,6 @@ class ResNet9(Architecture):
 
     Args:
         width: The channels of the first convolution. The last has eight times as many.
-
-    Example:
-        >>> ResNet9(width=4).classifier(Task((3, 32, 32), ("cat", "dog"))).head
-        Linear(in_features=32, out_features=2, bias=True)
     """
 
     width: int = 64

@@ -12,15 +12,7 @@ from deferkit.networks.base import Architecture
 
 @dataclass(frozen=True, kw_only=True)
 class Shared(Architecture):
-    """`rejector=shared`: the classifier's network gets one more output for each expert.
-
-    Example:
-        >>> from deferkit import Deferrer
-        >>> X, y = [[n] for n in range(40)], [0, 1] * 20
-        >>> router = Deferrer("joint", model="linear", rejector=Shared(), alpha=1, epochs=1)
-        >>> router.fit(X, y, expert=y).policy_.scorer.classifier.network.head
-        Linear(in_features=1, out_features=3, bias=True)
-    """
+    """`rejector=shared`: the classifier's network gets one more output for each expert."""
 
     def body(self, task: Task) -> tuple[nn.Module, int]:
         raise UserError(

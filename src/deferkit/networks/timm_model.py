@@ -44,10 +44,6 @@ class TimmModel(Architecture):
             fetched for training only: a saved policy holds all its weights.
         image_size: The side to which the network resizes its inputs. By default it does not.
         options: Passed on to `timm.create_model`: numbers, booleans, words, and lists of those.
-
-    Example:
-        >>> TimmModel(architecture="resnet10t").classifier(Task((1, 32, 32), ("cat", "dog"))).head
-        Linear(in_features=512, out_features=2, bias=True)
     """
 
     architecture: str = "resnet18"

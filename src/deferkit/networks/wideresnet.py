@@ -33,10 +33,6 @@ class WideResNet(Architecture):
     Args:
         depth: 6n + 4, for n blocks in each of the three groups.
         width: The groups have 16, 32 and 64 times this many channels.
-
-    Example:
-        >>> WideResNet(depth=16, width=2).classifier(Task((3, 32, 32), ("cat", "dog"))).head
-        Linear(in_features=128, out_features=2, bias=True)
     """
 
     depth: int = 28

@@ -39,8 +39,8 @@ def selection_of(
     return Selection(kinds, verdicts.expert_confidence if at_label is None else at_label)
 
 
-def _traits(cases: Cases, verdicts: RouterOutput[np.ndarray]) -> np.ndarray:
-    labels, predictions = cases.labels, verdicts.prediction
+def _traits(cases: Cases, output: RouterOutput[np.ndarray]) -> np.ndarray:
+    labels, predictions = cases.labels, output.prediction
     commonest = np.argsort(-np.bincount(labels), kind="stable")[:_MOST_CLASSES]
     traits = [
         labels[:, None] == commonest,
@@ -49,7 +49,7 @@ def _traits(cases: Cases, verdicts: RouterOutput[np.ndarray]) -> np.ndarray:
     ]
     if isinstance(cases.inputs, np.ndarray) and cases.inputs.ndim == 2:
         traits.append(_widest(cases.inputs))
-    scores = verdicts.gain.max(axis=1), verdicts.model_confidence
+    scores = output.gain.max(axis=1), output.model_confidence
     return np.column_stack([*traits, *scores]).astype(np.float32)
 
 

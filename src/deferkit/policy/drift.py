@@ -12,7 +12,7 @@ from deferkit.sheets.sheet import Sheet
 
 _ROWS_DIGESTED, _DIGESTS_STORED = 20_000, 300
 _FALSE_ALARM = 0.002
-# The share deferred must move by 10 points, or double or halve and move by 3.
+# The fraction deferred must move by 10 points, or double or halve and move by 3.
 _FAR, _LEAST_CHANGE = 0.1, 0.03
 
 
@@ -68,7 +68,8 @@ class DriftMonitor:
             least = float(np.clip(min(now, before), _LEAST_CHANGE, _FAR))
             if differ([*self._demand, *self._expected], least, _FALSE_ALARM):
                 found.append(
-                    f"Before any cap, the share to defer is {now:.0%}, against {before:.0%} of the "
-                    "held-out cases. Check the figures on labelled cases, with deferkit evaluate."
+                    f"Before any cap, the fraction to defer is {now:.0%}, against {before:.0%} of "
+                    "the held-out cases. Check the metrics on labelled cases, with deferkit "
+                    "evaluate."
                 )
         return found

@@ -110,30 +110,30 @@ class Evaluation:
         selection: Selection | None,
         count: int | None = None,
     ) -> Self:
-        verdicts = policy.predict(cases)
+        output = policy.predict(cases)
         assigned = (
-            policy.rule.route(verdicts.gain)
+            policy.rule.route(output.gain)
             if count is None
-            else next(largest_first(verdicts.gain, [count]))
+            else next(largest_first(output.gain, [count]))
         )
         reference = policy.task.experts.index(
             policy.choices.get("best_expert", policy.task.experts[0])
         )
-        stakes = policy.weights_of(cases)
+        weights = policy.weights_of(cases)
         decided = policy.decided(cases, answers) if policy.combiner else None
         decisions = Decisions(
             cases.labels,
-            verdicts.prediction,
+            output.prediction,
             assigned,
             answers,
             reference,
-            stakes,
+            weights,
             decided,
             cases.groups,
             selection,
             cases.review_probability,
         )
-        return cls(policy, cases, verdicts, decisions)
+        return cls(policy, cases, output, decisions)
 
     def scores(self) -> Scores:
         scores = self.decisions.scores(self.policy.rule.costs, len(self.policy.task.classes))
@@ -245,7 +245,7 @@ class Evaluation:
             return [text.format(missing=unknown.sum(), cases=len(unknown))] if unknown.any() else []
         if team is not None and team.slack.any():
             effect = "the intervals allow for any answers there"
-            effect = "the team's figure has only bounds" if team.value is None else effect
+            effect = "the team's metric has only bounds" if team.value is None else effect
             return [
                 _UNREVIEWED.format(share=(team.slack[deferred] > 0).mean(), effect=effect),
                 _SELECTED,
@@ -298,7 +298,7 @@ class Evaluation:
         )
 
     def _columns(self) -> Iterator[tuple[str, np.ndarray]]:
-        decisions, verdicts, task = self.decisions, self.verdicts, self.policy.task
+        decisions, output, task = self.decisions, self.verdicts, self.policy.task
         consulted = np.arange(len(self.cases)), decisions.consulted
         answers = np.array(answer_names(task.classes), dtype=object)
         yield "id", self.cases.ids
@@ -307,13 +307,13 @@ class Evaluation:
         yield "defer", (decisions.assigned != KEPT).astype(int)
         yield "expert_answer", answers[decisions.consulted_answers]
         yield "expert", named(task.experts, decisions.assigned)
-        yield "model_confidence", rounded(verdicts.model_confidence)
-        yield "expert_confidence", rounded(verdicts.expert_confidence[consulted])
-        yield "gain", verdicts.gain.max(axis=1).astype(float)
+        yield "model_confidence", rounded(output.model_confidence)
+        yield "expert_confidence", rounded(output.expert_confidence[consulted])
+        yield "gain", output.gain.max(axis=1).astype(float)
         if decisions.decided is not None:
             yield "decision", answers[decisions.team_answers]
         is_listed = 1 < len(task.experts) <= MOST_EXPERTS_LISTED
         for position, name in enumerate(task.experts if is_listed else ()):
             yield f"answer:{name}", answers[decisions.answers[:, position]]
-            yield f"confidence:{name}", rounded(verdicts.expert_confidence[:, position])
-            yield f"gain:{name}", verdicts.gain[:, position].astype(float)
+            yield f"confidence:{name}", rounded(output.expert_confidence[:, position])
+            yield f"gain:{name}", output.gain[:, position].astype(float)

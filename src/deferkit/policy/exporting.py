@@ -36,18 +36,18 @@ class Router(nn.Module):
             return self._routes(inputs)
 
     def _routes(self, inputs: Tensor) -> dict[str, Tensor]:
-        verdicts = self.policy(inputs)
-        expert = self.policy.rule.route_tensor(verdicts.gain)
+        output = self.policy(inputs)
+        expert = self.policy.rule.route_tensor(output.gain)
         routes = {
-            "prediction": verdicts.prediction,
+            "prediction": output.prediction,
             "defer": expert != KEPT,
             "expert": expert,
-            "model_confidence": verdicts.model_confidence,
-            "expert_confidence": verdicts.expert_confidence,
-            "gain": verdicts.gain,
+            "model_confidence": output.model_confidence,
+            "expert_confidence": output.expert_confidence,
+            "gain": output.gain,
         }
         if self.policy.combiner is not None:
-            table, asked = self.policy.decisions(inputs), verdicts.gain.argmax(dim=1)
+            table, asked = self.policy.decisions(inputs), output.gain.argmax(dim=1)
             routes["decisions"] = table.gather(1, asked[:, None, None].expand_as(table))[:, 0]
         return routes
 

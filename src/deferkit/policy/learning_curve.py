@@ -20,7 +20,7 @@ from deferkit.policy.scorers import LabelAwareScorer
 def learning_curve(
     fitted: BasePolicy, rule: Rule, rounds: list[Round], cases: Cases, answers: np.ndarray
 ) -> list[QueryRound]:
-    """Each round of queries and, for a label-aware policy, its test figures had it stopped there.
+    """Each round of queries and, for a label-aware policy, its test metrics had it stopped there.
 
     Any other method, or a combining or bounded one, would have to be trained again for each round.
     """
@@ -38,9 +38,9 @@ def learning_curve(
     for number, used, disagreement, head in rounds:
         accuracy = coverage = None
         if summary is not None:
-            verdicts = rule.verdicts(head(summary), weights, given=given)
-            assigned = rule.route(verdicts.gain.numpy())
-            decisions = Decisions(cases.labels, verdicts.prediction.numpy(), assigned, answers)
+            output = rule.verdicts(head(summary), weights, given=given)
+            assigned = rule.route(output.gain.numpy())
+            decisions = Decisions(cases.labels, output.prediction.numpy(), assigned, answers)
             accuracy, coverage = decisions.system_accuracy(), float((assigned == KEPT).mean())
         curve.append(
             QueryRound(

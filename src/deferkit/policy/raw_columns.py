@@ -100,8 +100,8 @@ def _features(encoder: ColumnEncoder, cells: dict[str, Tensor]) -> Tensor:
     count, smallest = len(encoder.classes), predictions.SMALLEST
     scores = cells[encoder.score] if encoder.score else own.double() * 0 + encoder.centre
     if encoder.score and encoder.is_share:
-        shares = scores.clamp(smallest, 1 - smallest)
-        scores = torch.where(scores.isnan(), scores, (shares / (1 - shares)).log())
+        fractions = scores.clamp(smallest, 1 - smallest)
+        scores = torch.where(scores.isnan(), scores, (fractions / (1 - fractions)).log())
     distance = torch.where(scores.isnan(), 0, scores - encoder.centre)
     right = torch.where(own < 0, 0, (encoder.intercept + encoder.slope * distance).sigmoid())
     right = right.clamp((1 + predictions.LEAD) / count, 1 - smallest)[:, None]

@@ -193,7 +193,7 @@ def routed(
     before any is routed. The inputs are still not kept.
     """
     rule, experts = policy.rule, policy.task.experts
-    require(max_defer is None or 0 <= max_defer <= 1, "--max-defer is a share, from 0 to 1.")
+    require(max_defer is None or 0 <= max_defer <= 1, "--max-defer is a fraction, from 0 to 1.")
     require(
         audit is None or 0 <= audit <= 1, f"audit is a fraction, from 0 to 1, but it is {audit}."
     )
@@ -245,35 +245,35 @@ def _judged(
     cases: Cases,
     answers: np.ndarray | None = None,
 ) -> _Judged:
-    verdicts = policy.predict(cases)
+    output = policy.predict(cases)
     if monitor is not None:
-        monitor.see_gains(verdicts.gain)
+        monitor.see_gains(output.gain)
     draws = cases.draws("audit") if audits else None
     if answers is None:
-        return _Judged(ids, verdicts, draws, None)
+        return _Judged(ids, output, draws, None)
     experts = policy.task.experts
     require(
         answers.shape[1] in (1, len(experts)),
         f"Give one column of answers, or one for each of these in order: {listed(experts)}.",
     )
     answers = np.broadcast_to(answers, (len(ids), len(experts)))
-    return _Judged(ids, verdicts, draws, policy.decided(cases, answers))
+    return _Judged(ids, output, draws, policy.decided(cases, answers))
 
 
 def _columns(
     policy: BasePolicy, judged: _Judged, assigned: np.ndarray, threshold: float, audit: float | None
 ) -> dict[str, np.ndarray]:
-    ids, verdicts, draws, decided = judged
+    ids, output, draws, decided = judged
     rows = np.arange(len(ids))
-    considered = np.where(assigned == KEPT, verdicts.gain.argmax(axis=1), assigned)
+    considered = np.where(assigned == KEPT, output.gain.argmax(axis=1), assigned)
     values = (
         ids,
-        named(policy.task.classes, verdicts.prediction),
+        named(policy.task.classes, output.prediction),
         (assigned != KEPT).astype(int),
         named(policy.task.experts, assigned),
-        rounded(verdicts.model_confidence),
-        rounded(verdicts.expert_confidence[rows, considered]),
-        verdicts.gain[rows, considered].astype(float),
+        rounded(output.model_confidence),
+        rounded(output.expert_confidence[rows, considered]),
+        output.gain[rows, considered].astype(float),
         np.full(len(ids), threshold),
     )
     columns = dict(zip(COLUMNS, values, strict=True))
@@ -282,10 +282,10 @@ def _columns(
         columns["review_probability"] = np.where(assigned == KEPT, audit, 1.0)
     if decided is not None:
         # Whoever got the case, or else the most useful of those who answered, or else the model.
-        stand_in = np.where(decided >= 0, verdicts.gain, -np.inf).argmax(axis=1)
+        stand_in = np.where(decided >= 0, output.gain, -np.inf).argmax(axis=1)
         final = decided[rows, np.where(decided[rows, considered] >= 0, considered, stand_in)]
         columns[DECISION] = named(
-            policy.task.classes, np.where(final < 0, verdicts.prediction, final)
+            policy.task.classes, np.where(final < 0, output.prediction, final)
         )
     return columns
 

@@ -11,7 +11,7 @@ from deferkit.policy.scorers import Scorer
 class TreeScorer(Scorer):
     """A case moves to `branches[node, 1]` if its feature is above the node's threshold.
 
-    Both branches of a leaf lead back to it. Each leaf holds the beliefs for all of its cases.
+    Both branches of a leaf lead back to it. Each leaf holds the probabilities for all of its cases.
     """
 
     feature: Tensor

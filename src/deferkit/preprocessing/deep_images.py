@@ -65,7 +65,7 @@ def levels_of(images: Iterable[np.ndarray | None]) -> Levels:
 
 def eight_bit(values: np.ndarray, levels: Levels) -> Image.Image:
     kind = _kind(values)
-    # With nothing learnt, fractions that pass 1 are taken to run to 255.
+    # With nothing learned, fractions that pass 1 are taken to run to 255.
     is_bytes = kind == "fractional" and np.nanmax(values) > 2
     black, white = levels.get(kind, [0.0, 255.0] if is_bytes else _USUAL[kind])
     scaled = (np.nan_to_num(values.astype(float), nan=black).clip(black, white) - black) * 255

@@ -30,7 +30,7 @@ class ImageEmbedding:
 class ImagePreprocessor(Preprocessor):
     """`size` is the side to which each file is decoded.
 
-    A policy that learnt from deep TIFFs before their display tags were read keeps `raw_tiffs`.
+    A policy that learned from deep TIFFs before their display tags were read keeps `raw_tiffs`.
     """
 
     column: str

@@ -45,7 +45,7 @@ def class_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
         "classes",
         "Rare classes",
         "Accuracy hides these. Recall is the percentage of a class that is caught, and precision "
-        "how often that decision is right. If a miss is dear, set cost_matrix.",
+        "how often that decision is right. If a miss is costly, set cost_matrix.",
     )
     for group in groups:
         rare = {row["label"] for run in group.runs for row in rare_classes(run.record)}
@@ -69,7 +69,7 @@ def slice_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
         for row in (row for run in group.runs for row in run.record["slices"]):
             gathered.setdefault((row["column"], row["value"]), []).append(row)
         for (column, value), rows in gathered.items():
-            cases, share, alone = (
+            cases, fraction, alone = (
                 summarise(row[name] for row in rows)
                 for name in ("cases", "deferred_share", "model_alone")
             )
@@ -78,13 +78,13 @@ def slice_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
                 "Column": text_cell(column),
                 "Value": text_cell(value),
                 "Cases": Cell(count_text(cases)),
-                "Deferred": Cell(percent_text(share)),
+                "Deferred": Cell(percent_text(fraction)),
                 "Team": team,
                 "Model alone": Cell(
                     (number_text if group.measure.is_cost else percent_text)(alone)
                 ),
             }
-            data |= share.columns("deferred_share") | alone.columns("model_alone")
+            data |= fraction.columns("deferred_share") | alone.columns("model_alone")
             place = {"column": column, "value": value, "cases": cases.mean}
             table.add(group.settings, keys, cells, place | data)
     return table

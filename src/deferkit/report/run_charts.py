@@ -54,7 +54,7 @@ def class_chart(groups: Sequence[Group]) -> Chart:
     return Chart(
         "deferral_by_class",
         "Deferral by class",
-        "The share of each true class's test cases that went to the expert.",
+        "The fraction of each true class's test cases that went to the expert.",
         Axis("class", "", "category"),
         Axis("deferred_share", "Deferred (%)"),
         _lines(groups, lambda group: _row_means(group, "by_class", "label", "deferred_share")),
@@ -78,8 +78,8 @@ def reliability_chart(groups: Sequence[Group]) -> Chart:
     return Chart(
         "reliability",
         "Reliability of the estimate that the expert is right",
-        "On the diagonal, the predicted chance is the true one. Below it, the policy trusts the "
-        "expert too much.",
+        "On the diagonal, the predicted probability is the true one. Below it, the policy trusts "
+        "the expert too much.",
         Axis("predicted", "Predicted chance (%)"),
         Axis("observed", "Expert was right (%)"),
         _lines(groups, _reliability_points),

@@ -42,7 +42,7 @@ def label_fraction_chart(groups: Sequence[Group]) -> Chart:
     return Chart(
         "label_fraction",
         "Accuracy against label fraction",
-        "The label fraction is the share of training and validation cases that the expert "
+        "The label fraction is the fraction of training and validation cases that the expert "
         "answered.",
         Axis("label_fraction", "Label fraction", "size"),
         TEAM_ACCURACY,

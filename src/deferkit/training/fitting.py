@@ -50,7 +50,7 @@ class Fitter:
 
     Args:
         hardware: Where to train.
-        listener: Called on rank 0 with the stage's name and each epoch's figures.
+        listener: Called on rank 0 with the stage's name and each epoch's metrics.
         callbacks: Lightning callbacks for every stage, or mappings with a `_target_`.
         logger: A Lightning logger, which gets what is logged by step as `STAGE/step/NAME`.
 
@@ -210,9 +210,9 @@ class Fitter:
         """Where callbacks and profilers write, unless they are told otherwise."""
         return None
 
-    def _hear(self, stage: Stage, figures: dict[str, float]) -> None:
+    def _hear(self, stage: Stage, metrics: dict[str, float]) -> None:
         if self._listener and parallel.rank() == 0:
-            self._listener(stage.name, {"answers_used": len(stage.data.ledger)} | figures)
+            self._listener(stage.name, {"answers_used": len(stage.data.ledger)} | metrics)
 
 
 def _drop_idle_hooks(callback: Callback) -> None:

@@ -68,10 +68,10 @@ class StageProgress(Callback):
     def _figures(self, trainer: Trainer, loss: Any = None) -> str:
         """The loss of this batch or else of the last epoch, and the latest validation figure."""
         logged = trainer.callback_metrics
-        figures = {"loss": logged.get("train_loss") if loss is None else loss}
-        figures[self._monitor.replace("_", " ")] = logged.get(self._monitor)
+        metrics = {"loss": logged.get("train_loss") if loss is None else loss}
+        metrics[self._monitor.replace("_", " ")] = logged.get(self._monitor)
         return "".join(
-            f", {k} {float(v.detach()):.3g}" for k, v in figures.items() if v is not None
+            f", {k} {float(v.detach()):.3g}" for k, v in metrics.items() if v is not None
         )
 
     def _close(self) -> None:

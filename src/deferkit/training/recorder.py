@@ -1,4 +1,4 @@
-"""Each epoch's figures, and the weights of the best."""
+"""Each epoch's metrics, and the weights of the best."""
 
 import math
 from collections.abc import Callable
@@ -15,10 +15,10 @@ from deferkit.modules import StageModule
 
 
 class EpochRecorder(Checkpoint):
-    """Keeps each epoch's figures, and the weights with the least `monitor`; among equals, the last.
+    """Keeps each epoch's metrics, and the weights with the least `monitor`; among equals, the last.
 
-    With no such figure, or if a callback averages or prunes the weights, it keeps the final ones.
-    It is a `Checkpoint` because Lightning calls those last, once the figures are in.
+    With no such metric, or if a callback averages or prunes the weights, it keeps the final ones.
+    It is a `Checkpoint` because Lightning calls those last, once the metrics are in.
     """
 
     def __init__(
@@ -58,17 +58,17 @@ class EpochRecorder(Checkpoint):
             # Costs from before the imputed answers changed cannot be compared with later ones.
             self._imputations, self.best_cost = imputations, math.inf
         cost = _figures(trainer, pl_module).get(self._monitor)
-        # A module that does not sync its figure would let each rank keep another epoch.
+        # A module that does not sync its metric would let each rank keep another epoch.
         cost = parallel.from_first_rank(lambda: cost)
         if cost is not None and cost <= self.best_cost:
             self.best_cost, self.best_weights = cost, _weights(pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        figures = _figures(trainer, pl_module)
+        metrics = _figures(trainer, pl_module)
         if not self._has_validated:
-            # Lightning keeps a figure until it is logged again.
-            figures = {k: v for k, v in figures.items() if k not in self._from_validation}
-        self.history.append({"epoch": trainer.current_epoch + 1, **figures})
+            # Lightning keeps a metric until it is logged again.
+            metrics = {k: v for k, v in metrics.items() if k not in self._from_validation}
+        self.history.append({"epoch": trainer.current_epoch + 1, **metrics})
         self._listener(self.history[-1])
         self._last_sum = _sum(pl_module)
 
@@ -90,8 +90,8 @@ class EpochRecorder(Checkpoint):
         self.history, self.best_cost = list(state_dict["history"]), state_dict["cost"]
         self.best_weights = state_dict["weights"]
         self._imputations = state_dict.get("imputations", 0)
-        for figures in self.history:
-            self._listener(figures)
+        for metrics in self.history:
+            self._listener(metrics)
 
 
 def _figures(trainer: Trainer, module: LightningModule) -> dict[str, float]:

@@ -25,14 +25,7 @@ class Stage:
         callbacks: Lightning callbacks for this stage alone.
         shared: A promise that the module's `settings` list all that the fit depends on, besides
             the data, the networks and their code. Other runs may then reuse the result.
-        monitor: The logged figure that is least in the best epoch. Without it, the last is kept.
-
-    Example:
-        >>> from deferkit.data import Interval
-        >>> from deferkit.modules import ClassifierModule
-        >>> data = DeferralDataModule(Interval(cases=100).load(0))
-        >>> Stage("classifier", ClassifierModule(torch.nn.Linear(1, 2)), data, epochs=3).shared
-        False
+        monitor: The logged metric that is least in the best epoch. Without it, the last is kept.
     """
 
     name: str

@@ -16,14 +16,14 @@ from deferkit.sheets.text_encoding import is_code_page
 _ROWS_TRIED = 4000
 # With fewer cases outside the largest class, a column can be right by luck.
 _FEWEST_MINORITY_CASES = 8
-# A leak makes at most this share of the errors of always guessing the largest class.
+# A leak makes at most this fraction of the errors of always guessing the largest class.
 _ERRORS_LEFT = 0.03
 
 
 def repeats_warning(sheet: Sheet, twins: np.ndarray, share_a_split: bool) -> str:
     later = np.flatnonzero(twins != np.arange(len(twins)))
     first, second = sheet.row_numbers[[twins[later[0]], later[0]]]
-    effect = "They are kept in one split" if share_a_split else "That flatters the test figures"
+    effect = "They are kept in one split" if share_a_split else "That flatters the test metrics"
     return (
         f"{len(later):,} rows repeat the inputs of an earlier one, such as rows {first} and "
         f"{second}. {effect}. If there is a row for each answer, name the case's column with "

@@ -104,21 +104,21 @@ def groups_of(sheet: Sheet, column: str) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(keys, return_inverse=True)[1][codes], keys[codes]
 
 
-def _by_lot(lots: np.ndarray, labels: np.ndarray, shares: list[float]) -> list[np.ndarray]:
+def _by_lot(lots: np.ndarray, labels: np.ndarray, fractions: list[float]) -> list[np.ndarray]:
     """The positions of each held-out split. Only a very small table needs the two corrections."""
-    splits = np.searchsorted(1 - np.cumsum(shares[::-1])[::-1], lots, side="right")
+    splits = np.searchsorted(1 - np.cumsum(fractions[::-1])[::-1], lots, side="right")
     order = np.argsort(lots)
     # Each class has a case to train on,
-    anchors = order[np.unique(labels[order], return_index=True)[1]][: len(lots) - len(shares)]
+    anchors = order[np.unique(labels[order], return_index=True)[1]][: len(lots) - len(fractions)]
     splits[anchors] = 0
     # and no split is empty.
-    for split in range(len(shares), 0, -1):
+    for split in range(len(fractions), 0, -1):
         if split not in splits:
             spare = order[~np.isin(order, anchors)]
             sizes = np.bincount(splits[spare])
             sizes[0] += sizes[0] > 0
             splits[spare[splits[spare] == sizes.argmax()][-1]] = split
-    return [np.flatnonzero(splits == split) for split in range(1, len(shares) + 1)]
+    return [np.flatnonzero(splits == split) for split in range(1, len(fractions) + 1)]
 
 
 def _named(sheet: Sheet, column: str) -> np.ndarray:

@@ -19,7 +19,7 @@ from deferkit.sheets.sheet import Sheet, listed
 # What a spreadsheet leaves of a long id when it has taken it for a number.
 _ROUNDED_ID = "E+"
 _LONGEST_JOINT_ID = 60
-# A spelling in under this share of the rows is a slip, and is merged without a word.
+# A spelling in under this fraction of the rows is a slip, and is merged without a word.
 _STRAYS = 0.05
 _PENDING = ("pending", "tbd", "unknown", "not known", "not yet known", "not known yet", "?", "n/a")
 _SEVERAL = re.compile(r"""(\{.*)?\[["'].*["'],? ?["'].*["']\]\}?""")

@@ -16,7 +16,8 @@ from deferkit.deferral.expert_head import ExpertHead, Summary
 from deferkit.deferral.pool_view import PoolView
 from deferkit.deferral.rule import Rule
 
-# Plausible expert models, two deviations either side, disagree when their chances differ by this.
+# Plausible expert models, two deviations either side, disagree when their probabilities differ by
+# this.
 _DISAGREEMENT = 0.1
 
 
@@ -24,15 +25,9 @@ class Committee(NamedTuple):
     """The posterior over expert models, which stands in for DoD's version space.
 
     Args:
-        head: The posterior. `head.chance_right(mean, variance)` turns a score into a chance.
+        head: The posterior. `head.chance_right(mean, variance)` turns a score into a probability.
         reference: Validation cases, without labels or answers: a sample of those to be routed.
-        rule: The fees and limits.
-
-    Example:
-        >>> head = ExpertHead(torch.zeros(1, 4), torch.eye(4)[None])
-        >>> committee = Committee(head, Summary(torch.eye(2), torch.zeros(2, 0)), Rule())
-        >>> committee.head(committee.reference).experts.tolist()
-        [[0.5], [0.5]]
+        rule: The costs and limits.
     """
 
     head: ExpertHead
@@ -61,11 +56,6 @@ class Questions(_Questions):
         mean: Of the expert's score, which is positive where they are expected to be right.
         variance: Of that score: how little is known of it.
         lot: Uniform, and fixed by the seed, round, case and expert. It breaks ties.
-
-    Example:
-        >>> zeros, variance = torch.zeros(2), torch.tensor([1.0, 1e-4])
-        >>> Questions(zeros, zeros, zeros, zeros, variance, zeros).in_disagreement().tolist()
-        [True, False]
     """
 
     _sources: tuple[PoolView, Callable[[np.ndarray], Tensor]] | None = None
@@ -106,7 +96,7 @@ class QueryStrategy(Component):
 
     Args:
         batch: The questions in a round.
-        growth: A round asks this share of the answers so far instead, if that is more.
+        growth: A round asks this fraction of the answers so far instead, if that is more.
         live: Whether to look through the network as it trains, or through a classifier trained
             beforehand. `auto` is live for a method with a rejector, unless a person answers.
 

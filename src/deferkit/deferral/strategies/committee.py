@@ -27,10 +27,6 @@ class RejectorCommittee(QueryStrategy):
 
     Args:
         heads: The number of rejectors.
-
-    Example:
-        >>> RejectorCommittee(heads=8, batch=10).batch_size(used=0, budget=50)
-        10
     """
 
     heads: int = 16
@@ -56,8 +52,8 @@ class RejectorCommittee(QueryStrategy):
             chances = torch.einsum("nd,ehd->hne", _features(view, rows), weights).sigmoid()
             gains = [committee.rule.verdicts(Probabilities(probabilities, q)).gain for q in chances]
             votes = (torch.stack(gains) > 0).double().mean(dim=0)
-            share = votes.gather(1, questions.experts[:, None])[:, 0]
-            return share * (1 - share)
+            fraction = votes.gather(1, questions.experts[:, None])[:, 0]
+            return fraction * (1 - fraction)
 
         return disagreement
 
@@ -74,9 +70,11 @@ class RejectorCommittee(QueryStrategy):
         precision = torch.eye(features.shape[1]).double() / _PRIOR_DEVIATION**2
         weights = torch.zeros_like(priors)
         for _ in range(_NEWTON_STEPS):
-            chances = (weights @ features.T).sigmoid()
-            gradient = (counts * (chances - right)) @ features + (weights - priors) @ precision
-            curvature = counts * chances * (1 - chances)
+            probabilities = (weights @ features.T).sigmoid()
+            gradient = (counts * (probabilities - right)) @ features + (
+                weights - priors
+            ) @ precision
+            curvature = counts * probabilities * (1 - probabilities)
             hessian = (features.T * curvature[:, None]) @ features + precision
             weights = weights - torch.linalg.solve(hessian, gradient)
         return weights

@@ -20,11 +20,6 @@ class DoD(QueryStrategy):
     A question's score is how much its answer is expected to shrink the variance of the gain from
     deferring, over the reference cases whose route is still in doubt. Each pick shrinks the
     covariance before the next is made, which keeps a batch varied.
-
-    Example:
-        >>> strategy = DoD(batch=5, growth=0.1)
-        >>> [strategy.batch_size(used, budget=200) for used in (0, 100, 198)]
-        [5, 10, 2]
     """
 
     stops_without_disagreement: ClassVar[bool] = True
@@ -41,10 +36,10 @@ class DoD(QueryStrategy):
         return score
 
     def choose(self, committee: Committee, shortlist: Questions, count: int) -> Tensor:
-        stakes = _stakes(committee)
+        weights = _stakes(committee)
         # Row i is Σφᵢ: the direction in which answer i would move its expert's weights.
         pull = _times(shortlist, committee.head.covariance)
-        weighted = _times(shortlist._replace(features=pull), stakes)
+        weighted = _times(shortlist._replace(features=pull), weights)
         chosen: list[int] = []
         for _ in range(min(count, len(pull))):
             variance = (pull * shortlist.features).sum(dim=1)
@@ -66,7 +61,7 @@ def _information(head: ExpertHead, mean: Tensor, variance: Tensor) -> Tensor:
 
 
 def _slope(head: ExpertHead, mean: Tensor, variance: Tensor) -> Tensor:
-    """The derivative of the chance of a right answer in the score's mean."""
+    """The derivative of the probability of a right answer in the score's mean."""
     density = (-mean.square() / (2 * (1 + variance))).exp() / (2 * math.pi * (1 + variance)).sqrt()
     return head.span * density
 

@@ -11,12 +11,7 @@ from deferkit.deferral.strategies.base import Committee, QueryStrategy, Question
 
 @dataclass(frozen=True, kw_only=True)
 class EntropyQueries(QueryStrategy):
-    """Uncertainty sampling: ask where the expert's chance of being right is nearest one half.
-
-    Example:
-        >>> EntropyQueries(batch=20).batch_size(used=40, budget=50)
-        10
-    """
+    """Uncertainty sampling: ask where the expert's chance of being right is nearest one half."""
 
     def scorer(self, committee: Committee) -> Callable[[Questions], Tensor]:
         def entropy(questions: Questions) -> Tensor:

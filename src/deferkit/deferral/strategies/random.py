@@ -10,12 +10,7 @@ from deferkit.deferral.strategies.base import Committee, QueryStrategy, Question
 
 @dataclass(frozen=True, kw_only=True)
 class RandomQueries(QueryStrategy):
-    """The baseline: ask about any case.
-
-    Example:
-        >>> RandomQueries(batch=50).batch_size(used=0, budget=50)  # all in one round
-        50
-    """
+    """The baseline: ask about any case."""
 
     def scorer(self, committee: Committee) -> Callable[[Questions], Tensor]:
         return lambda questions: questions.lot

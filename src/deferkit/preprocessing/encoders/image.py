@@ -87,7 +87,7 @@ class ImageEncoder(Encoder):
         if hasattr(processor, "data_config"):
             statistics = [processor.data_config["mean"], processor.data_config["std"]]
         elif self.files.revision is None:
-            # A policy of deferkit 0.1.0 learnt from these, whatever the processor's switches say.
+            # A policy of deferkit 0.1.0 learned from these, whatever the processor's switches say.
             statistics = [processor.image_mean, processor.image_std]
         else:
             white = 1 / processor.rescale_factor if getattr(processor, "do_rescale", True) else 1

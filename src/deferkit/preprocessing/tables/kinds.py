@@ -78,5 +78,5 @@ def _is_numeric(counts: Counter[str]) -> bool:
     units = Counter(m[0].removeprefix(m[1]).strip() for m in with_units if readings(m[1]))
     if max(units.values(), default=0) > len(counts) / 2:
         return True
-    share = odd.total() / counts.total()
-    return share <= 0.1 or (share < 0.5 and len(odd) <= _FEW_ODD_VALUES)
+    fraction = odd.total() / counts.total()
+    return fraction <= 0.1 or (fraction < 0.5 and len(odd) <= _FEW_ODD_VALUES)

@@ -17,7 +17,8 @@ SMALLEST = 1e-6
 
 @dataclass(frozen=True)
 class PredictionEncoder(ColumnEncoder):
-    """The chance that the answer is right is a logistic curve in the score, fitted to the labels.
+    """The probability that the answer is right is a logistic curve in the score, fitted to the
+    labels.
 
     A score that stayed within 0 to 1 in training `is_share`, and counts by its logit. The other
     classes share the rest evenly. With no answer, `commonest` leads by a hair.
@@ -53,7 +54,7 @@ class PredictionEncoder(ColumnEncoder):
         answers, scores = cls(*fields)._answers(train), cls(*fields, is_share)._scores(train)
         centre, scale = (np.nanmean(scores), np.nanstd(scores) or 1.0) if len(known) else (0, 1)
         standard = np.nan_to_num((scores - centre) / scale)[answers >= 0]
-        # One imagined answer of each kind lets a model that is always right be fitted.
+        # One pseudo-count of each kind lets a model that is always right be fitted.
         curve = LogisticRegression().fit(
             np.append(standard, [0, 0])[:, None],
             np.append((answers == labels)[answers >= 0], [0, 1]),
@@ -98,5 +99,5 @@ class PredictionEncoder(ColumnEncoder):
         if (odd := np.abs(values - 0.5) > 0.5 + SMALLEST).any():
             problem = "is outside 0 to 1, where every training score was. Give it on that scale"
             raise sheet.fault(int(odd.argmax()), self.score, problem)
-        shares = values.clip(SMALLEST, 1 - SMALLEST)
-        return np.log(shares / (1 - shares))
+        fractions = values.clip(SMALLEST, 1 - SMALLEST)
+        return np.log(fractions / (1 - fractions))

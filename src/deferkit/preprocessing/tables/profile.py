@@ -25,7 +25,7 @@ Profile = dict[str, Any]
 _ROWS_PROFILED = 4000
 _TEXTS_READ = 500
 _FALSE_ALARM = 0.01
-# However many rows there are, a share must move this far to matter. The first is for odd cells.
+# However many rows there are, a fraction must move this far to matter. The first is for odd cells.
 _LEAST_CHANGE_OF_ODD, _LEAST_CHANGE = 0.03, 0.15
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _COMMONEST = 12
@@ -100,7 +100,7 @@ class Tally:
 
 
 def differ(counts: Sequence[int] | np.ndarray, least: float, level: float) -> bool:
-    """Whether two shares, each a count and its total, differ by `least` and by more than chance."""
+    """Whether two fractions, each a count and its total, differ significantly and by `least`."""
     if _change(counts) < least:
         return False
     # Fisher's exact test. Importing scipy.stats for it would take longer than a whole `predict`.
@@ -110,8 +110,10 @@ def differ(counts: Sequence[int] | np.ndarray, least: float, level: float) -> bo
     events = now + before
     drawn = np.arange(max(0, events - earlier), min(events, cases) + 1)
     cells = np.array([drawn, cases - drawn, events - drawn, earlier - events + drawn])
-    chances = softmax(-gammaln(cells + 1).sum(axis=0))
-    return bool(2 * min(chances[drawn <= now].sum(), chances[drawn >= now].sum()) < level)
+    probabilities = softmax(-gammaln(cells + 1).sum(axis=0))
+    return bool(
+        2 * min(probabilities[drawn <= now].sum(), probabilities[drawn >= now].sum()) < level
+    )
 
 
 def _change(counts: Sequence[int] | np.ndarray) -> float:
@@ -169,8 +171,8 @@ def _events(
     elif isinstance(encoder, WordEncoder):
         vocabulary, rows = set(encoder.words), np.flatnonzero(~blank)
         texts = sheet.select([name]).take(rows[:: 1 + len(rows) // _TEXTS_READ]).text(name)
-        shares = [np.mean([w in vocabulary for w in words(text)] or 0) for text in texts]
-        yield "are mostly of unknown words", _LEAST_CHANGE, np.array(shares) < 0.4
+        fractions = [np.mean([w in vocabulary for w in words(text)] or 0) for text in texts]
+        yield "are mostly of unknown words", _LEAST_CHANGE, np.array(fractions) < 0.4
     yield "are blank", _LEAST_CHANGE, blank
 
 

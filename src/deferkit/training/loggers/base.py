@@ -49,27 +49,18 @@ class Tracker(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Logger(Component):
-    """A choice of the `logger` group. `open` gets the run's `config` and `folder`.
-
-    Example:
-        >>> from deferkit.training.loggers.csv_file import CsvTracker
-        >>> class OneFolderUp(Logger):
-        ...     def open(self, run, sweep):
-        ...         return CsvTracker(run.folder.parent)
-        >>> isinstance(OneFolderUp(), Logger)
-        True
-    """
+    """A choice of the `logger` group. `open` gets the run's `config` and `folder`."""
 
     @abstractmethod
     def open(self, run: LoggedRun, sweep: str | None) -> Tracker: ...
 
 
 def summary_of(record: Record) -> dict[str, Any]:
-    """A run's final figures, under names such as `test/coverage`."""
+    """A run's final metrics, under names such as `test/coverage`."""
     sections: dict[str, Any] = dict(record)
     summary = {name: sections.get(name) for name in ("status", "expert_answers_used", "message")}
     tables = {name: sections.get(name) for name in ("test", "validation", "parameters", "choices")}
     tables |= {f"baselines/{k}": v for k, v in (sections.get("baselines") or {}).items()}
-    for section, figures in tables.items():
-        summary |= {f"{section}/{name}": value for name, value in (figures or {}).items()}
+    for section, metrics in tables.items():
+        summary |= {f"{section}/{name}": value for name, value in (metrics or {}).items()}
     return {name: value for name, value in summary.items() if value is not None}

@@ -1,4 +1,4 @@
-"""`metrics.csv` in the run's folder: a row for each stage, epoch and figure."""
+"""`metrics.csv` in the run's folder: a row for each stage, epoch and metric."""
 
 import math
 import time

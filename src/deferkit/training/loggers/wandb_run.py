@@ -102,16 +102,16 @@ class _WandbTracker(CsvTracker):
                 _warn(error)
             self._has_failed = True
 
-    def _log(self, section: str, axis: str, figures: dict[str, Any]) -> None:
+    def _log(self, section: str, axis: str, metrics: dict[str, Any]) -> None:
         reached = [self._earlier.get(f"{section}/{name}", 0) for name in _PROGRESS]
-        if any(reached) and [figures.get(name, 0) for name in _PROGRESS] <= reached:
+        if any(reached) and [metrics.get(name, 0) for name in _PROGRESS] <= reached:
             return
         # wandb's own step only grows, and every stage counts from 1.
         if section not in self._sections:
             self._sections.add(section)
             self._run.define_metric(f"{section}/{axis}", hidden=True)
             self._run.define_metric(f"{section}/*", step_metric=f"{section}/{axis}")
-        self._run.log({f"{section}/{name}": value for name, value in figures.items()})
+        self._run.log({f"{section}/{name}": value for name, value in metrics.items()})
 
     def _summarise(self, record: Record) -> None:
         self._run.summary.update(summary_of(record))
