@@ -190,7 +190,9 @@ class UserEstimator(TabularModel):
         model.fit(
             cases.raw, positions if by_position else np.array(self.classes)[cases.labels], **options
         )
-        return replace(self, estimator=model, places=places.tolist())
+        # Its probabilities come in the sorted order of what it was given.
+        order = np.argsort(places if by_position else np.array(self.classes)[places])
+        return replace(self, estimator=model, places=places[order].tolist())
 
     def _places(self) -> list[int]:
         own = [str(name) for name in np.asarray(self.estimator.classes_).tolist()]
