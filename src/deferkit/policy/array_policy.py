@@ -27,6 +27,7 @@ from deferkit.core.task import Task
 from deferkit.deferral.rule import Rule
 from deferkit.formulas.arrays import Probabilities, Weights
 from deferkit.formulas.expert import constant_probabilities, label_aware_probabilities, summary_of
+from deferkit.formulas.label_free import margin_probabilities, outcome_probabilities
 from deferkit.policy.base import POLICY_FORMAT, BasePolicy, Metadata, OnProbabilities
 from deferkit.policy.round_trip import check_of, verify_loaded, verify_saved
 
@@ -56,7 +57,23 @@ class ThresholdRouter(Weights):
         return constant_probabilities(self.accuracy, outputs.logits)
 
 
-_ROUTERS = {kind.__name__: kind for kind in (LabelAwareRouter, ThresholdRouter)}
+class MarginRouter(Weights):
+    """As a `ThresholdRouter`, on the lead of the likeliest class over the next."""
+
+    def __call__(self, outputs: Outputs) -> Probabilities:
+        return margin_probabilities(self.accuracy, outputs.logits)
+
+
+class OutcomeRouter(Weights):
+    """Where there are no classes: whether the model and the expert will be right."""
+
+    def __call__(self, outputs: Outputs) -> Probabilities:
+        return outcome_probabilities(self, outputs.inputs)
+
+
+_ROUTERS = {
+    kind.__name__: kind for kind in (LabelAwareRouter, ThresholdRouter, MarginRouter, OutcomeRouter)
+}
 
 
 @dataclass(eq=False)

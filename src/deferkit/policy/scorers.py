@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from deferkit.classifiers.base import Outputs
 from deferkit.core.task import Task
 from deferkit.deferral.expert_head import CaseSummariser, ExpertHead
 from deferkit.formulas.arrays import Weights
@@ -15,10 +16,15 @@ from deferkit.losses import DeferralLoss, Probabilities
 from deferkit.losses.base import LossParameters
 from deferkit.losses.staged import StagedLoss
 from deferkit.networks import Architecture
-from deferkit.networks.buffers import arrays_of, tensors_of
+from deferkit.networks.buffers import Buffers, arrays_of, tensors_of
 from deferkit.networks.given import is_given
 from deferkit.networks.shared import joint_logits, networks_for
-from deferkit.policy.array_policy import LabelAwareRouter, ThresholdRouter
+from deferkit.policy.array_policy import (
+    LabelAwareRouter,
+    MarginRouter,
+    OutcomeRouter,
+    ThresholdRouter,
+)
 
 
 class Scorer(nn.Module):
@@ -161,8 +167,23 @@ class LabelAwareScorer(Scorer):
         return self.head(self.lens(self.classifier, inputs))
 
 
+class FormulaScorer(Scorer):
+    """A router that is a formula of the features and given logits. It is stored as arrays."""
+
+    def __init__(self, task: Task, model: Architecture, router: Weights) -> None:
+        super().__init__(task, model=model)
+        self.classifier, self.router = model.classifier(task), Buffers.of(router)
+        self.kind: Any = type(router)
+
+    def forward(self, inputs: Tensor) -> Probabilities:
+        logits, features = self.classifier(inputs), inputs[:, : -len(self.task.classes)]
+        return self.kind.__call__(self.router, Outputs(logits, logits, features))  # type: ignore[arg-type]
+
+
 def scorer_of(router: Weights, task: Task, model: Architecture) -> Scorer:
     """A router that was fitted on arrays, on top of a new classifier of this architecture."""
+    if isinstance(router, MarginRouter | OutcomeRouter):
+        return FormulaScorer(task, model, router)
     if isinstance(router, ThresholdRouter):
         return ConfidenceScorer(task, model, tuple(router.accuracy.tolist()))
     logits = math.prod(task.input_shape) - len(router.lens.of_input.centre)
@@ -175,6 +196,8 @@ def scorer_of(router: Weights, task: Task, model: Architecture) -> Scorer:
 
 def router_of(scorer: Any) -> Weights | None:
     """The reverse of `scorer_of`, for a scorer with no network."""
+    if type(scorer) is FormulaScorer:
+        return scorer.kind.of(arrays_of(scorer.router))
     if type(scorer) not in (ConfidenceScorer, LabelAwareScorer) or not is_given(scorer.classifier):
         return None
     if type(scorer) is ConfidenceScorer:

@@ -94,10 +94,14 @@ class LabelledTable(DataSource):
     test_share: float = 0.2
 
     needs_test_cases: ClassVar[bool] = True
+    needs_label: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require(self.path, "Name the table's file with data.path=FILE.")
-        require(self.label, "Name the column of true labels with data.label=COLUMN.")
+        require(
+            self.label or not self.needs_label,
+            "Name the column of true labels with data.label=COLUMN.",
+        )
         check_shares(self.validation_share, self.test_share)
         require(self.test_share or not self.needs_test_cases, "data.test_share must be above 0.")
         require(not (self.expert and self.correct), "Give data.expert or data.correct, not both.")
@@ -333,7 +337,8 @@ class LabelledTable(DataSource):
         for column in self.expected():
             sheet.require(column)
         require(len(sheet), f"{sheet.source} has a header but no cases. Add a row for each case.")
-        targets.read_classes(sheet, str(self.label), "same")
+        if self.label:
+            targets.read_classes(sheet, self.label, "same")
         return sheet
 
     def _id_columns(self, sheet: Sheet) -> tuple[str, ...]:

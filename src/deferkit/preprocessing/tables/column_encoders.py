@@ -13,7 +13,7 @@ import numpy as np
 from deferkit.sheets.labels import TRUTH, Names, canonical, in_order, is_numeral, unlisted
 from deferkit.sheets.sheet import Sheet
 
-Kind = Literal["number", "missing", "category", "word", "embedding", "probability"]
+Kind = Literal["number", "missing", "category", "word", "embedding", "length", "probability"]
 # Far beyond any real case, and small enough that a network's float32 sums stay finite.
 LARGEST_FEATURE = 1e12
 _LARGEST_NUMBER = 1e100
@@ -32,6 +32,7 @@ class Feature:
     - `category`: 1 if `canonical` makes the cell and `value` the same.
     - `word`: 1 if the cell has the word `value`.
     - `embedding`: the encoder's dimension `value`, standardised.
+    - `length`: (log(1 + the cell's characters) − `centre`) / `scale`.
     - `probability`: the natural logarithm of the given probability of the class `value`.
     """
 

@@ -21,7 +21,7 @@ from deferkit.preprocessing.tables.kinds import ColumnKind, judge
 from deferkit.preprocessing.tables.predictions import PredictionEncoder
 from deferkit.preprocessing.tables.probabilities import ProbabilityEncoder
 from deferkit.preprocessing.tables.profile import Profile, profile_of
-from deferkit.preprocessing.tables.text_encoders import EmbeddingEncoder, WordEncoder
+from deferkit.preprocessing.tables.text_encoders import EmbeddingEncoder, LengthEncoder, WordEncoder
 from deferkit.sheets.conventions import Learnt
 from deferkit.sheets.labels import folded
 from deferkit.sheets.sheet import Sheet, listed
@@ -41,6 +41,7 @@ _ENCODERS: dict[str, Any] = {
     "category": CategoryEncoder,
     "words": WordEncoder,
     "embedding": EmbeddingEncoder,
+    "length": LengthEncoder,
     "probabilities": ProbabilityEncoder,
     "prediction": PredictionEncoder,
     "stakes": WeightEncoder,

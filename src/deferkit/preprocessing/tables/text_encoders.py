@@ -80,6 +80,26 @@ class EmbeddingEncoder(ColumnEncoder):
         out[:] = Scaling(**self.scaling).apply(vectors)[codes]
 
 
+@dataclass(frozen=True)
+class LengthEncoder(ColumnEncoder):
+    """The logarithm of 1 plus the number of characters, standardised."""
+
+    column: str
+    centre: float
+    scale: float
+
+    @classmethod
+    def fit(cls, train: Sheet, column: str) -> Self:
+        lengths = np.log1p([*map(len, _sample(train).text(column))])
+        return cls(column, float(lengths.mean()), max(float(lengths.std()), 0.01))
+
+    def features(self) -> list[Feature]:
+        return [Feature(self.column, "length", None, self.centre, self.scale)]
+
+    def write(self, sheet: Sheet, out: np.ndarray) -> None:
+        out[:, 0] = (np.log1p([*map(len, sheet.text(self.column))]) - self.centre) / self.scale
+
+
 @lru_cache(maxsize=1)
 def _encoder(files: EncoderFiles) -> TextEncoder:
     """One model for all of a table's text columns."""
