@@ -39,6 +39,8 @@ max_defer: null
 capacity: null
 max_error: null
 max_error_confidence: 0.95
+agreement: null
+agreement_confidence: 0.95
 combine: false
 
 baselines: true

@@ -14,6 +14,8 @@ data:
   label_case: null
   expert: null
   correct: null
+  model_correct: null
+  classes: null
   reviewer: null
   pool: true
   abstain: null

@@ -16,6 +16,8 @@ from deferkit.core.errors import UserError, require
 _COLUMNS = {
     "expert": ("answers", "COLS", "a reviewer's answers, or a column for each; blank: not asked"),
     "correct": ("answers", "COLS", "in place of --expert: whether the reviewer was right"),
+    "classes": ("unlabelled", "NAMES", "the possible answers (default: found in the table)"),
+    "model_correct": ("unlabelled", "COL", "with --correct: whether your model was right"),
     "reviewer": ("answers", "COL", "who answered, if the table has a row for each answer"),
     "abstain": (
         "answers",
@@ -40,13 +42,14 @@ _SECTIONS = {
     "model": "your own model (without these, one is fitted)",
     "routing": "routing",
     "asking": "with few answers, or none",
+    "unlabelled": "without --label",
 }
 _NO_VERDICT = (
     "These answers train the router. To learn how good it is as well, add expert.test_answers=40, "
     "now or later."
 )
 _SINGLE = ("COL", "NAME")
-_SETTINGS = ("max_defer", "max_error", "combine", "seed")
+_SETTINGS = ("max_defer", "max_error", "combine", "agreement", "seed")
 _KEY = re.compile(rf"\bdata\.(label|{'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
 
 
@@ -61,15 +64,20 @@ def in_terms_of_flags() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        text = _KEY.sub(lambda m: f"--{m[1]}" + (" " if ("=" in m[0]) else ""), str(error))
+        text = _KEY.sub(lambda m: _flag(m[1]) + (" " if "=" in m[0] else ""), str(error))
+        text = text.replace("set agreement=", "give --agreement ")
         raise UserError(re.sub(r"\bmax_(defer|error)\b", r"--max-\1", text)) from error
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _fit(options: argparse.Namespace) -> int:
     from deferkit.cli.advice import advice
     from deferkit.cli.composing import HydraCommand
     from deferkit.cli.train import refuse_a_lost_setting, train_one
-    from deferkit.runs.identity import Run
+    from deferkit.runs.identity import ASKED, Run
 
     for text in options.overrides:
         require("=" in text, f"{text!r} is no KEY=VALUE. Put no space in a list.")
@@ -83,21 +91,31 @@ def _fit(options: argparse.Namespace) -> int:
         group, _, name = key.rpartition(".")
         (job.config[group] if group else job.config)[name] = value
     data = job.config["data"]
+    asked = job.config["expert"].get("name")
     require(
-        data.get("expert") or data.get("correct") or job.config["expert"].get("name") != "column",
+        data.get("label") or data.get("model_correct") or job.config["agreement"] is not None,
+        "Name the column of true outcomes with --label. If there is none, --agreement 0.95 takes "
+        "the expert's answers as the truth, and --model-correct needs only right and wrong.",
+    )
+    require(
+        options.ask or not options.ask_with, "--ask-with needs a budget of answers: add --ask N."
+    )
+    require(
+        data.get("expert") or data.get("correct") or asked != "column",
         "Name the column of the reviewer's answers with --expert. If there are none yet, --ask 50 "
         "picks 50 cases to ask about.",
     )
     refuse_a_lost_setting(job)
-    if job.config["expert"].get("name") == "person":
-        if not job.config["expert"].get("test_answers") and not data.get("expert"):
-            print(_NO_VERDICT, file=sys.stderr)
+    has_verdict = job.config["expert"].get("test_answers") or data.get("expert")
+    if asked in ASKED and data.get("label") and not has_verdict:
+        print(_NO_VERDICT, file=sys.stderr)
+    if asked == "person":
         record = go_on(Run.of(job.config), options)
     else:
         idle = [
             f for f in ("question", "guidance", "port", "answers", "show") if getattr(options, f)
         ]
-        require(not idle, f"--{''.join(idle[:1])} is for asking a person. Add --ask N.")
+        require(not idle, f"--{''.join(idle[:1])} is for asking a person. Add --ask N alone.")
         record = train_one(Run.of(job.config), summary=advice)
     if record["status"] == "finished":
         folder = shlex.quote(str(options.output))
@@ -113,12 +131,16 @@ def _defaults(options: argparse.Namespace) -> list[str]:
     given = " ".join(options.overrides)
     has_model = options.probabilities or options.prediction
     has_model = has_model or re.search(r"\bdata\.(probabilities|prediction)=", given)
-    asking = ["expert=person", "active=dod"] if options.ask is not None else []
+    is_agreement = options.agreement is not None or re.search(r"\bagreement=", given)
+    asking = [
+        f"expert={'function' if options.ask_with else 'person'}",
+        f"active={'margin' if is_agreement else 'dod'}",
+    ]
     return [
         "data=table",
-        "method=label_aware",
+        f"method={'selective' if is_agreement else 'label_aware'}",
         f"model={'given' if has_model else 'auto'}",
-        *asking,
+        *(asking if options.ask is not None else []),
     ]
 
 
@@ -128,7 +150,9 @@ def _values(options: argparse.Namespace) -> dict[str, Any]:
     values |= {name: getattr(options, name) for name in _SETTINGS}
     values["data.routes"] = options.routes
     values |= {"output_dir": str(options.output), "label_budget": options.ask}
-    if options.ask is not None:
+    if options.ask_with:
+        values["expert.function"] = options.ask_with
+    elif options.ask is not None:
         values |= {"expert.question": options.question, "expert.guidance": options.guidance}
     for name, (_, metavar, _) in _COLUMNS.items():
         if metavar not in _SINGLE and (texts := getattr(options, name)):
@@ -166,16 +190,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="any setting of deferkit train, such as defer_cost=0.1 or data.pool=false",
     )
-    parser.add_argument(
-        "--label", required=True, metavar="COL", help="the true outcome; blank: not known yet"
-    )
+    parser.add_argument("--label", metavar="COL", help="the true outcome; blank: not known yet")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the router"
     )
     sections = {name: parser.add_argument_group(title) for name, title in _SECTIONS.items()}
     for name, (section, metavar, text) in _COLUMNS.items():
         action = "store" if metavar in _SINGLE else "append"
-        sections[section].add_argument(f"--{name}", action=action, metavar=metavar, help=text)
+        sections[section].add_argument(_flag(name), action=action, metavar=metavar, help=text)
     sections["answers"].add_argument(
         "--routes",
         action="append",
@@ -185,7 +207,18 @@ def _parser() -> argparse.ArgumentParser:
     sections["asking"].add_argument(
         "--ask", type=int, metavar="N", help="pick N cases for a person to answer on a page"
     )
+    sections["asking"].add_argument(
+        "--ask-with",
+        metavar="MODULE.FUNCTION",
+        help="ask this Python function, which takes a data frame, in place of a person",
+    )
     add_page_flags(sections["asking"])
+    sections["unlabelled"].add_argument(
+        "--agreement",
+        type=float,
+        metavar="SHARE",
+        help="keep as many cases as can be while agreeing with the expert this often, such as 0.95",
+    )
     sections["routing"].add_argument(
         "--max-defer", type=float, metavar="SHARE", help="defer at most this share, such as 0.2"
     )

@@ -27,10 +27,17 @@ WITHOUT_EFFECT = (
     "expert.root",
     "expert.question",
     "expert.guidance",
+    "expert.batch",
     "trainer.name",
     "trainer.progress",
     "trainer.threads",
     "trainer.checkpoint_seconds",
+)
+
+# The certificate alone decides which cases are deferred.
+_NOT_WITH_AGREEMENT = (
+    *("max_defer", "defer_rate", "capacity", "max_error", "combine"),
+    *("defer_cost", "cost_matrix", "tune_threshold", "augment"),
 )
 
 # An optimizer's own names for top-level keys.
@@ -61,6 +68,8 @@ class Settings:
         capacity: The same for each expert.
         max_error: A bound on the error among the cases that the model keeps.
         max_error_confidence: The least chance that the bound holds.
+        agreement: With no labels: the least fraction of cases to agree with the expert on.
+        agreement_confidence: The least probability that the system does so.
         combine: Whether a deferred case is decided from the answer and the model together.
         baselines: Whether to train an ordinary classifier to judge the policy against.
         output_dir: Where `deferkit train` keeps its runs.
@@ -91,6 +100,8 @@ class Settings:
     capacity: float | tuple[float, ...] | None = None
     max_error: float | None = None
     max_error_confidence: float = 0.95
+    agreement: float | None = None
+    agreement_confidence: float = 0.95
     combine: bool = False
     baselines: bool = True
     output_dir: str = "outputs"
@@ -124,7 +135,7 @@ class Settings:
             self.label_fraction is None or self.label_budget is None,
             "label_fraction and label_budget are both set. Give one, and set the other to null.",
         )
-        for name in ("max_error", "max_error_confidence"):
+        for name in ("max_error", "max_error_confidence", "agreement", "agreement_confidence"):
             share = getattr(self, name)
             require(
                 share is None or 0 < share < 1,
@@ -135,6 +146,15 @@ class Settings:
             "max_error decides how many cases must be reviewed, and max_defer or capacity could "
             "break it. Set only one: the result shows what the other comes to.",
         )
+
+        if self.agreement is not None:
+            self.refuse("agreement", *_NOT_WITH_AGREEMENT)
+
+    def refuse(self, reason: str, *names: str) -> None:
+        """Raise if any of these settings, which cannot take effect, differs from its default."""
+        for name in names:
+            is_default = getattr(self, name, None) == getattr(Settings, name, None)
+            require(is_default, f"{name} cannot be used with {reason}. Leave it out.")
 
     def as_config(self) -> dict[str, Any]:
         return plain(asdict(self))

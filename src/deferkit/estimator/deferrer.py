@@ -25,10 +25,11 @@ from deferkit.core.errors import require
 from deferkit.core.files import plain
 from deferkit.core.records import newest_run
 from deferkit.deferral import Oracle, QueryLoop
-from deferkit.estimator import frames, inputs, parameters
+from deferkit.estimator import asking, frames, inputs, parameters
 from deferkit.losses import DeferralLoss
 from deferkit.methods import Method, Recipe
 from deferkit.methods.building import PolicyBuilder
+from deferkit.methods.certifying import certify
 from deferkit.networks import Architecture
 from deferkit.policy.answer_selection import covered
 from deferkit.policy.base import BasePolicy
@@ -36,7 +37,9 @@ from deferkit.policy.drift import DriftMonitor
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.policy import Policy
 from deferkit.policy.routing import AUDIT_COLUMNS, COLUMNS, DECISION, routed, router_at, with_limits
+from deferkit.report.label_free import certificate_text
 from deferkit.report.verdicts import bound_text
+from deferkit.runs.label_free import checked
 from deferkit.sheets.sheet import Sheet
 
 # These take effect on a fitted router.
@@ -86,6 +89,12 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         max_error: A bound on the error among the cases that the model keeps. The validation cases
             are then used only to test it.
         max_error_confidence: The least chance that the bound holds.
+        agreement: With no labels, as in `fit(X, None, expert)`: the least fraction of all cases on
+            which to agree with the expert. `certificate_` then says what came of it.
+        agreement_confidence: The least probability that the system does so.
+        classes: With `agreement`, the possible answers. By default they are found.
+        label_budget: The most answers to ask for, or to look at.
+        answer_file: Where a function's answers are stored as they arrive, for any later fit.
         combine: Whether `decide` weighs the answer against the model, and cases are deferred by
             the value of asking.
         impute_answers: Whether to fill in missing answers from the label-aware model first.
@@ -135,6 +144,11 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         defer_rate: float | None = None,
         max_error: float | None = None,
         max_error_confidence: float = 0.95,
+        agreement: float | None = None,
+        agreement_confidence: float = 0.95,
+        classes: Sequence[Any] | None = None,
+        label_budget: int | None = None,
+        answer_file: str | PathLike[str] | None = None,
         combine: bool = False,
         impute_answers: bool = False,
         baselines: bool = True,
@@ -171,6 +185,11 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         self.defer_rate = defer_rate
         self.max_error = max_error
         self.max_error_confidence = max_error_confidence
+        self.agreement = agreement
+        self.agreement_confidence = agreement_confidence
+        self.classes = classes
+        self.label_budget = label_budget
+        self.answer_file = answer_file
         self.combine = combine
         self.impute_answers = impute_answers
         self.baselines = baselines
@@ -192,9 +211,28 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
         Cases with one value in `groups` are held out together. `sample_weight` multiplies the cost
         of each decision. Either may be a column of X, and new cases then bring their own weights.
+
+        `expert` may be a function from an array of positions in X to an answer for each. If a fit
+        fails, the next one on this object reuses the answers that it had paid for.
         """
         X, own = inputs.as_pandas(X), self.get_params(deep=False)
-        given = dict(own)
+        given, function = dict(own), expert if callable(expert) else None
+        if self.agreement is not None:
+            require(
+                y is None and sample_weight is None and expert is not None,
+                "With agreement, the expert's answer is the reference and cases have no weights. "
+                "Call fit(X, None, expert).",
+            )
+            given["model"] = (
+                "auto" if isinstance(self.model, str) and self.model == "mlp" else self.model
+            )
+        require(
+            self.classes is None or self.agreement is not None,
+            "classes is for use with agreement. Here y shows the classes, so leave it out.",
+        )
+        require(
+            function or not self.answer_file, "answer_file is for an expert that is a function."
+        )
         if expert is None:
             warnings.warn(
                 "Without the expert's answers, as in fit(X, y, expert), no case is deferred. With "
@@ -202,25 +240,44 @@ class Deferrer(ClassifierMixin, BaseEstimator):
                 stacklevel=2,
             )
             given |= {"method": "label_aware", "max_defer": 0, "max_error": None, "combine": False}
-        problem, recipe = self._problem(X, y, expert, groups, sample_weight, given)
+        recorded = None if function else expert
+        problem, recipe = self._problem(X, y, recorded, groups, sample_weight, given)
         require(
-            expert is None or len(problem.answers.held),
+            recorded is None or len(problem.answers.held),
             "expert holds no answer. Start with suggest_queries.",
         )
-        fitter = parameters.fitter_of(recipe, self.logger)
-        builder = PolicyBuilder(problem.dataset, problem.answers, recipe, fitter)
+        if function:
+            recipe = replace(recipe, strategy=None if y is None else DoD())
+            self._paid = asking.PaidAnswers(X, self.answer_file, vars(self).get("_paid"))
+            may_grow = not (len(problem.classes) or problem.dataset.given_logits)
+            answers = self._paid.source(function, problem, recipe, may_grow)
+        else:
+            answers = asking.within_budget(problem.answers, self.label_budget)
+        builder = None
+        if y is not None:
+            fitter = parameters.fitter_of(recipe, self.logger)
+            builder = PolicyBuilder(problem.dataset, answers, recipe, fitter)
         doubts = list(problem.dataset.warnings)
         if unused := parameters.ignored(own, Deferrer().get_params(deep=False), recipe):
             doubts.append(f"This method and model ignore {', '.join(unused)}.")
         for text in doubts:
             warnings.warn(text, stacklevel=2)
-        policy = builder.build().policy
+        policy = (builder.build() if builder else certify(problem.dataset, answers, recipe)).policy
+        classes, paid = problem.classes, self.__dict__.pop("_paid", None)
+        if y is None and self.classes is None and not hasattr(self.model, "classes_"):
+            said: Any = (
+                [] if function else np.asarray(inputs.as_pandas(expert), dtype=object).ravel()
+            )
+            are_text = paid.gave_text if function else any(isinstance(each, str) for each in said)
+            classes = asking.typed(policy.task.classes, are_text)
+            if policy.estimator:
+                policy.classifier = replace(policy.estimator, classes=classes.tolist())
         columns = None if problem.estimator or inputs.is_images(X) else inputs.names_of(X)
         if problem.estimator and problem.estimator.form in ("frame", "array"):
             columns = list(problem.estimator.types)
         policy.metadata.estimator = {
             "parameters": parameters.storable(own),
-            "classes": problem.classes.tolist(),
+            "classes": classes.tolist(),
             "columns": columns,
             "has_names": inputs.has_names(X),
         }
@@ -228,6 +285,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             warnings.warn(bound_text(bound), stacklevel=2)
         if self.defer_rate is not None and expert is not None:
             policy = with_limits(policy, **self._given_limits())
+        if (found := policy.extras.get("agreement")) and not found["certified"]:
+            warnings.warn(certificate_text(found), stacklevel=2)
         return self._fitted_with(policy.cpu() if isinstance(policy, Policy) else policy)
 
     @property
@@ -239,6 +298,11 @@ class Deferrer(ClassifierMixin, BaseEstimator):
     @policy_.setter
     def policy_(self, policy: Policy) -> None:
         self._fitted_with(policy)
+
+    @property
+    def certificate_(self) -> dict[str, Any] | None:
+        """What came of `agreement`, as in a record."""
+        return self._router().extras.get("agreement")
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_policy" in vars(self)
@@ -300,7 +364,10 @@ class Deferrer(ClassifierMixin, BaseEstimator):
     def evaluate(
         self, X: Any, y: Any, expert: Any, groups: Any = None, sample_weight: Any = None
     ) -> dict[str, Any]:
-        """A record's test results, for held-out cases. Cases of one group are not independent."""
+        """A record's test results, for held-out cases. Cases of one group are not independent.
+
+        With `agreement`, `y` may be None, and the results are then against the expert's answers.
+        """
         policy, cases = self._router(), self._cases(X, sample_weight)
         task, count = policy.task, len(cases)
         answers = inputs.as_answers(self._by_name(expert), task.classes, count)
@@ -310,6 +377,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         )
         groups = X[groups] if isinstance(groups, str) else groups
         numbers = None if groups is None else pd.factorize(inputs.as_groups(groups, count))[0]
+        if y is None and self.certificate_:
+            return checked(policy, replace(cases, labels=answers[:, 0], groups=numbers))
         cases = replace(
             cases, labels=inputs.as_labels(y, task.classes, count, True), groups=numbers
         )
@@ -327,6 +396,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         """
         # Only the classifier is trained, so no method needs any answers.
         given = self.get_params(deep=False) | {"method": "label_aware", "max_error": None}
+        require(
+            self.agreement is None, "With agreement, fit chooses the questions: give it a function."
+        )
         problem, recipe = self._problem(inputs.as_pandas(X), y, expert, None, None, given)
         builder = PolicyBuilder(problem.dataset, problem.answers, recipe)
         pool, anyone = builder.pool, Oracle(np.zeros(problem.answers.held.shape, dtype=int))
@@ -385,6 +457,9 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         elif sparse.issparse(X) and isinstance(recipe.model, Logistic | Auto):
             estimator = LogisticRegression(C=recipe.model.C, max_iter=1000)
         arguments = X, y, expert, groups, weights, estimator, recipe.settings.seed
+        if y is None:
+            require(self.agreement, "Deferrer requires y to be passed, but the target y is None.")
+            keys["classes"] = self.classes
         problem = frames.problem_of(*arguments, validation_share=self.validation_share, **keys)
         return problem, replace(recipe, model=problem.estimator or recipe.model)
 

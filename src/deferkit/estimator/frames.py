@@ -15,7 +15,9 @@ from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import UserError, require
 from deferkit.data.tables.rows import Inputs, Rows
 from deferkit.data.tables.table import Table
+from deferkit.data.tables.unlabelled import UnlabelledTable
 from deferkit.estimator import inputs
+from deferkit.experts import ColumnExpert
 from deferkit.methods.answer_source import AnswerSource
 from deferkit.preprocessing.restoring import features_of
 from deferkit.preprocessing.tables.kinds import judge
@@ -26,7 +28,7 @@ from deferkit.sheets.sheet import Sheet, listed
 _FEATURES_OF_WIDE_INPUT = 200
 _LABEL, _GROUP, _TEXT = "(y)", "(groups)", "text"
 _IN_PYTHON = {
-    r"data\.(pending|prediction|confidence|probabilities)": r"\1",
+    r"data\.(pending|prediction|confidence|probabilities|classes)": r"\1",
     r"add it to data\.ignore": "leave it out of X",
     r"If there is a row for each answer, name the case's .*": "Give such rows one value in groups.",
 }
@@ -36,7 +38,7 @@ _IN_PYTHON = {
 class _FrameTable(Table):
     """`classes` are exact. If the model reads X itself, the router `can_do_without` features."""
 
-    classes: tuple[str, ...]
+    classes: tuple[str, ...] = ()
     can_do_without: bool
 
     needs_test_cases: ClassVar[bool] = False
@@ -51,6 +53,11 @@ class _FrameTable(Table):
 
     def _id_columns(self, sheet: Sheet) -> tuple[str, ...]:
         return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _UnlabelledFrame(_FrameTable, UnlabelledTable):
+    pass
 
 
 class Problem(NamedTuple):
@@ -71,7 +78,10 @@ def problem_of(
     seed: int,
     **keys: Any,
 ) -> Problem:
-    """`estimator` is the model if it must see X as it is. `keys` are those of a `Table`."""
+    """`estimator` is the model if it must see X as it is. `keys` are those of a `Table`.
+
+    Without `y` the table has no labels, and `classes` among the keys may name the classes.
+    """
     X = X.tocsr() if sparse.issparse(X) and estimator is not None else X
     form, types = layout_of(X) if estimator is not None else (None, {})
     images = inputs.as_images(X) if estimator is None and inputs.is_images(X) else None
@@ -79,25 +89,32 @@ def problem_of(
         sheet = sheet_of(X, form, types) if form else inputs.as_sheet(X)
     else:
         sheet = Sheet.from_frame(pd.DataFrame({"image": np.zeros(len(images))}))
-    names, count = _classes_for(estimator, y), count_of(X)
+    count, named = count_of(X), keys.pop("classes", None)
+    names = _stated_classes(estimator, named) if y is None else _classes_for(estimator, y)
     classes, experts = tuple(map(str, names.tolist())), inputs.expert_names(expert)
     texts = np.array(answer_names(classes), dtype=object)
-    columns = {_LABEL: texts[inputs.as_labels(y, classes, count, may_lack=True)]}
+    columns: dict[str, np.ndarray] = {}
     if expert is not None:
-        said = texts[inputs.as_answers(expert, classes, count)]
+        said = (
+            texts[inputs.as_answers(expert, classes, count)]
+            if classes
+            else _as_texts(expert, count)
+        )
         columns |= {f"(answers {n})": answers for n, answers in enumerate(said.T)}
-    keys |= {"expert": tuple(columns)[1:], "weight": column_named(X, sample_weight)}
+    keys |= {"expert": tuple(columns), "weight": column_named(X, sample_weight)}
+    if y is None:
+        keys |= {"abstain": texts[ABSTAINED] if classes else None}
+    else:
+        columns[_LABEL] = texts[inputs.as_labels(y, classes, count, may_lack=True)]
+        keys |= {"label": _LABEL, "abstain": texts[ABSTAINED], "test_share": 0.0}
     if groups is not None and not keys.setdefault("group", column_named(X, groups)):
         keys["group"], columns[_GROUP] = _GROUP, inputs.as_groups(groups, count)
     if estimator is not None:
         others = [name for name in sheet.names if name not in (keys.get("group"), keys["weight"])]
         unreadable = tuple(name for name in others if not _is_readable(sheet, name))
         keys |= {"ignore": unreadable, "max_words": _FEATURES_OF_WIDE_INPUT}
-    table = _FrameTable(
+    table = (_UnlabelledFrame if y is None else _FrameTable)(
         path="X",
-        label=_LABEL,
-        abstain=texts[ABSTAINED],
-        test_share=0.0,
         classes=classes,
         can_do_without=estimator is not None or images is not None,
         **keys,
@@ -120,11 +137,11 @@ def problem_of(
     doubts = _warnings(dataset, sheet, count, keys, estimator is None)
     dataset = replace(dataset, warnings=doubts, **splits)
     positions = np.concatenate([dataset.train.ids, dataset.validation.ids]).astype(int) - 1
-    triples = getattr(dataset.recorded, "triples", None)
-    held = (
-        triples["train"].then(triples["validation"]) if triples else Answers.of((len(positions), 1))
-    )
-    names = names[[classes.index(name) for name in dataset.classes]]
+    held = Answers.of((len(positions), 1))
+    if dataset.recorded:
+        parts = [ColumnExpert().triples(dataset, split, seed) for split in ("train", "validation")]
+        held = parts[0].then(parts[1])
+    names = names[[*map(classes.index, dataset.classes)]] if classes else np.array(dataset.classes)
     own = form and UserEstimator(
         estimator=estimator, classes=names.tolist(), form=form, types=types
     )
@@ -191,6 +208,21 @@ def _classes_for(model: Any, y: Any) -> np.ndarray:
     classes, known = inputs.classes_of(y), getattr(model, "classes_", None)
     is_wider = known is not None and set(classes.tolist()) < set(np.asarray(known).tolist())
     return np.sort(np.array(np.asarray(known).tolist())) if is_wider else classes
+
+
+def _stated_classes(model: Any, named: Any) -> np.ndarray:
+    """Empty if the table's columns or a function's answers are to show them."""
+    if named is not None:
+        return np.array(list(named))
+    if (known := getattr(model, "classes_", None)) is not None:
+        return np.array(np.asarray(known).tolist())
+    return np.zeros(0)
+
+
+def _as_texts(expert: Any, count: int) -> np.ndarray:
+    values = np.asarray(inputs.as_pandas(expert), dtype=object)
+    require(values.size == count, f"expert needs one answer, or None, for each of {count} cases.")
+    return np.where(pd.isna(values), "", values.astype(str)).reshape(count, 1)
 
 
 def _warnings(

@@ -85,7 +85,6 @@ def names_of(X: Any) -> list[str]:
 
 
 def classes_of(y: Any) -> np.ndarray:
-    require(y is not None, "Deferrer requires y to be passed, but the target y is None.")
     values = pd.Series(np.asarray(y).ravel()).dropna().infer_objects()
     require(
         values.dtype.kind != "f" or (values % 1 == 0).all(),

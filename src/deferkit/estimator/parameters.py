@@ -93,7 +93,8 @@ def storable(parameters: dict[str, Any]) -> dict[str, Any]:
     """As plain values. A module's weights are stored by the policy."""
     parts = {name: parameters[name] for name in PARTS if not isinstance(parameters[name], str)}
     parts = {name: _chosen(name, part) for name, part in parts.items()}
-    return describe(parameters | parts | _harmless(parameters))
+    # A later fit must write no file on a stored router's word.
+    return describe(parameters | parts | _harmless(parameters) | {"answer_file": None})
 
 
 def nested(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -132,6 +133,9 @@ def of_policy(policy: BasePolicy, path: Path, defaults: dict[str, Any]) -> dict[
     else:
         config = policy.metadata.config or _first_release_config(policy, path)
         given = {key: config[key] for key in defaults if config.get(key) is not None}
+        if config.get("agreement") is None:
+            # A later fit is given its own answers, and uses them all.
+            given.pop("label_budget", None)
         given |= {"random_state": config.get("seed", 0)}
         given |= {"impute_answers": "_target_" in config.get("active", {})}
         given = {key: value for key, value in given.items() if key not in ("trainer", "logger")}

@@ -6,6 +6,7 @@ from deferkit.experts.cifar10n import Cifar10N
 from deferkit.experts.class_subset import ClassSubsetExpert
 from deferkit.experts.column import ColumnExpert
 from deferkit.experts.confusion import ConfusionExpert
+from deferkit.experts.function import FunctionExpert
 from deferkit.experts.half_space import HalfSpaceExpert
 from deferkit.experts.interval import IntervalExpert
 from deferkit.experts.person import Person
@@ -19,6 +20,7 @@ __all__ = [
     "ColumnExpert",
     "ConfusionExpert",
     "Expert",
+    "FunctionExpert",
     "HalfSpaceExpert",
     "IntervalExpert",
     "Person",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from deferkit.classifiers.base import TabularModel
 from deferkit.classifiers.precomputed import PrecomputedClassifier
 from deferkit.core.components import build, chosen, described, resolve, target_of
-from deferkit.core.errors import UserError
+from deferkit.core.errors import UserError, require
 from deferkit.core.hardware import Hardware
 from deferkit.core.settings import OPTIONAL_GROUPS, Settings
 from deferkit.deferral.rule import Rule
@@ -105,6 +105,11 @@ class Recipe:
 
     def __post_init__(self) -> None:
         _ = self.rule, self.needs_lightning and self.optimisation  # each checks its own settings
+        require(
+            self.settings.agreement is None or not self.needs_lightning,
+            "agreement sets a threshold on the confidence of a model that is no network. Use your "
+            "own model's output, or model=auto, logistic or boosting, with method=selective.",
+        )
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:

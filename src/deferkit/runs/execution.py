@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -28,15 +28,19 @@ from deferkit.core.records import (
 )
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import restricted
-from deferkit.experts import Expert, Person
+from deferkit.experts import Expert, FunctionExpert, Person
 from deferkit.methods import AnswerSource, Recipe
 from deferkit.methods.building import Built, PolicyBuilder
+from deferkit.methods.certifying import certify
+from deferkit.methods.outcomes import route_by_outcomes
 from deferkit.parallel import from_first_rank, lock, on_first_rank, rank
 from deferkit.policy.answer_selection import covered
+from deferkit.policy.base import BasePolicy
 from deferkit.policy.evaluation import Evaluation
 from deferkit.preprocessing.encoders.base import encoders_on
 from deferkit.review.person_answers import AnswersNeeded, PersonAnswers
 from deferkit.runs.identity import Run, code_of
+from deferkit.runs.label_free import against_random_routing, against_the_expert
 from deferkit.runs.recording import (
     code_record,
     new_record,
@@ -50,6 +54,7 @@ from deferkit.training.loggers.base import Logger, Tracker
 from deferkit.training.loggers.lightning_logger import logger_of
 
 if TYPE_CHECKING:
+    from deferkit.runs.function_answers import FunctionAnswers
     from deferkit.training.fitting import Fitter
 
 # A policy is passed around, so it holds the config less what names this machine's folders.
@@ -70,37 +75,59 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
 
     with encoders_on(partial(device_for, recipe.hardware)):
         dataset = restricted(source.load(seed), expert.covers, seed)
-    person = None
+    asked: PersonAnswers | FunctionAnswers | None = None
     if isinstance(expert, Person):
-        person = PersonAnswers(expert, source, dataset, recipe, run.folder)
-        if person.note:
-            log.warning(person.note)
-    answers = person.for_training() if person else AnswerSource.of(expert, dataset, recipe)
-    builder = PolicyBuilder(dataset, answers, recipe)
+        require(
+            len(dataset.classes) > 1, "List the answers that a person can give in data.classes."
+        )
+        asked = PersonAnswers(expert, source, dataset, recipe, run.folder)
+        if asked.note:
+            log.warning(asked.note)
+    elif isinstance(expert, FunctionExpert):
+        from deferkit.runs import function_answers
+
+        asked = function_answers.FunctionAnswers(expert, source, dataset, recipe, run.folder)
+    answers = asked.for_training() if asked else AnswerSource.of(expert, dataset, recipe)
+    if isinstance(asked, PersonAnswers) and recipe.settings.agreement is not None:
+        # Cutting the stored answers down to a lowered budget would leave no random sample.
+        asked.recipe = replace(recipe, settings=replace(recipe.settings, label_budget=None))
+        answers = replace(asked.for_training(), to_buy=answers.to_buy)
+    model_correct = getattr(source, "model_correct", None)
+    is_labelled = recipe.settings.agreement is None and not model_correct
+    builder = PolicyBuilder(dataset, answers, recipe) if is_labelled else None
+
+    def finish(fitter: "Fitter | None") -> tuple[dict[str, Any], Answers, tuple[str, ...]]:
+        """What the record says of the policy, the answers that it used, and their classes."""
+        if recipe.settings.agreement is not None:
+            return _certify(run, recipe, dataset, answers)
+        if builder is None:
+            built = route_by_outcomes(dataset, answers, recipe, str(model_correct))
+        else:
+            builder.train_with(fitter)
+            built = builder.build()
+        on_test = (
+            asked.for_testing(built.policy) if asked else expert.answers(dataset, "test", seed)
+        )
+        outcome = from_first_rank(lambda: _judge(run, recipe, dataset, built, on_test))
+        return outcome, built.ledger.bought, dataset.classes
 
     def attempt(tracker: Tracker | None) -> Record:
         code, fitter = on_first_rank(lambda: code_record(run)), fitter_for(run, recipe, tracker)
+        status, named = "finished", dataset
         try:
-            builder.train_with(fitter)
-            built = builder.build()
-            on_test = (
-                person.for_testing(built.policy)
-                if person
-                else expert.answers(dataset, "test", seed)
-            )
-            outcome = from_first_rank(lambda: _judge(run, recipe, dataset, built, on_test))
-            status, bought = "finished", built.ledger.bought
-            if person:
-                outcome["warnings"] += person.warnings()
-                from_first_rank(person.close)
+            outcome, bought, classes = finish(fitter)
+            named = replace(dataset, classes=classes)
+            if isinstance(asked, PersonAnswers):
+                outcome["warnings"] += asked.warnings()
+                from_first_rank(asked.close)
         except AnswersNeeded as needed:
-            assert person is not None
-            outcome = {"message": from_first_rank(partial(person.ask, needed))}
+            assert isinstance(asked, PersonAnswers)
+            outcome = {"message": from_first_rank(partial(asked.ask, needed))}
             status, bought = "waiting", answers.held
         timings = {"total": time.monotonic() - started, **(fitter.seconds if fitter else {})}
         outcome |= {"timings": timings, "stages": fitter.stages if fitter else [], "code": code}
-        by = person.reviewers if person else None
-        return from_first_rank(lambda: _store(run, dataset, answers, status, bought, outcome, by))
+        by = asked.reviewers if isinstance(asked, PersonAnswers) else None
+        return from_first_rank(lambda: _store(run, named, answers, status, bought, outcome, by))
 
     with lock(run.folder, "Waiting for another process that has this run."):
         if from_first_rank(run.is_finished):
@@ -108,7 +135,7 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
         tracker, record = None, None
         try:
             tracker = on_first_rank(lambda: _begin(run, recipe, dataset, logger, sweep))
-            with builder.threads(threads):
+            with builder.threads(threads) if builder else nullcontext():
                 record = attempt(tracker)
         except Exception as error:
             record = record_error(run, error, rank(), timings={"total": time.monotonic() - started})
@@ -160,9 +187,7 @@ def _judge(
 ) -> dict[str, Any]:
     """Score the policy, and store it with its decisions."""
     policy, bought = built.policy, built.ledger.bought
-    policy.metadata.config = {k: v for k, v in run.config.items() if k not in _WITH_PATHS}
-    if (words := run.config["data"].get("abstain")) is not None:
-        policy.metadata.abstentions = [words] if isinstance(words, str) else words
+    _describe(policy, run)
     # Answers that a strategy chose are no random sample, so no figure is estimated from them.
     unchosen = bought.where(bought.rounds == 0).take(np.arange(len(dataset.train), bought.shape[0]))
     on_validation = replace(built.validation, review_probability=None)
@@ -172,6 +197,8 @@ def _judge(
     cases, padded, slices, left_out = covered(policy, cases, padded, slices)
     test = Evaluation.of(policy, cases, padded)
     results = store_results(run.folder, validation, test, slices, len(dataset.test))
+    if "outcomes" in policy.extras:
+        results |= against_random_routing(test)
     if built.combining is not None:
         results["combining"] = test.beside(built.combining)
     results["selection_cost"] = policy.metadata.selection_cost
@@ -182,6 +209,25 @@ def _judge(
 
         results["rounds"] = learning_curve(policy, recipe.rule, built.rounds, dataset.test, answers)
     return results
+
+
+def _certify(
+    run: Run, recipe: Recipe, dataset: Dataset, answers: AnswerSource
+) -> tuple[dict[str, Any], Answers, tuple[str, ...]]:
+    """With no labels, the certificate's sample takes the place of the test cases."""
+    asks_actively = run.config["active"]["name"] == "margin"
+    policy, bought, sample = certify(dataset, answers, recipe, asks_actively)
+    _describe(policy, run)
+    evaluation, certificate = against_the_expert(policy, sample)
+    results = store_results(run.folder, evaluation, evaluation) | certificate
+    results["warnings"] = [*dataset.warnings, *results["warnings"]]
+    return results | {"validation": None, "rounds": []}, bought, policy.task.classes
+
+
+def _describe(policy: BasePolicy, run: Run) -> None:
+    policy.metadata.config = {k: v for k, v in run.config.items() if k not in _WITH_PATHS}
+    if (words := run.config["data"].get("abstain")) is not None:
+        policy.metadata.abstentions = [words] if isinstance(words, str) else words
 
 
 def _store(

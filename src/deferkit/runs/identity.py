@@ -29,6 +29,8 @@ from deferkit.review.answer_store import STORES_FOLDER, AnswerStore, store_path
 
 # Enough for the expert model to find an expert's strong classes.
 DEFAULT_ACTIVE_BUDGET = 50
+# The experts whose answers are not at hand.
+ASKED = ("person", "function")
 
 
 @dataclass(frozen=True)
@@ -114,8 +116,9 @@ def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
         config["epochs"] = most
     # Read through Settings, alpha=1 and alpha=1.0 become the same run.
     config |= Settings.of(config).as_config()
+    _without_labels(config)
     if config["label_fraction"] is None and config["label_budget"] is None:
-        if "_target_" in config["active"] or config["expert"].get("name") == "person":
+        if "_target_" in config["active"] or config["expert"].get("name") in ASKED:
             config["label_budget"] = DEFAULT_ACTIVE_BUDGET
         else:
             config["label_fraction"] = 1.0
@@ -131,6 +134,35 @@ def _normal_form(given: dict[str, Any]) -> dict[str, Any]:
             "_target_": "deferkit.classifiers.PrecomputedClassifier",
         }
     return config | dict.fromkeys(ignored)
+
+
+def _without_labels(config: dict[str, Any]) -> None:
+    """Choose the kind of table, and refuse what has no meaning without labels."""
+    data, active, expert = config["data"], config["active"].get("name"), config["expert"]
+    if config["agreement"] is not None:
+        require(data.get("name") == "table", "agreement needs a table of cases. Use data=table.")
+        require(
+            active in ("margin", "random", "none"),
+            "With agreement, questions are chosen by active=margin or active=random.",
+        )
+        require(
+            expert.get("name") in ("column", *ASKED) and not expert.get("test_answers"),
+            "With agreement, the expert is a column, a person or a function, and there are no test "
+            "cases to ask about.",
+        )
+        data["_target_"] = "deferkit.data.tables.unlabelled.UnlabelledTable"
+        config["active"] = {"name": "margin" if active == "margin" else "none"}
+        return
+    require(active != "margin", "active=margin is for runs with agreement. Use active=dod.")
+    if data.get("model_correct"):
+        Settings.of(config).refuse("data.model_correct", "combine", "max_error", "cost_matrix")
+        require(
+            (expert.get("name"), active, config["model"].get("name")) == ("column", "none", "auto")
+            and config["method"].get("name") == "label_aware",
+            "With data.model_correct, both outcomes come from the table and the router is a ridge "
+            "regression. It takes no questions, and only model=auto with method=label_aware.",
+        )
+        data["_target_"] = "deferkit.data.tables.outcomes.OutcomeTable"
 
 
 def _splitting(config: dict[str, Any]) -> str:

@@ -1,15 +1,17 @@
 """`data=table`: a file with a row for each case and a column for each thing known about it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from deferkit.core.errors import require
 from deferkit.core.records import WORSE_THAN_CHANCE
+from deferkit.data.tables import targets
 from deferkit.data.tables.answer_metadata import answer_metadata
 from deferkit.data.tables.checks import answer_columns, is_the_label, leaking_columns
 from deferkit.data.tables.labelled import Columns, Inputs, LabelledTable, Rows, as_names
@@ -18,12 +20,16 @@ from deferkit.preprocessing.tables.column_encoders import (
     NumberEncoder,
     WeightEncoder,
 )
-from deferkit.preprocessing.tables.kinds import ColumnKind
+from deferkit.preprocessing.tables.kinds import ColumnKind, judge
 from deferkit.preprocessing.tables.predictions import PredictionEncoder
 from deferkit.preprocessing.tables.preprocessor import MAX_WORDS, TablePreprocessor
 from deferkit.preprocessing.tables.probabilities import ProbabilityEncoder, classes_without_cases
 from deferkit.preprocessing.tables.text_encoders import EmbeddingEncoder, WordEncoder
+from deferkit.sheets.labels import ABSTENTIONS
 from deferkit.sheets.sheet import Sheet, listed
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _KINDS: dict[str, ColumnKind] = {
     "numeric": "number",
@@ -36,6 +42,16 @@ _ANSWERS_WARNING = (
     "The column {!r} holds only class names, so it may be someone's answers. It is not shown to a "
     "person, but it is an input. If new cases will not have it, add it to data.ignore, or name it "
     "in data.expert."
+)
+_NOT_FOR_THE_EXPERT = ("label", "expert", "correct", "reviewer", "split", "ignore")
+_OF_THE_MODEL = ("probabilities", "prediction", "confidence")
+_NO_LABEL = (
+    "No case has a label. To take the expert's answers as the truth, leave out data.label and set "
+    "agreement=0.95."
+)
+_LABEL_IS_AN_OUTCOME = (
+    "If {!r} says whether a model was right, these results are wrong: they count a correct guess "
+    "that the model fails as a success. Name it with data.model_correct in place of data.label."
 )
 _Given = ProbabilityEncoder | PredictionEncoder
 
@@ -56,6 +72,9 @@ class Table(LabelledTable):
         categorical: The same for categories.
         text: The same for free text.
         max_words: The most words that are kept as features of a text column.
+        classes: With `agreement`, the answers that can be given. By default they are found in the
+            model's columns and the expert's answers.
+        model_correct: In place of `label`, the column that says whether the model was right.
 
     Example:
         >>> from pathlib import Path
@@ -77,9 +96,15 @@ class Table(LabelledTable):
     categorical: Columns = None
     text: Columns = None
     max_words: int = MAX_WORDS
+    classes: Columns = None
+    model_correct: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(
+            type(self) is not Table or not (self.classes or self.model_correct),
+            "data.classes and data.model_correct are for a table without labels. Leave them out.",
+        )
         require(self.max_words >= 1, "data.max_words must be 1 or more.")
         require(
             not (self.probabilities and self.prediction),
@@ -95,7 +120,33 @@ class Table(LabelledTable):
         return {**super().roles(), **{key: as_names(getattr(self, key)) for key in keys}}
 
     def further_classes(self, classes: tuple[str, ...]) -> tuple[str, ...]:
+        require(classes, _NO_LABEL)
         return classes_without_cases(as_names(self.probabilities), classes)
+
+    @property
+    def abstentions(self) -> Sequence[str]:
+        """The answers that mean "I will not say"."""
+        return ABSTENTIONS if self.abstain is None else as_names(self.abstain)
+
+    def frame(self) -> "pd.DataFrame":
+        """The cases by id, less the labels, the answers, the model's output and what is ignored."""
+        import pandas as pd
+
+        sheet, roles, columns = self.read(), self.roles(), {}
+        hidden = {
+            sheet.require(c) for key in _NOT_FOR_THE_EXPERT + _OF_THE_MODEL for c in roles[key]
+        }
+        ids = self._id_columns(sheet)
+        texts = {*ids, *map(sheet.require, (*roles["categorical"], *roles["text"]))}
+        shown = [*map(sheet.require, as_names(self.show))]
+        for name in shown or [name for name in sheet.names if name not in hidden]:
+            if name not in texts and judge(sheet, name) == "number":
+                numbers = sheet.numbers(name)
+                columns[name] = numbers if np.any(numbers % 1) else numbers.astype(np.int64)
+            else:
+                columns[name] = sheet.text(name)
+        frame = pd.DataFrame(columns, targets.read_case_ids(sheet, ids, may_repeat=True))
+        return frame[~frame.index.duplicated()]
 
     def inputs(self, rows: Rows) -> Inputs:
         sheet = rows.sheet
@@ -123,15 +174,19 @@ class Table(LabelledTable):
             max_words=self.max_words,
             weight=weight,
         )
+        preprocessor = self._extended(preprocessor, sheet.take(rows.train))
         values = preprocessor.transform(sheet, rows.order)
         preprocessor = preprocessor.with_profile(sheet, *rows.splits[:2])
         train, labels = values[: len(rows.train)], rows.labels[rows.train]
-        leaks = leaking_columns(preprocessor, train, labels)
+        leaks = leaking_columns(preprocessor, train, labels) if self.label else {}
         shown, warnings = self._shown(rows, preprocessor, given, leaks)
         show = partial(_cells, sheet.select(shown))
         warnings += doubts
-        if isinstance(given, ProbabilityEncoder):
+        if self.label and isinstance(given, ProbabilityEncoder):
             warnings += _worse_than_chance(train[:, preprocessor.spans[-1]], labels, given)
+        is_outcome = re.search(r"(?i)correct|(?<![a-z])right", self.label or "")
+        if is_outcome and self.correct and len(rows.classes) == 2 and not self.model_correct:
+            warnings.append(_LABEL_IS_AN_OUTCOME.format(self.label))
         notes = _notes(preprocessor, roles["ignore"])
         if rows.of_answers:
             notes.append(f"left out, since they differ within a case: {listed(rows.of_answers)}")
@@ -174,14 +229,15 @@ class Table(LabelledTable):
             return ProbabilityEncoder.match(roles["probabilities"], rows.classes)
         if not self.prediction:
             return None
-        return PredictionEncoder.fit(
-            rows.sheet.take(rows.train),
-            roles["prediction"][0],
-            next(iter(roles["confidence"]), None),
-            rows.classes,
-            rows.labels[rows.train],
-            None if self.abstain is None else as_names(self.abstain),
-        )
+        return self._prediction(rows, roles["prediction"][0], next(iter(roles["confidence"]), None))
+
+    def _prediction(self, rows: Rows, column: str, score: str | None) -> PredictionEncoder:
+        train, labels = rows.sheet.take(rows.train), rows.labels[rows.train]
+        return PredictionEncoder.fit(train, column, score, rows.classes, labels, self.abstentions)
+
+    def _extended(self, preprocessor: TablePreprocessor, train: Sheet) -> TablePreprocessor:
+        """A subclass may add features."""
+        return preprocessor
 
 
 def _cells(sheet: Sheet, positions: np.ndarray) -> list[dict[str, Any]]:

@@ -1,0 +1,2 @@
+# With agreement: ask about the cases whose two likeliest classes are closest.
+name: margin

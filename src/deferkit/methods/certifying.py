@@ -1,0 +1,245 @@
+"""`agreement`: a router with no true labels, which is certified against the expert's answers.
+
+A model that deferkit trains learns from the training cases, and is certified on the validation
+cases. A model of the user's has seen none of them, so they all serve the certificate.
+"""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from deferkit.classifiers.precomputed import PrecomputedClassifier, flat_task
+from deferkit.classifiers.tabular import Logistic
+from deferkit.classifiers.user_estimator import UserEstimator, is_fitted
+from deferkit.core.answers import ABSTAINED, NO_ANSWER, Answers
+from deferkit.core.cases import Cases, Dataset
+from deferkit.core.errors import log, require
+from deferkit.core.streams import case_uniforms
+from deferkit.core.task import Task
+from deferkit.deferral.agreement import DEFER_ALL, Sample, certified_threshold, kept_with
+from deferkit.deferral.error_bound import fewest_cases
+from deferkit.deferral.rule import Rule
+from deferkit.formulas.arrays import CLEARANCE
+from deferkit.methods.answer_source import AnswerSource
+from deferkit.methods.recipe import Recipe
+from deferkit.metrics.sampling import kinds_of
+from deferkit.policy.array_policy import ArrayPolicy, MarginRouter, ThresholdRouter
+from deferkit.sheets.labels import canonical, in_order
+
+_FIRST_ROUND, _GROWTH = 50, 0.25
+_MOST_TRAITS = 50
+
+
+class Certificate(TypedDict):
+    """What came of `agreement`. Unless it is `certified`, every case is deferred."""
+
+    target: float
+    confidence: float
+    certified: bool
+    is_random: bool  # whether the answers look like a random sample
+    answers: int  # in the certificate's sample
+    answers_needed: int  # the fewest there that could certify anything
+    training_answers: int
+    disagreements: int  # among the sample's kept cases, abstentions included
+    kept: float  # of the cases that the model was not trained on
+    cases: int
+    calls: int  # to decide all those cases: the answers so far, and the other deferred cases
+    outlook: list[tuple[int, float]]  # larger samples, and the fraction that each would keep
+
+
+class Certified(NamedTuple):
+    policy: ArrayPolicy
+    bought: Answers
+    sample: Cases  # its labels are the expert's answers
+
+
+def certify(
+    dataset: Dataset, source: AnswerSource, recipe: Recipe, asks_actively: bool = True
+) -> Certified:
+    """Ask for the answers that are still due, train a model if there is none, and certify it."""
+    settings, model = recipe.settings, recipe.tabular_model
+    assert settings.agreement is not None
+    limits = settings.agreement, settings.agreement_confidence
+    asking = _Asking(dataset, source, settings.seed)
+    cases, first = asking.cases, len(dataset.train)
+    is_given = _is_given(model)
+    held_out = np.arange(0 if is_given else first, len(cases))
+    policy = _policy(dataset, source, recipe, cases) if is_given else None
+
+    recorded = asking.recorded
+    is_random = bool(recorded.all()) or looks_random(recorded, cases, policy)
+    order = asking.by_lot(held_out)
+    if is_random:
+        order = order[np.argsort(~recorded[order], kind="stable")]
+    # Where any case can be asked about, the draw is random whatever was answered before.
+    is_random = is_random or bool(asking.offered.all())
+
+    if policy is None:
+        total = asking.left + int((asking.said != NO_ANSWER).sum())
+        size = max(total // 3, min(fewest_cases(1 - limits[0], limits[1]), total // 2))
+        asking.ask(order[:size])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            asking.train(recipe, np.arange(first), asks_actively)
+    asking.ask(order)
+    # Only an unbroken run of the draw is a random sample.
+    rows = order[: np.append(asking.said[order] == NO_ANSWER, True).argmax()]
+    said, dataset = asking.sorted_classes()
+    taught = np.flatnonzero(said[: held_out[0]] >= 0)
+    cases = replace(cases, labels=said)
+    require(
+        (said[rows] >= 0).any() and (is_given or len(np.unique(said[taught])) > 1),
+        f"The answers are too few, or all alike. Certifying {limits[0]:.1%} agreement takes at "
+        f"least {fewest_cases(1 - limits[0], limits[1]):,} about random cases"
+        + ("." if is_given else ", and others, of two classes or more, to train a model on.")
+        + " Raise label_budget.",
+    )
+    policy = policy or _policy(dataset, source, recipe, cases.take(taught))
+
+    output, places = policy.predict(cases.take(held_out)), rows - held_out[0]
+    gains, groups = output.gain[:, 0], cases.take(rows).groups
+    sample = Sample(gains[places], output.prediction[places] != said[rows], groups)
+    threshold = certified_threshold(sample, *limits) if is_random else DEFER_ALL
+    policy.rule = replace(policy.rule, threshold=threshold)
+    policy.choices["threshold"] = threshold
+    defers = policy.predict(cases).gain[:, 0] > 0
+    policy.note_demand(defers[held_out, None])
+    larger = [len(rows) * times for times in (2, 5)] if threshold != DEFER_ALL else []
+    policy.extras["agreement"] = Certificate(
+        target=limits[0],
+        confidence=limits[1],
+        certified=threshold != DEFER_ALL,
+        is_random=is_random,
+        answers=len(rows),
+        answers_needed=sample.answers_needed(*limits),
+        training_answers=len(taught),
+        disagreements=int((sample.differs & ~defers[rows]).sum()),
+        kept=float(1 - defers[held_out].mean()),
+        cases=len(cases),
+        calls=int((defers | (said != NO_ANSWER)).sum()),
+        outlook=[(size, kept_with(size, sample, gains, *limits)) for size in larger],
+    )
+    known = np.flatnonzero(said != NO_ANSWER)
+    bought = Answers.of((len(cases), 1), known, 0, said[known], asking.rounds[known])
+    return Certified(policy, bought, cases.take(rows))
+
+
+def looks_random(answered: np.ndarray, cases: Cases, policy: Any = None) -> bool:
+    """False if the inputs or the model's output tell which cases were answered."""
+    inputs = cases.inputs.reshape(len(cases), -1)
+    widest = np.argsort(-inputs.std(axis=0).round(3), kind="stable")[:_MOST_TRAITS]
+    traits = [inputs[:, widest]]
+    if policy is not None and answered.any():
+        output = policy.predict(cases)
+        commonest = np.argsort(-np.bincount(output.prediction), kind="stable")[:_MOST_TRAITS]
+        traits += [output.model_confidence, output.prediction[:, None] == commonest]
+    table = np.column_stack(traits).astype(np.float32)
+    return not (table.size and kinds_of(answered, np.zeros(len(cases), bool), table).any())
+
+
+def _is_given(model: Any) -> bool:
+    is_trained = isinstance(model, UserEstimator) and is_fitted(model.estimator)
+    return is_trained or isinstance(model, PrecomputedClassifier)
+
+
+def _policy(dataset: Dataset, source: AnswerSource, recipe: Recipe, cases: Cases) -> ArrayPolicy:
+    task, model, seed = Task.of(dataset, source.experts), recipe.tabular_model, recipe.settings.seed
+    assert model is not None
+    model.check(task)
+    if isinstance(model, UserEstimator):
+        model = _naming(model, dataset.classes)
+    fitted, _ = model.cross_predict(cases, task, seed)
+    task = flat_task(task) if isinstance(model, UserEstimator) else task
+    # Any `least_confidence` makes the policy refuse a cap, which would void the certificate.
+    rule = Rule(jitter=CLEARANCE, least_confidence=0.0)
+    # For a model that is trained here, the margin ranks cases better than the confidence does.
+    router = (ThresholdRouter if _is_given(model) else MarginRouter)(
+        accuracy=np.ones(1, np.float32)
+    )
+    classifier: Any = fitted.classifier
+    policy = ArrayPolicy(
+        task, classifier, router, rule, {"model": fitted.name} if fitted.name else {}
+    )
+    policy.metadata.preprocessing = dataset.preprocessing
+    return policy
+
+
+def _naming(model: UserEstimator, classes: Any) -> UserEstimator:
+    """The estimator, told of the classes that the answers have added."""
+    is_same = [*map(str, model.classes)] == list(classes)
+    return model if is_same else replace(model, classes=list(classes))
+
+
+class _Asking:
+    """What the expert has `said` about each case so far, and how many answers are `left`."""
+
+    def __init__(self, dataset: Dataset, source: AnswerSource, seed: int) -> None:
+        self.cases, self._dataset = dataset.train.then(dataset.validation), dataset
+        self._oracle, self.left, held = source.oracle, source.to_buy, source.held
+        self.said, self.rounds = held.dense()[:, 0], held.dense(held.rounds, 0)[:, 0]
+        self._lots = case_uniforms(self.cases.keys, seed, "labelled")
+        self.recorded = np.zeros(len(self.cases), bool)
+        if dataset.recorded:
+            columns = [dataset.recorded[split][:, 0] for split in ("train", "validation")]
+            self.recorded = np.concatenate(columns) != NO_ANSWER
+        self.offered = self.said != NO_ANSWER
+        if self._oracle is not None:
+            self.offered |= self._oracle.available[:, 0]
+
+    @property
+    def classes(self) -> list[str]:
+        """A function's answers may add to them."""
+        return list(getattr(self._oracle, "classes", self._dataset.classes))
+
+    def sorted_classes(self) -> tuple[np.ndarray, Dataset]:
+        """The answers and the data set, with classes whose order does not depend on the draw."""
+        classes = self.classes
+        if len(classes) == len(self._dataset.classes):
+            return self.said, self._dataset
+        keys = in_order(map(canonical, classes))
+        names = tuple(sorted(classes, key=lambda name: keys.index(canonical(name))))
+        places = np.array([*map(names.index, classes), ABSTAINED, NO_ANSWER])
+        return places[self.said], replace(self._dataset, classes=names)
+
+    def by_lot(self, rows: np.ndarray) -> np.ndarray:
+        rows = rows[self.offered[rows]]
+        return rows[np.argsort(self._lots[rows], kind="stable")]
+
+    def ask(self, rows: np.ndarray, round_number: int = 0) -> None:
+        """About the first of these that have no answer, as far as the budget goes."""
+        rows = rows[self.said[rows] == NO_ANSWER][: self.left]
+        if len(rows) and self._oracle is not None:
+            self.said[rows] = self._oracle.ask(rows, np.zeros(len(rows), int))
+            self.rounds[rows], self.left = round_number, self.left - len(rows)
+
+    def train(self, recipe: Recipe, rows: np.ndarray, asks_actively: bool) -> None:
+        """Spend the budget in growing rounds, each on the cases with the least margin."""
+        rows = self.by_lot(rows)
+        while self.left and len(unasked := rows[self.said[rows] == NO_ANSWER]):
+            known = rows[self.said[rows] >= 0]
+            if not asks_actively or len(unasked) <= self.left:
+                self.ask(unasked)
+            elif len(known) < _FIRST_ROUND // 2 or len(np.unique(self.said[known])) < 2:
+                self.ask(unasked[: min(_FIRST_ROUND, math.ceil(self.left / 2))])
+            else:
+                best = np.sort(self._probabilities(recipe, known, unasked), axis=1)
+                chosen = unasked[np.argsort(best[:, -1] - best[:, -2], kind="stable")]
+                size = max(_FIRST_ROUND // 2, round(_GROWTH * len(known)))
+                self.ask(chosen[:size], self.rounds.max() + 1)
+            if recipe.hardware.progress:
+                log.info(f"queries: {self.left:,} answers left")
+
+    def _probabilities(self, recipe: Recipe, known: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """From one quick fit, since only the final model needs cross-validation."""
+        cases, model = replace(self.cases, labels=self.said), recipe.model
+        if isinstance(model, UserEstimator):
+            fitted = _naming(model, self.classes)._fitted(
+                cases.take(known), None, recipe.settings.seed
+            )
+            return np.exp(fitted.logits(cases.take(rows).raw))
+        inputs = cases.inputs.reshape(len(cases), -1)
+        fit = Logistic(C=getattr(model, "C", 1.0))._logistic(inputs[known], self.said[known], None)
+        return fit.model.predict_proba(inputs[rows])
