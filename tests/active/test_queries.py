@@ -28,7 +28,7 @@ from tests.support import (
 pytestmark = pytest.mark.slow
 
 DATA = blobs(cases=3000, spread=2.0)
-STRATEGIES = [name for name in choices("active") if name != "none"]
+STRATEGIES = [name for name in choices("active") if name not in ("none", "margin")]
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 

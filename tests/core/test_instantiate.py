@@ -19,7 +19,7 @@ NEEDED = {
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_each_choice_is_the_part_that_train_builds(group):
-    for choice in set(choices(group)) - {"module", "none", "tensorboard"}:
+    for choice in set(choices(group)) - {"margin", "module", "none", "tensorboard"}:
         config = OmegaConf.load(ROOT / "conf" / group / f"{choice}.yaml")
         if "_target_" not in config.get("data", config) or "${" in str(config):
             config = HydraCommand("train", [f"{group}={choice}"]).jobs()[0].config

@@ -11,7 +11,7 @@ from tests.support import blobs, choices, component
 
 DATA = blobs(cases=20_000, classes=10)
 # These hold real people's answers, and are tested with files in their own formats.
-REAL = {"cifar10n", "cifar10h", "column", "person"}
+REAL = {"function", "cifar10n", "cifar10h", "column", "person"}
 
 
 def answers(expert, dataset=DATA, seed=0):

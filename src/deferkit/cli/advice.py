@@ -5,12 +5,15 @@ import textwrap
 from deferkit.cli.summary import particulars
 from deferkit.core.records import Record
 from deferkit.report.assessment import assess
+from deferkit.report.label_free import label_free_lines
 from deferkit.report.verdicts import Measure, bound_text
 
 _WIDTH = 100
 
 
 def advice(record: Record, cases: str = "held-out") -> str:
+    if lines := label_free_lines(record):
+        return "\n".join(textwrap.fill(line, _WIDTH, break_on_hyphens=False) for line in lines)
     test, measure = record["test"], Measure.of(record)
     assert test is not None
     figure = "cost per case" if measure.is_cost else "accuracy"

@@ -11,6 +11,7 @@ from deferkit.cli.sweep import sweep
 from deferkit.core.errors import TrainingError, require
 from deferkit.core.records import Record, mark_as_current
 from deferkit.core.settings import OPTIMIZER_KEYS
+from deferkit.report.label_free import label_free_lines
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 from deferkit.training.ranks import Launch, outside_launch
@@ -58,6 +59,8 @@ def train_one(
 
 
 def _summary(record: Record) -> str:
+    if lines := label_free_lines(record):
+        return "\n".join(lines)
     name = record["config"]["method"].get("name", "run")
     return f"{table([Outcome(name, record)])}\n\n{verdict(record)}"
 

@@ -264,6 +264,8 @@ class Record(TypedDict):
     by_expert: NotRequired[list[ExpertRow]]
     calibration: NotRequired[Calibration | None]
     rounds: NotRequired[list[QueryRound]]
+    agreement: NotRequired[dict[str, Any]]  # a `Certificate`, in a run with no labels
+    outcomes: NotRequired[dict[str, Any]]  # in a run on right and wrong alone
     distillation: NotRequired[dict[str, Any]]  # only in a student's record
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from deferkit.core.records import WORSE_THAN_CHANCE
+from deferkit.report.label_free import label_free_lines
 from deferkit.report.verdicts import Measure, verdict_on
 
 Action = Literal["router", "threshold", "corrected model", "model", "wait"]
@@ -16,6 +17,8 @@ class Assessment(NamedTuple):
 
 def assess(record: Mapping[str, Any]) -> Assessment:
     """Review is recommended only if it clearly beats the model after the same correction."""
+    if lines := label_free_lines(record):
+        return Assessment("router" if lines[0].startswith(("Deploy", "Keep")) else "wait", lines[0])
     measure, rate = Measure.of(record), 1 - record["test"]["coverage"]
     model, threshold, expert = (
         measure.gain(record, o) for o in ("classifier", "threshold", "expert")

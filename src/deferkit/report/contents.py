@@ -47,6 +47,7 @@ def gather_report(
         differences.baseline_table(groups, baseline),
         differences.paired_table(pairs),
         details.expert_table(groups, keys),
+        details.label_free_table(groups, keys),
         details.student_table(groups, keys),
         details.left_out_table(left_out),
         details.run_table(groups, keys, columns),
@@ -81,7 +82,8 @@ def gather_report(
 
 
 def report_text(report: Report) -> str:
-    tables = [report.tables[name] for name in ("comparison", "intervals", "baseline_differences")]
+    names = "comparison", "label_free", "intervals", "baseline_differences"
+    tables = [report.tables[name] for name in names]
     return "\n\n".join([*(_table_text(table) for table in tables if table.rows), report.tally])
 
 

@@ -43,6 +43,31 @@ def expert_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     return table
 
 
+def label_free_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
+    table = Table(
+        "label_free",
+        "Without true labels",
+        "With agreement, every accuracy in this report is agreement with the expert, on the "
+        "certificate's own sample. Kept is in percent.",
+    )
+    for run in (run for group in groups for run in group.runs):
+        if (found := run.record["agreement"]) or run.record["outcomes"]:
+            kept, apgr = found.get("kept", score_of(run, "coverage")), run.record["test"]["apgr"]  # type: ignore[index]
+            result = "certified" if found.get("certified") else "not certified"
+            if found:
+                result += f": {100 * found['target']:g}% agreement"
+            else:
+                result = "no APGR" if apgr is None else f"APGR {apgr:.3f}"
+            cells = {
+                "Run": text_cell(run.name),
+                "Kept": Cell(percent(kept)),
+                "Result": text_cell(result),
+            }
+            data = {"run": run.folder.name, "kept": kept, "apgr": apgr}
+            table.add(run.settings, keys, cells, data | {"certified": found.get("certified")})
+    return table
+
+
 def student_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     table = Table("students", "Students", "The figures that deferkit distil recorded.")
     for group in groups:

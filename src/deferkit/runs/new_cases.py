@@ -28,6 +28,7 @@ from deferkit.policy.drift import DriftMonitor, holds_fitted_rows
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import cases_in, encoding_for
 from deferkit.runs.changes import changes_since
+from deferkit.runs.label_free import evaluate_label_free, is_label_free
 from deferkit.sheets.labels import Names, canonical
 from deferkit.sheets.reading import first_rows, read_sheet
 from deferkit.sheets.sheet import listed
@@ -66,6 +67,11 @@ def evaluate(
 
     With `routes` it scores what really happened, unless two routers are to be compared.
     """
+    if is_label_free(policy, columns):
+        require(
+            not (routes or against), "This router has no labels. Leave out --routes and --against."
+        )
+        return evaluate_label_free(policy, run, path, columns)
     config = read_record(run)["config"] if (run / RESULT_FILE).is_file() else {"data": {}}
     # A policy file that has left its folder still tells whether it chooses among reviewers.
     stored, task = {"pool": len(policy.task.experts) == 1} | config["data"], policy.task
