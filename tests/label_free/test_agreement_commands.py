@@ -83,6 +83,28 @@ def test_evaluate_needs_only_an_audit_of_the_kept_cases_and_notices_a_fall(defer
     assert deferkit(*check).out.startswith("Fit it again")
 
 
+@pytest.mark.parametrize("model", [PROBABILITIES, NO_MODEL], ids=["given", "trained"])
+def test_a_routers_own_log_is_evaluated_and_certifies_another(deferkit, table, model):
+    fitted(deferkit, *FIT, *PROBABILITIES, "--ask", 300, *FUNCTION)
+    agreement = on_new_cases(deferkit)[1]
+    assert deferkit("predict", "router", "new.csv", "-o", "audit.csv", "--audit", 0.2).status == 0
+    new, routes = pd.read_csv("new.csv"), pd.read_csv("audit.csv")
+    log = new.assign(answer=new.answer.where(routes.defer + routes.audit > 0))
+    log.to_csv("cases.csv", index=False)
+    logged = ["--expert", "answer", "--routes", "audit.csv"]
+    found = json.loads(deferkit("evaluate", "router", "cases.csv", *logged, "--json").out)
+    observed, audited = found["agreement"]["observed"], routes.audit == 1
+    differing = (routes.prediction != new.answer)[audited].mean() * (1 - routes.defer.mean())
+    assert observed["estimate"] == pytest.approx(1 - differing)
+    assert observed["low"] < agreement < observed["high"] < observed["low"] + 0.04
+
+    assert "not a random sample" in fitted(deferkit, *FIT, *logged[:2], *model)[1]
+    found = fitted(deferkit, *FIT, *logged, *model)[0]["agreement"]
+    assert found["certified"]
+    assert found["answers"] == pytest.approx(800 if model is PROBABILITIES else 267, rel=0.15)
+    assert on_new_cases(deferkit)[1] > 0.95
+
+
 def test_too_few_answers_say_how_many_would_do(deferkit, table):
     with_answers(table, np.arange(1500) < 40)
     record, text = fitted(deferkit, *FIT, "--expert", "answer", *PROBABILITIES)

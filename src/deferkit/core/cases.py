@@ -122,6 +122,8 @@ class Dataset:
             are broken down by these.
         whole_test: If some cases have no label: the test cases followed by the same fraction of
             those, with the slices of them all.
+        random_sample: In a router's own log: which of the training and validation cases are a
+            simple random sample of its traffic.
     """
 
     train: Cases
@@ -139,6 +141,7 @@ class Dataset:
     answer_only: bool = False
     slices: Slices = field(default_factory=dict)
     whole_test: tuple[Cases, Slices] | None = None
+    random_sample: np.ndarray | None = None
 
     def split(self, name: str) -> Cases:
         """The cases of `train`, `validation` or `test`."""

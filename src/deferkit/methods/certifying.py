@@ -70,9 +70,10 @@ def certify(
     policy = _policy(dataset, source, recipe, cases) if is_given else None
 
     recorded = asking.recorded
-    is_random = bool(recorded.all()) or looks_random(recorded, cases, policy)
-    order = asking.by_lot(held_out)
-    if is_random:
+    order, drawn = asking.by_lot(held_out), dataset.random_sample
+    if drawn is not None and drawn[order].any() and not asking.offered.all():
+        is_random, order = True, order[drawn[order]]
+    elif is_random := bool(recorded.all()) or looks_random(recorded, cases, policy):
         order = order[np.argsort(~recorded[order], kind="stable")]
     # Where any case can be asked about, the draw is random whatever was answered before.
     is_random = is_random or bool(asking.offered.all())

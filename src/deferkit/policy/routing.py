@@ -45,8 +45,8 @@ _OUT_OF_REACH, _JITTER = 1e30, 1e-5
 # A cap that loses more than this part of itself to rounding draws a warning.
 _ROUNDING = 0.1
 _BOUNDED = (
-    "This router keeps a bound on its errors, which a cap could break. Leave out the cap, or fit a "
-    "router with --max-defer in place of --max-error."
+    "This router keeps a bound on its errors or its agreement, which a cap could break. Leave out "
+    "the cap, or fit a router with --max-defer in place of --max-error or --agreement."
 )
 
 # Case ids, the cases, and perhaps (N, 1) or (N, E) answers.

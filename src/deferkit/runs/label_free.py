@@ -1,6 +1,6 @@
 """Runs without true labels: recording a certificate, and checking such a router on new cases."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, cast
@@ -13,6 +13,7 @@ from deferkit.core.errors import require
 from deferkit.core.records import RECORD_FORMAT, RESULT_FILE, Interval, Record, read_record
 from deferkit.data.tables import targets
 from deferkit.data.tables.outcomes import OutcomeTable
+from deferkit.data.tables.routes import Routes
 from deferkit.data.tables.splits import groups_of
 from deferkit.data.tables.table import Table
 from deferkit.data.tables.unlabelled import UnlabelledTable
@@ -41,18 +42,24 @@ def against_the_expert(policy: BasePolicy, sample: Cases) -> tuple[Evaluation, d
     return Evaluation.of(policy, answered, answered.labels[:, None]), {"agreement": certificate}
 
 
-def checked(policy: BasePolicy, cases: Cases) -> dict[str, Any]:
+def checked(policy: BasePolicy, cases: Cases, routes: Routes | None) -> dict[str, Any]:
     """A record's test results on new cases, whose labels are the expert's answers or missing.
 
     A deferred case agrees by definition, so only the kept ones need a random sample of answers.
     """
-    answered, is_kept = cases.labels != NO_ANSWER, policy.predict(cases).gain[:, 0] <= 0
+    answered = cases.labels != NO_ANSWER
+    is_kept = ~routes.deferred if routes else policy.predict(cases).gain[:, 0] <= 0
     evaluation, found = against_the_expert(policy, cases.take(answered))
     kept, audited = float(is_kept.mean()), answered[is_kept]
-    is_random = bool(audited.all()) or looks_random(audited, cases.take(is_kept), policy)
-    among_kept: Any = _agreement(policy, cases.take(answered & is_kept)) if audited.any() else None
+    if routes:
+        observed = _agreement_as_logged(policy, cases, routes)
+        is_random = bool(routes.sample(answered)[0][is_kept].all())
+    else:
+        is_random = bool(audited.all()) or looks_random(audited, cases.take(is_kept), policy)
+        among: Any = _agreement(policy, cases.take(answered & is_kept)) if audited.any() else None
+        observed = among and {key: 1 - kept * (1 - end) for key, end in among.items()}
     found["agreement"] |= {
-        "observed": among_kept and {key: 1 - kept * (1 - end) for key, end in among_kept.items()},
+        "observed": observed,
         "new": {
             "cases": len(cases),
             "kept": kept,
@@ -65,10 +72,20 @@ def checked(policy: BasePolicy, cases: Cases) -> dict[str, Any]:
     return {"test": evaluation.scores(), **details, **found}
 
 
+def _reference(policy: BasePolicy, cases: Cases) -> np.ndarray:
+    """An abstention is a class of its own, which the model never gives."""
+    return np.where(cases.labels == ABSTAINED, len(policy.task.classes), cases.labels)
+
+
+def _agreement_as_logged(policy: BasePolicy, cases: Cases, routes: Routes) -> Any:
+    said = _reference(policy, cases)
+    cases, logged = routes.as_logged(replace(cases, labels=said), said[:, None], policy.task)
+    sampling = {"groups": cases.groups, "review_probability": cases.review_probability}
+    return interval_of(Decisions(cases.labels, answers=said[:, None], **sampling, **logged))
+
+
 def _agreement(policy: BasePolicy, sample: Cases) -> Interval | None:
-    # An abstention is a class of its own, which the model never gives.
-    said = np.where(sample.labels == ABSTAINED, len(policy.task.classes), sample.labels)
-    output = policy.predict(sample)
+    said, output = _reference(policy, sample), policy.predict(sample)
     routes = policy.rule.route(output.gain)
     return interval_of(
         Decisions(said, output.prediction, routes, said[:, None], groups=sample.groups)
@@ -81,7 +98,7 @@ def is_label_free(policy: BasePolicy, columns: Mapping[str, Any]) -> bool:
 
 
 def evaluate_label_free(
-    policy: BasePolicy, run: Path, path: Path, columns: Mapping[str, Any]
+    policy: BasePolicy, run: Path, path: Path, columns: Mapping[str, Any], routes: Sequence[Path]
 ) -> Record:
     """`columns` are keys under `data`, and the rest are as in the run."""
     config = read_record(run)["config"] if (run / RESULT_FILE).is_file() else {"data": {}}
@@ -101,8 +118,10 @@ def evaluate_label_free(
         cases = cases_in(policy, sheet, targets.read_case_ids(sheet, table._id_columns(sheet)), [])
         groups = groups_of(sheet, table.group)[0] if table.group else None
         labels = table.answers_in(sheet, policy.task.classes, may_be_new=True)
-        found = checked(policy, replace(cases, labels=labels, groups=groups))
+        routed = Routes.read(routes, cases.ids) if routes else None
+        found = checked(policy, replace(cases, labels=labels, groups=groups), routed)
     else:
+        require(not routes, "This router is scored on both models' outcomes. Leave out --routes.")
         log = OutcomeTable(**keys)
         entries, roles = log.entries(log.read(), config.get("seed", 0), policy.task.classes)
         sheet, groups, *_ = log.cases(entries, roles)

@@ -7,8 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from deferkit.core.answers import NO_ANSWER, Answers
-from deferkit.core.cases import KEPT, Cases
+from deferkit.core.answers import Answers
 from deferkit.core.errors import require
 from deferkit.core.records import (
     ANSWERS_FILE,
@@ -18,7 +17,6 @@ from deferkit.core.records import (
     Record,
     read_record,
 )
-from deferkit.core.task import Task
 from deferkit.data.tables.entries import Entries, copied_labels
 from deferkit.data.tables.labelled import Inputs, LabelledTable, Rows, as_names
 from deferkit.data.tables.routes import Routes
@@ -29,7 +27,7 @@ from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import cases_in, encoding_for
 from deferkit.runs.changes import changes_since
 from deferkit.runs.label_free import evaluate_label_free, is_label_free
-from deferkit.sheets.labels import Names, canonical
+from deferkit.sheets.labels import canonical
 from deferkit.sheets.reading import first_rows, read_sheet
 from deferkit.sheets.sheet import listed
 
@@ -68,10 +66,8 @@ def evaluate(
     With `routes` it scores what really happened, unless two routers are to be compared.
     """
     if is_label_free(policy, columns):
-        require(
-            not (routes or against), "This router has no labels. Leave out --routes and --against."
-        )
-        return evaluate_label_free(policy, run, path, columns)
+        require(not against, "Comparing two routers takes true labels. Leave out --against.")
+        return evaluate_label_free(policy, run, path, columns, routes)
     config = read_record(run)["config"] if (run / RESULT_FILE).is_file() else {"data": {}}
     # A policy file that has left its folder still tells whether it chooses among reviewers.
     stored, task = {"pool": len(policy.task.experts) == 1} | config["data"], policy.task
@@ -85,7 +81,7 @@ def evaluate(
     answers, strangers = _by_the_policys_experts(entries, task.experts, not table.pool)
     logged: dict[str, Any] = {}
     if routes:
-        every, logged = _as_logged(Routes.read(routes, entries.ids), every, answers, task)
+        every, logged = Routes.read(routes, entries.ids).as_logged(every, answers, task)
     require((every.labels >= 0).any(), f"No case of {sheet.source} has an outcome. Fill some in.")
     slices = table.slices_of(sheet, np.arange(len(sheet)))
     cases, answers, slices, left_out = covered(policy, every, answers, slices)
@@ -115,34 +111,6 @@ def evaluate(
     details["warnings"] = [*warnings, *details["warnings"]]
     head = {"format": RECORD_FORMAT, "config": config, "test": evaluation.scores()}
     return cast(Record, head | details)
-
-
-def _as_logged(
-    routes: Routes, cases: Cases, answers: np.ndarray, task: Task
-) -> tuple[Cases, dict[str, Any]]:
-    """The cases with their review probabilities, and the decisions that were really made."""
-    require(
-        routes.listed.all(),
-        f"{(~routes.listed).sum():,} case(s), such as {cases.ids[routes.listed.argmin()]!r}, are "
-        "not in the routes. Repeat --routes for each file that predict wrote.",
-    )
-    predictions = [*map(Names(task.classes).find, routes.prediction)]
-    require(None not in predictions, "The routes predict other classes than this router has.")
-    experts = np.array([Names(task.experts).find(name) or 0 for name in routes.expert])
-    is_answered = answers[np.arange(len(cases)), experts] != NO_ANSWER
-    # Where nobody got to a deferred case, the model's answer stood.
-    is_reached, reached = routes.deferred & is_answered, None
-    if (cases.labels < 0).any():
-        probability, usable = routes.sample(cases.labels >= 0)
-        labels = np.where(usable, cases.labels, NO_ANSWER)
-        cases = replace(cases, labels=labels, review_probability=probability)
-        unreached = routes.deferred & ~is_answered
-        if unreached.any() and not usable[unreached].any() and probability[unreached].all():
-            # The cases that were reached show how the model does on those that were not.
-            reached = np.where(routes.deferred, is_reached.sum() / routes.deferred.sum(), 1)
-            is_reached = routes.deferred
-    assigned = np.where(is_reached, experts, KEPT)
-    return cases, {"assigned": assigned, "predictions": np.array(predictions), "reached": reached}
 
 
 def _seen_in_training(run: Path, ids: np.ndarray) -> list[str]:

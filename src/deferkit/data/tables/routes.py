@@ -1,14 +1,17 @@
 """The output of `deferkit predict`, joined by id to what the review of those cases gave."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from deferkit.core.answers import NO_ANSWER
+from deferkit.core.cases import KEPT, Cases
 from deferkit.core.errors import require
-from deferkit.sheets.labels import canonical
+from deferkit.core.task import Task
+from deferkit.sheets.labels import Names, canonical
 from deferkit.sheets.reading import read_sheet
 
 # Deferred cases that nobody got to must look this unlike the others to count as not random.
@@ -58,8 +61,7 @@ class Routes:
         deferred, audited = (listed & (flags[rows] > 0) for flags in (defer, audit))
         planned = np.where(deferred | ~listed, 1.0, probability[rows])
         absent = len(places) - int(listed.sum())
-        # A table may cover a part of the routes, such as one week, but not the reviewed cases
-        # alone.
+        # A table may cover a part of the routes, such as one week, but not only its reviews.
         reviewed = (defer + audit) > 0
         excess = abs(reviewed[rows[listed]].mean() - reviewed.mean())
         require(
@@ -86,10 +88,47 @@ class Routes:
                 probability[own] = has_outcome[own].mean()
         return probability, usable
 
-    def is_random(self, chosen: np.ndarray) -> bool:
-        """Whether these deferred cases are like the other deferred ones, as a ranked queue's are
-        not.
+    def as_logged(
+        self, cases: Cases, answers: np.ndarray, task: Task
+    ) -> tuple[Cases, dict[str, Any]]:
+        """The cases with their review probabilities, and the decisions that were really made."""
+        require(
+            self.listed.all(),
+            f"{(~self.listed).sum():,} case(s), such as {cases.ids[self.listed.argmin()]!r}, are "
+            "not in the routes. Repeat --routes for each file that predict wrote.",
+        )
+        predictions = [*map(Names(task.classes).find, self.prediction)]
+        require(None not in predictions, "The routes predict other classes than this router has.")
+        experts = np.array([Names(task.experts).find(name) or 0 for name in self.expert])
+        is_answered = answers[np.arange(len(cases)), experts] != NO_ANSWER
+        # Where nobody got to a deferred case, the model's answer stood.
+        is_reached, reached = self.deferred & is_answered, None
+        if (cases.labels < 0).any():
+            probability, usable = self.sample(cases.labels >= 0)
+            labels = np.where(usable, cases.labels, NO_ANSWER)
+            cases = replace(cases, labels=labels, review_probability=probability)
+            unreached = self.deferred & ~is_answered
+            if unreached.any() and not usable[unreached].any() and probability[unreached].all():
+                # The cases that were reached show how the model does on those that were not.
+                reached = np.where(self.deferred, is_reached.sum() / self.deferred.sum(), 1)
+                is_reached = self.deferred
+        assigned = np.where(is_reached, experts, KEPT)
+        return cases, {
+            "assigned": assigned,
+            "predictions": np.array(predictions),
+            "reached": reached,
+        }
+
+    def uniform_sample(self, has_outcome: np.ndarray, lots: np.ndarray) -> np.ndarray:
+        """The reviewed cases, thinned to the least probability of review: a simple random sample.
+
+        It is empty if some routed cases had no chance of a review.
         """
+        probability, usable = self.sample(has_outcome)
+        return self.listed & usable & (lots * probability < probability[self.listed].min())
+
+    def is_random(self, chosen: np.ndarray) -> bool:
+        """Whether these deferred cases are like the other ones, which a ranked queue's are not."""
         from scipy.stats import mannwhitneyu
 
         sides = self.gain[self.deferred & chosen], self.gain[self.deferred & ~chosen]

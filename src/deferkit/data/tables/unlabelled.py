@@ -14,6 +14,7 @@ from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.tables import targets
 from deferkit.data.tables.checks import guessed_encoding
 from deferkit.data.tables.labelled import _by_id
+from deferkit.data.tables.routes import Routes
 from deferkit.data.tables.rows import Rows, as_names
 from deferkit.data.tables.splits import SPLITS, groups_of
 from deferkit.data.tables.table import Table
@@ -33,7 +34,6 @@ _WITH_LABELS = (
     "time",
     "weight",
     "slices",
-    "routes",
 )
 
 
@@ -84,6 +84,11 @@ class UnlabelledTable(Table):
         inputs, order, first = self.inputs(rows), rows.order, len(splits[0])
         cases = Cases(ids[order], inputs.values, labels, None if groups is None else groups[order])
         recorded = {name: said[split, None] for name, split in zip(SPLITS, splits, strict=True)}
+        sample = None
+        if self.routes:
+            lots = case_uniforms(case_keys(ids), seed, "labelled")
+            routes = Routes.read(as_names(self.routes), ids)
+            sample = routes.uniform_sample(said != NO_ANSWER, lots)[order]
         lines = [
             f"classes: {listed(classes) or 'whatever the expert answers'}",
             f"answers in the table: {(said != NO_ANSWER).sum():,}",
@@ -102,6 +107,7 @@ class UnlabelledTable(Table):
             notes=(f"{sheet.source}: {len(sheet):,} cases", *(f"  {line}" for line in lines)),
             warnings=(*([] if self.encoding else guessed_encoding(sheet)), *inputs.warnings),
             answer_only=inputs.answer_only,
+            random_sample=sample,
         )
 
     def _classes(self, sheet: Sheet) -> tuple[str, ...]:
