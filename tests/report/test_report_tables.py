@@ -4,11 +4,11 @@ import statistics
 
 import numpy as np
 import pytest
-from scipy.stats import ttest_ind
+from scipy.stats import ttest_rel
 
 from deferkit.core.records import read_record, write_record
 from deferkit.report.contents import gather_report
-from deferkit.report.leads import is_ahead
+from deferkit.report.leads import differs_from_zero
 from deferkit.report.summary import summarise
 from deferkit.report.wording import setting_phrases
 from tests.report.made_up_runs import baselines, code, make_run, table_data
@@ -232,25 +232,31 @@ def leads(root, name="comparison", title="Team"):
     return [row[title].is_lead for row in table(root, name).rows]
 
 
-# With 3 seeds and a deviation of 0.01 on each side, t(4) = 2.776 asks for a gap of 0.0227.
+# With 3 differences whose deviation is 0.01, t(2) = 4.303 asks for a mean of 0.0248.
 @pytest.mark.parametrize(
     ("rival", "is_lead"),
-    [([0.767, 0.777, 0.787], True), ([0.768, 0.778, 0.788], False), ([0.1], False)],
+    [([0.585, 0.775, 0.865], True), ([0.586, 0.776, 0.866], False), ([0.1], False)],
 )
-def test_bold_marks_only_a_lead_that_the_spread_supports(tmp_path, rival, is_lead):
+def test_bold_marks_a_lead_that_the_paired_seeds_support_in_both_tables(tmp_path, rival, is_lead):
     seeds_of(tmp_path, "joint", rival)
-    seeds_of(tmp_path, "staged", [0.79, 0.8, 0.81])
-    seeds_of(tmp_path, "triage", [0.2, 0.21])
+    seeds_of(tmp_path, "staged", [0.6, 0.8, 0.9])
+    seeds_of(tmp_path, "triage", [0.2, 0.41])
     assert leads(tmp_path) == [False, is_lead, False]
+    assert leads(tmp_path, "paired_differences", "Joint − staged") == [is_lead]
+
+
+def test_rows_that_share_no_seed_are_not_compared(tmp_path):
+    seeds_of(tmp_path, "joint", [0.9, 0.91])
+    for seed in (2, 3):
+        make_run(tmp_path, "staged", seed, 0.2)
+    assert leads(tmp_path) == [False, False]
 
 
 def test_a_lead_is_judged_as_scipy_judges_it():
-    random = np.random.default_rng(0)
-    samples = [(random.normal(0.82, 0.01, 3), random.normal(0.8, 0.02, 6)) for _ in range(100)]
-    tests = [ttest_ind(*pair, equal_var=False) for pair in samples]
-    expected = [test.statistic > 0 and test.pvalue < 0.05 for test in tests]
+    differences = np.random.default_rng(0).normal(0.02, 0.015, (100, 4))
+    expected = (ttest_rel(differences, 0 * differences, axis=1).pvalue < 0.05).tolist()
     assert 10 < sum(expected) < 90
-    assert [is_ahead(*map(summarise, pair)) for pair in samples] == expected
+    assert [differs_from_zero(summarise(each)) for each in differences] == expected
 
 
 @pytest.mark.parametrize("change", [{"data": {"name": "cifar10"}}, {"max_defer": 0.1}])

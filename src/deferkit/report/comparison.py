@@ -122,13 +122,13 @@ def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     single_runs = [group.runs[0] for group in groups if len(group.runs) == 1]
     runs = [run for run in single_runs if run.record["intervals"]["level"]]
     levels = " or ".join(sorted({f"{100 * run.record['intervals']['level']:g}%" for run in runs}))
+    costs = " A run with costs is judged by the cost that it saves on a case."
     table = Table(
         "intervals",
         "Is the team better?",
         f"{levels} intervals from the test cases of single runs, in points. "
         "They allow for the choice of test cases, not for another seed."
-        + " A run with costs is judged by the cost that it saves on a case."
-        * any(Measure.of(run.record).is_cost for run in runs),
+        + (costs if any(Measure.of(run.record).is_cost for run in runs) else ""),
     )
     titles = score_titles(runs)
     for run in runs:

@@ -29,6 +29,12 @@ class Group:
     def score(self, name: str) -> Summary:
         return summarise(score_of(run, name) for run in self.runs)
 
+    def minus(self, other: "Group", name: str) -> Summary:
+        """The paired differences in a metric, over the seeds that both groups have."""
+        theirs = {run.seed: score_of(run, name) for run in other.runs}
+        pairs = [(score_of(run, name), theirs.get(run.seed)) for run in self.runs]
+        return summarise(a - b for a, b in pairs if a is not None and b is not None)
+
     def answers_used(self) -> Summary:
         return summarise(run.record["expert_answers_used"] for run in self.runs)
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from deferkit.core.errors import require
 from deferkit.report.grouping import Group
-from deferkit.report.scores import score_of
 from deferkit.report.settings import (
     LABEL_KEYS,
     Settings,
@@ -34,11 +33,7 @@ class Pair:
 
     @property
     def difference(self) -> Summary:
-        others = {run.seed: score_of(run, "system_accuracy") for run in self.second.runs}
-        pairs = [
-            (score_of(run, "system_accuracy"), others.get(run.seed)) for run in self.first.runs
-        ]
-        return summarise(a - b for a, b in pairs if a is not None and b is not None)
+        return self.first.minus(self.second, "system_accuracy")
 
     @property
     def parameters(self) -> float | None:
