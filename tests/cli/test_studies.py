@@ -14,19 +14,23 @@ from deferkit.methods.recipe import Recipe
 from deferkit.runs.identity import Run
 from scripts import benchmark, benchmark_commands
 from tests.data.test_cifar10_formats import LABELS, write_parquet
+from tests.data.test_fashion_mnist import write_fashion
 from tests.data.test_hatespeech import write_votes
 from tests.support import choices, record_of, rows_of
 
 pytestmark = pytest.mark.slow
 
 SINGLE_RUNS = ("quickstart", "resnet9", "pretrained")
-STUDIES = [name for name in choices("experiment") if name not in (*SINGLE_RUNS, "optuna")]
+# test_reproduce.py runs the last two whole.
+ELSEWHERE = (*SINGLE_RUNS, "optuna", "figure2_digits", "figure3_digits")
+STUDIES = [name for name in choices("experiment") if name not in ELSEWHERE]
 
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cifar10")
     write_parquet(folder)
+    write_fashion(folder)
     labels = dict.fromkeys(("clean_label", "random_label1"), LABELS[:200])
     torch.save(labels, folder / "CIFAR-10_human.pt")
     np.save(folder / "cifar10h-counts.npy", np.eye(10, dtype=int)[LABELS[200:]])
@@ -42,7 +46,7 @@ def test_every_job_of_a_study_composes_and_the_last_one_trains(study, root, outp
     epochs = {Recipe.of(Run.of(job.config).config).settings.epochs for job in jobs}
     assert (epochs == {100}) == study.endswith("_full")
     budget = ["label_budget=10"] if jobs[-1].config["label_budget"] else []
-    done = outputs.attempt(*jobs[-1].overrides, "epochs=1", *budget)
+    done = outputs.attempt(*jobs[-1].overrides, "epochs=1", "min_epoch_steps=0", *budget)
     assert done.status == 0, done.err
     (run,) = outputs.runs()
     assert record_of(run)["status"] == "finished"
