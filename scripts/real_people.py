@@ -1,4 +1,4 @@
-"""Routing and combining against a confidence threshold, over paired splits, with and without a cap.
+"""What correcting the model, routing and combining each add to a confidence threshold.
 
 DATA holds any of observers/trials.csv, ecg/findings.csv, mmlu_pro/answers.parquet, hatespeech/,
 cifar10/, cifar10n/ and cifar10h/. docs/background/results.md says where each comes from. Each split
@@ -23,6 +23,18 @@ from deferkit.core.records import read_record
 
 # Each is run with plain deferral, whose record also holds the threshold and what combining gives.
 CAPS = {"no cap": "null", "a cap of 20%": "0.2"}
+LEVELS = {
+    "Model": "model_alone",
+    "Corrected model": "corrected_model",
+    "Expert": "expert",
+    "Threshold": "threshold",
+}
+# Each gain is over the step before, so they add up to the gain over the plain threshold.
+GAINS = {
+    "Correction": ("corrected_threshold", "threshold"),
+    "Routing": ("routing", "corrected_threshold"),
+    "Combining": ("combining", "routing"),
+}
 TABLE = "data=table data.label=label"
 CNN = "data=cifar10 model=cnn-20 epochs=6"
 MODELS = (
@@ -117,7 +129,17 @@ def under_each_cap(keys: list[str]) -> list[dict[str, object]]:
 
 
 def with_interval(gains: pd.Series) -> str:
-    return f"{gains.mean():+.2f} ± {stats.t.ppf(0.975, len(gains) - 1) * gains.sem():.2f}"
+    return f"{gains.mean():+z.2f} ± {stats.t.ppf(0.975, len(gains) - 1) * gains.sem():.2f}"
+
+
+def table(found: dict[str, pd.DataFrame], cap: str) -> str:
+    lines = [["Data", "Splits", *LEVELS, *GAINS], ["---"] * (2 + len(LEVELS) + len(GAINS))]
+    for title, frame in found.items():
+        rows = frame[frame["cap"] == cap]
+        means = [f"{rows[name].mean():.2f}" for name in LEVELS.values()]
+        gains = [with_interval(rows[after] - rows[before]) for after, before in GAINS.values()]
+        lines.append([title, str(len(rows)), *means, *gains])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def main() -> None:
@@ -132,27 +154,16 @@ def main() -> None:
     options.output.mkdir(parents=True, exist_ok=True)
     found = {}
     for study in map(STUDIES.get, options.only):
-        is_there = (options.data / study.needs).exists()
-        print(
-            study.title + (f": skipped, with no {study.needs}" if (not is_there) else ""),
-            file=sys.stderr,
-        )
-        if is_there:
+        if (options.data / study.needs).exists():
+            print(study.title, file=sys.stderr)
             found[study.title] = figures(study, options)
+        else:
+            print(f"{study.title}: skipped, with no {study.needs}", file=sys.stderr)
     if not found:
         parser.error(f"{options.data} holds none of the data sets.")
     for cap in CAPS:
-        print(f"\nWith {cap}: points above the threshold, ± a 95% interval over the splits\n")
-        print(
-            "| Data | Splits | Model | Expert | Threshold | Routing | Combining |\n"
-            + "|---" * 7
-            + "|"
-        )
-        for title, frame in found.items():
-            rows = frame[frame["cap"] == cap]
-            means = [f"{rows[name].mean():.2f}" for name in ("model_alone", "expert", "threshold")]
-            gains = [with_interval(rows[n] - rows["threshold"]) for n in ("routing", "combining")]
-            print("|", " | ".join([title, str(len(rows)), *means, *gains]), "|")
+        print(f"\nWith {cap}: accuracy in percent, then gains in points ± a 95% interval\n")
+        print(table(found, cap))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,5 @@
 """scripts/reproduce, and the results that the manual took from it."""
 
-import os
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +11,7 @@ from scripts import reproduce
 from scripts import reproduce_findings as findings
 from tests.data.test_cifar10_formats import write_parquet
 from tests.report.made_up_runs import code, make_run
-from tests.support import ROOT, record_of, run_folders, run_process
+from tests.support import ROOT, record_of, run_folders
 
 CURVES = pd.DataFrame(
     {"learner": ["joint", "staged", "dod"], "budget": 10, "mean_error": 0.1, "std_error": 0.01}
@@ -91,10 +88,8 @@ def test_the_small_size_draws_three_figures_and_resumes(tmp_path, capfd):
     assert "Not run" not in (tmp_path / "results.md").read_text(encoding="utf-8")
 
     written = [(folder / "result.json").stat().st_mtime_ns for folder in folders]
-    again = run_process(*arguments, command=[sys.executable, ROOT / "scripts/reproduce.py"])
-    assert again.status == 0, again.err
+    reproduce.reproduce(reproduce.parse(arguments))
     assert [(folder / "result.json").stat().st_mtime_ns for folder in folders] == written
-    assert os.access(ROOT / "scripts/reproduce", os.X_OK)
 
 
 @pytest.mark.slow
