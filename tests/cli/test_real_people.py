@@ -76,8 +76,11 @@ def test_a_built_table_is_studied_and_each_gain_is_over_the_step_before(
     row = next(line for line in capsys.readouterr().out.splitlines() if "Electro" in line)
     printed = [float(cell.split()[0]) for cell in row.split("|")[6:-1]]
     steps = [
-        [*map(record["baselines"].get, ("threshold", "corrected_threshold"))]
-        + [record["test"], record["combining"]]
+        [
+            *map(record["baselines"].get, ("threshold", "corrected_threshold")),
+            record["test"],
+            record["combining"],
+        ]
         for record in map(record_of, run_folders(tmp_path / "runs"))
         if record["config"]["max_defer"] is None
     ]
