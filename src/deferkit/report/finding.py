@@ -122,6 +122,8 @@ def _lenient(kind: Any) -> Any:
         return Annotated[origin[tuple(map(_lenient, arguments))], emptied]
     if type(None) in arguments:
         return _lenient(arguments[0]) | None
+    if kind is bool:
+        return bool | None
     if kind in (int, float):
         return Annotated[int | float | None, _FINITE]
     return Annotated[str, _TEXT] if kind is str else kind
