@@ -156,6 +156,24 @@ GAINS = {
 NEGLECTED = {"classifier_accuracy": 0.36}
 
 
+def test_a_gain_from_the_correction_is_not_credited_to_the_team(tmp_path):
+    record = baselines(0.6, 0.7)
+    corrected = baselines(0.79, 0.7)["baselines"]
+    record["baselines"] |= {
+        "corrected_model": corrected["model_alone"],
+        "corrected_threshold": corrected["threshold"],
+    }
+    small = {"estimate": 0.01, "low": -0.01, "high": 0.03}
+    record["intervals"] = {**GAINS, "gain_over_corrected_model": small}
+    record["steps"] = [{"name": "correction", "gain": GAINS["gain_over_classifier"]}]
+    make_run(tmp_path, "label_aware", record=record)
+    [row], [verdicts] = table(tmp_path).rows, table(tmp_path, "intervals").rows
+    assert (row["Model alone"].text, row["Corrected model"].text) == ("60.0", "79.0")
+    assert "Corrected threshold" not in row
+    assert verdicts["Against the model alone"].text == "no clear difference"
+    assert "corrected model" in table(tmp_path, "intervals").notes[0]
+
+
 def test_a_team_is_judged_against_its_baselines(tmp_path):
     make_run(tmp_path, test=NEGLECTED, record={**baselines(0.485, 0.7), "intervals": GAINS})
     for name in ("comparison", "runs"):

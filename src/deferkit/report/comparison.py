@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from deferkit.core.records import Interval
+from deferkit.core.records import Interval, read_record
+from deferkit.report.assessment import assess
 from deferkit.report.epochs import epochs_data, epochs_text, stopped_early
 from deferkit.report.finding import Run
 from deferkit.report.grouping import Group
@@ -32,6 +33,10 @@ from deferkit.report.wording import (
 _OWN_CLASSIFIER = (
     "Own classifier is the one inside the policy, which training may have neglected. It is no "
     "measure of the model alone: for that, train with baselines=true."
+)
+_CORRECTED = (
+    "A corrected baseline has the same correction of the model's probabilities that the policy "
+    "got. Only a gain over that one comes from deferral."
 )
 _THRESHOLD = ", and Threshold is that classifier deferring when it is unsure."
 _COSTS = {
@@ -82,6 +87,8 @@ def comparison_table(
         table.notes.append(f"{NO_VALUE} in place of the team's accuracy: {CANNOT_TELL}.")
     if "classifier_accuracy" in titles:
         table.notes.append(_OWN_CLASSIFIER)
+    if titles.keys() & {"corrected_model", "corrected_threshold"}:
+        table.notes.append(_CORRECTED)
     return table
 
 
@@ -135,7 +142,7 @@ def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
         record, measure = run.record, Measure.of(run.record)
         team = _complete(measure.team(record))
         own, threshold, expert = (
-            _verdict(measure.gain(record, over), measure)
+            _verdict(measure.gain(_as_stored(run), over), measure)
             for over in ("classifier", "threshold", "expert")
         )
         cells = {
@@ -150,7 +157,17 @@ def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
             )
         cells["Against the expert alone"] = expert
         table.add(run.settings, keys, cells, interval_data(run))
+        if len(groups) == 1 and record["steps"]:
+            table.notes.append(assess(read_record(run.folder)).text)
     return table
+
+
+def _as_stored(run: Run) -> dict[str, Any]:
+    """Without the keys that `validated` filled in, which would hide an older record's gains."""
+    record: dict[str, Any] = {key: value for key, value in run.record.items() if value is not None}
+    if score_of(run, "corrected_model") is None:
+        record["intervals"] = {k: v for k, v in record["intervals"].items() if v is not None}
+    return record
 
 
 def interval_data(run: Run) -> dict[str, Any]:

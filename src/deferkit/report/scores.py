@@ -1,7 +1,7 @@
 """A run's test figures, with those of the baselines that it is judged against."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from deferkit.core.errors import require
 from deferkit.report.finding import Run
@@ -12,6 +12,8 @@ COLUMNS = {
     "system_accuracy": "Team",
     "model_alone": "Model alone",
     "threshold": "Threshold",
+    "corrected_model": "Corrected model",
+    "corrected_threshold": "Corrected threshold",
     "classifier_accuracy": "Own classifier",
     "expert_accuracy": "Expert alone",
     "coverage": "Coverage",
@@ -21,13 +23,16 @@ COLUMNS = {
     "oracle_accuracy": "Perfect rejector",
 }
 SIDE_SCORES = ("kept_accuracy", "deferred_accuracy", "curve_area", "oracle_accuracy")
-BASELINE_SCORES = (
-    "model_alone",
-    "model_alone_cost",
-    "threshold",
-    "threshold_cost",
-    "threshold_coverage",
-)
+# Each is a baseline of the record, and one of its metrics.
+BASELINE_SCORES = {
+    "model_alone": ("model_alone", "system_accuracy"),
+    "model_alone_cost": ("model_alone", "system_cost"),
+    "threshold": ("threshold", "system_accuracy"),
+    "threshold_cost": ("threshold", "system_cost"),
+    "threshold_coverage": ("threshold", "coverage"),
+    "corrected_model": ("corrected_model", "system_accuracy"),
+    "corrected_threshold": ("corrected_threshold", "system_accuracy"),
+}
 # Other methods train the classifier for the cases that it keeps, and may neglect the rest.
 _WITH_ORDINARY_CLASSIFIER = ("staged", "label_aware", "selective")
 
@@ -38,13 +43,8 @@ def score_of(run: Run, name: str) -> float | None:
     if name in test:
         return test[name]
     if baselines := run.record["baselines"]:
-        return {
-            "model_alone": baselines["model_alone"]["system_accuracy"],
-            "model_alone_cost": baselines["model_alone"]["system_cost"],
-            "threshold": baselines["threshold"]["system_accuracy"],
-            "threshold_cost": baselines["threshold"]["system_cost"],
-            "threshold_coverage": baselines["threshold"]["coverage"],
-        }[name]
+        baseline, metric = BASELINE_SCORES[name]
+        return cast(Any, baselines)[baseline][metric]
     return test["classifier_accuracy"] if name == "model_alone" and has_model_alone(run) else None
 
 
@@ -61,6 +61,9 @@ def score_titles(runs: Sequence[Run], columns: Sequence[str] = ()) -> dict[str, 
     hidden.add("oracle_accuracy")
     if not any(run.record["baselines"] for run in runs):
         hidden.add("threshold")
+    for name, plain in (("corrected_model", "model_alone"), ("corrected_threshold", "threshold")):
+        if all(score_of(run, name) in (None, score_of(run, plain)) for run in runs):
+            hidden.add(name)
     if all(map(has_model_alone, runs)):
         hidden.add("classifier_accuracy")
     return {name: COLUMNS[name] for name in columns or [n for n in COLUMNS if n not in hidden]}
