@@ -16,14 +16,14 @@ def advice(record: Record, cases: str = "held-out") -> str:
         return "\n".join(textwrap.fill(line, _WIDTH, break_on_hyphens=False) for line in lines)
     test, measure = record["test"], Measure.of(record)
     assert test is not None
-    figure = "cost per case" if measure.is_cost else "accuracy"
+    result = "cost per case" if measure.is_cost else "accuracy"
     lines = [
         assess(record).text,
         *([bound_text(bound)] if (bound := record.get("error_bound")) else []),
         "",
         f"On {test['cases']:,} {cases} cases, {test['answered_cases']:,} with a reviewer's answer. "
         f"Brackets hold {record['intervals']['level']:.0%} confidence intervals.",
-        f"  The team's {figure}: {measure.with_span(measure.team(record))}",
+        f"  The team's {result}: {measure.with_span(measure.team(record))}",
     ]
     rivals = {"its own classifier (no baseline was trained)": ("classifier", "model_alone")}
     if record.get("baselines"):

@@ -27,10 +27,10 @@ _COLUMNS = {
     "id": ("cases", "COLS", "what identifies a case (default: a column called id)"),
     "group": ("cases", "COL", "cases that must be held out together, such as one patient's"),
     "time": ("cases", "COL", "judge the router on the latest cases"),
-    "weight": ("cases", "COL", "each case's stakes"),
+    "weight": ("cases", "COL", "each case's sample weight"),
     "ignore": ("cases", "COLS", "columns that new cases will not have"),
     "encoding": ("cases", "NAME", "of a text file, such as cp1250 (default: detected)"),
-    "slices": ("cases", "COLS", "columns to break the figures down by"),
+    "slices": ("cases", "COLS", "columns to break the metrics down by"),
     "show": ("asking", "COLS", "the columns that the person sees (default: the inputs)"),
     "probabilities": ("model", "COLS", "its probability of each class"),
     "prediction": ("model", "COL", "or only its answer"),
@@ -220,13 +220,13 @@ def _parser() -> argparse.ArgumentParser:
         help="keep as many cases as can be while agreeing with the expert this often, such as 0.95",
     )
     sections["routing"].add_argument(
-        "--max-defer", type=float, metavar="SHARE", help="defer at most this share, such as 0.2"
+        "--max-defer", type=float, metavar="SHARE", help="defer at most this fraction, such as 0.2"
     )
     sections["routing"].add_argument(
         "--max-error",
         type=float,
         metavar="SHARE",
-        help="or defer enough that the model errs on at most this share of what it keeps",
+        help="or defer enough that the model errs on at most this fraction of what it keeps",
     )
     sections["routing"].add_argument(
         "--combine",

@@ -28,14 +28,14 @@ POLICY_FILE = "policy.pt"
 CURRENT_FILE = ".current.json"
 # Marks a run that used an answer which has since been withdrawn or changed.
 OUTDATED_FILE = "outdated"
-# A class is rare if it has less than this part of an even share of the cases.
+# A class is rare if it has less than this part of an even fraction of the cases.
 RARE = 0.5
 # How the warning starts that leaves every comparison with a given model in doubt.
 WORSE_THAN_CHANCE = "The given probabilities are right for only"
 
 
 class Scores(TypedDict):
-    """The figures of one split. Shares run from 0 to 1; None means too few answers to say."""
+    """The metrics of one split. Fractions run from 0 to 1; None means too few answers to say."""
 
     cases: int
     answered_cases: int
@@ -84,7 +84,7 @@ class Intervals(TypedDict):
 
 
 class LoadRow(TypedDict):
-    """In the record's measure, with this share of the cases reviewed."""
+    """In the record's measure, with this fraction of the cases reviewed."""
 
     load: float
     team: Interval | None
@@ -206,14 +206,14 @@ class CalibrationBin(TypedDict):
 
 
 class Calibration(TypedDict):
-    """The predicted chance that the expert is right, against how often they were."""
+    """The predicted probability that the expert is right, against how often they were."""
 
     error: float
     bins: list[CalibrationBin]
 
 
 class QueryRound(TypedDict):
-    """A round of the query loop. Only `label_aware` has test figures, computed after the loop."""
+    """A round of the query loop. Only `label_aware` has test metrics, computed after the loop."""
 
     round: int
     answers_used: int
@@ -247,7 +247,7 @@ class Record(TypedDict):
     selection_cost: NotRequired[float | None]
     choices: NotRequired[dict[str, Any]]  # made on validation: "alpha", "threshold"…
     warnings: NotRequired[list[str]]
-    measure: NotRequired[str]  # "cost" with a fee, a cost matrix or stakes, or else "accuracy"
+    measure: NotRequired[str]  # "cost" with costs or sample weights, or else "accuracy"
     intervals: NotRequired[Intervals]
     missing_outcomes: NotRequired[int]  # cases without a label that the results still cover
     slice_gaps: NotRequired[list[SliceGap]]

@@ -55,19 +55,19 @@ class Settings:
         min_epoch_steps: An epoch repeats its cases until it has at least this many steps.
         learning_rate: The optimizer's, before any schedule, or `auto`.
         weight_decay: The optimizer's.
-        warmup: The share of each stage's steps over which the rate rises.
+        warmup: The fraction of each stage's steps over which the rate rises.
         augment: Whether to mirror and shift training images.
         alpha: The loss's α, or `auto` to choose it on validation.
-        label_fraction: The share of the answers on offer that may be used.
+        label_fraction: The fraction of the answers on offer that may be used.
         label_budget: The same as a count.
-        defer_cost: The fee for a deferral, or one for each expert.
+        defer_cost: The cost of a deferral, or one for each expert.
         cost_matrix: By label and decision, what a decision costs.
         post_hoc_fee: Whether to apply the costs after training even if the loss could take them.
         tune_threshold: Whether to tune the threshold on validation. None leaves it to the method.
-        max_defer: The largest share of a batch that may be deferred.
+        max_defer: The largest fraction of a batch that may be deferred.
         capacity: The same for each expert.
         max_error: A bound on the error among the cases that the model keeps.
-        max_error_confidence: The least chance that the bound holds.
+        max_error_confidence: The least probability that the bound holds.
         agreement: With no labels: the least fraction of cases to agree with the expert on.
         agreement_confidence: The least probability that the system does so.
         combine: Whether a deferred case is decided from the answer and the model together.
@@ -75,10 +75,6 @@ class Settings:
         output_dir: Where `deferkit train` keeps its runs.
         stage_cache: Whether those runs share stages.
         force: Whether it trains again what is finished or cached.
-
-    Example:
-        >>> Settings(epochs="auto", batch_size=100, learning_rate=0.01).epochs_for(cases=20_000)
-        10
     """
 
     seed: int = 0
@@ -128,18 +124,18 @@ class Settings:
         )
         require(
             self.label_budget is None or self.label_budget >= 1,
-            f"label_budget must be 1 or more, but it is {self.label_budget}: nothing can be learnt "
-            "about an expert from no answers.",
+            f"label_budget must be 1 or more, but it is {self.label_budget}: nothing can be "
+            "learned about an expert from no answers.",
         )
         require(
             self.label_fraction is None or self.label_budget is None,
             "label_fraction and label_budget are both set. Give one, and set the other to null.",
         )
         for name in ("max_error", "max_error_confidence", "agreement", "agreement_confidence"):
-            share = getattr(self, name)
+            fraction = getattr(self, name)
             require(
-                share is None or 0 < share < 1,
-                f"{name} is a share between 0 and 1, but it is {share}. For 5%, write 0.05.",
+                fraction is None or 0 < fraction < 1,
+                f"{name} is a fraction between 0 and 1, but it is {fraction}. For 5%, write 0.05.",
             )
         require(
             self.max_error is None or (self.max_defer is None and self.capacity is None),

@@ -71,24 +71,24 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         batch_size: Cases in a step, or `auto`.
         learning_rate: The optimizer's, before any schedule, or `auto`.
         weight_decay: The optimizer's.
-        warmup: The share of each stage's steps over which the rate rises.
+        warmup: The fraction of each stage's steps over which the rate rises.
         augment: Whether to mirror and shift training images.
         optimizer: `adamw`, `sgd`, or what makes one from the parameters, such as a `partial`.
         scheduler: `cosine`, `constant`, `step`, `plateau`, or what makes one from the optimizer.
         callbacks: A list of Lightning callbacks for every stage.
         logger: A Lightning logger.
         trainer: A dict of further arguments for Lightning's Trainer, such as `precision`.
-        defer_cost: The fee for a deferral, or one for each expert.
+        defer_cost: The cost of a deferral, or one for each expert.
         cost_matrix: By label and decision, what a decision costs.
         post_hoc_fee: Whether to apply the costs after training even if the loss could take them.
         tune_threshold: Whether to tune the threshold on validation. None leaves it to the method.
-        max_defer: The largest share of one call's cases that may be deferred.
+        max_defer: The largest fraction of one call's cases that may be deferred.
         capacity: The same for each expert.
         defer_rate: The fraction to defer on average, whatever the size of a call. Like the two
             above, it can be set after fitting.
         max_error: A bound on the error among the cases that the model keeps. The validation cases
             are then used only to test it.
-        max_error_confidence: The least chance that the bound holds.
+        max_error_confidence: The least probability that the bound holds.
         agreement: With no labels, as in `fit(X, None, expert)`: the least fraction of all cases on
             which to agree with the expert. `certificate_` then says what came of it.
         agreement_confidence: The least probability that the system does so.
@@ -99,7 +99,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
             the value of asking.
         impute_answers: Whether to fill in missing answers from the label-aware model first.
         baselines: Whether to train the ordinary classifier that `evaluate` judges against.
-        validation_share: The share of the cases that `fit` holds out for its choices.
+        validation_share: The fraction of the cases that `fit` holds out for its choices.
         device: `auto`, `cpu` or `gpu`.
         random_state: The seed.
 

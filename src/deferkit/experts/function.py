@@ -25,10 +25,6 @@ class FunctionExpert(Expert):
         function: Its dotted name. The module is in the current folder, or on `PYTHONPATH`.
         batch: The most cases in one call. Answers are stored after each call.
         test_answers: How many deferred test cases to ask about, beyond the budget.
-
-    Example:
-        >>> FunctionExpert(function="math.sqrt").load()(4)
-        2.0
     """
 
     function: str | None = None

@@ -82,13 +82,6 @@ class Recipe:
         optimizer: As for `Optimisation`.
         scheduler: The same.
         callbacks: Lightning callbacks for every stage, in a list or by name.
-
-    Example:
-        >>> from deferkit.methods import Staged
-        >>> from deferkit.networks import Linear
-        >>> settings = Settings(epochs=5, batch_size=64, learning_rate=0.01, max_defer=0.2)
-        >>> Recipe(settings, Staged(), Linear()).rule.max_defer
-        0.2
     """
 
     settings: Settings

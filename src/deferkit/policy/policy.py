@@ -48,7 +48,7 @@ class Policy(nn.Module, BasePolicy):
     deferred case is decided from the answer and the classifier together.
 
     Args:
-        scorer: The networks, which give probabilities about each case.
+        scorer: The networks, which give probabilities for each case.
         rule: Turns those into routes.
         choices: What was chosen on validation.
 

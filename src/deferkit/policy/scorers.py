@@ -1,4 +1,4 @@
-"""Scorers: trained networks that give beliefs about each case."""
+"""Scorers: trained networks that give probabilities for each case."""
 
 import math
 from typing import Any
@@ -48,7 +48,7 @@ class Scorer(nn.Module):
         self.parts = parts
 
     def forward(self, inputs: Tensor) -> Probabilities:
-        """The beliefs about a batch of raw inputs."""
+        """The probabilities for a batch of raw inputs."""
         raise NotImplementedError
 
     def parameter_counts(self) -> dict[str, int]:
@@ -67,13 +67,6 @@ class JointScorer(Scorer):
         model: The classifier's architecture.
         rejector: The rejector's.
         loss: The loss that they are trained with.
-
-    Example:
-        >>> from deferkit.losses import OneVsAllLoss
-        >>> from deferkit.networks import Linear
-        >>> scorer = JointScorer(Task((4,), ("no", "yes")), Linear(), Linear(), OneVsAllLoss())
-        >>> scorer.parameter_counts()
-        {'classifier': 10, 'rejector': 5}
     """
 
     def __init__(
@@ -88,18 +81,12 @@ class JointScorer(Scorer):
 
 
 class StagedScorer(Scorer):
-    """The rejector gives the chance that each expert is right.
+    """The rejector gives the probability that each expert is right.
 
     Args:
         model: The classifier's architecture.
         rejector: The rejector's.
         temperature: Divides the classifier's logits.
-
-    Example:
-        >>> from deferkit.networks import Linear
-        >>> task = Task((4,), ("no", "yes"), experts=("ann", "bo", "cy"))
-        >>> StagedScorer(task, Linear(), Linear())(torch.ones(5, 4)).experts.shape
-        torch.Size([5, 3])
     """
 
     def __init__(
@@ -114,14 +101,7 @@ class StagedScorer(Scorer):
 
 
 class GateScorer(StagedScorer):
-    """The rejector gives the chance that the case should be deferred.
-
-    Example:
-        >>> from deferkit.networks import Linear
-        >>> beliefs = GateScorer(Task((4,), ("no", "yes")), Linear(), Linear())(torch.ones(5, 4))
-        >>> beliefs.experts, beliefs.preference.shape
-        (None, torch.Size([5, 1]))
-    """
+    """The rejector gives the probability that the case should be deferred."""
 
     def forward(self, inputs: Tensor) -> Probabilities:
         gate = self.rejector(inputs).sigmoid() - 0.5
@@ -134,12 +114,6 @@ class ConfidenceScorer(Scorer):
     Args:
         model: The classifier's architecture.
         accuracy: Of each expert.
-
-    Example:
-        >>> from deferkit.networks import Linear
-        >>> scorer = ConfidenceScorer(Task((4,), ("no", "yes")), Linear(), accuracy=(0.75,))
-        >>> scorer(torch.rand(2, 4)).experts.tolist()
-        [[0.75], [0.75]]
     """
 
     def __init__(self, task: Task, model: Architecture, accuracy: tuple[float, ...]) -> None:

@@ -188,7 +188,7 @@ def _judge(
     """Score the policy, and store it with its decisions."""
     policy, bought = built.policy, built.ledger.bought
     _describe(policy, run)
-    # Answers that a strategy chose are no random sample, so no figure is estimated from them.
+    # Answers that a strategy chose are no random sample, so no metric is estimated from them.
     unchosen = bought.where(bought.rounds == 0).take(np.arange(len(dataset.train), bought.shape[0]))
     on_validation = replace(built.validation, review_probability=None)
     validation = Evaluation.of(policy, on_validation, unchosen.compact(), False).scores()

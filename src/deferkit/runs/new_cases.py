@@ -118,7 +118,7 @@ def _seen_in_training(run: Path, ids: np.ndarray) -> list[str]:
     seen = len({*read_sheet(run / ANSWERS_FILE).text("id")} & {*ids})
     warning = (
         f"At least {seen:,} of these ids were used to fit the router. If they are the same cases, "
-        "the figures are too good: leave them out."
+        "the metrics are too good: leave them out."
     )
     return ([warning]) if seen else []
 

@@ -62,14 +62,14 @@ class LabelledTable(DataSource):
         split: A column that says `train`, `validation` or `test`.
         group: A column whose rows with the same value stay in one split.
         time: A column of dates or numbers. The latest cases are held out.
-        slices: Columns to break the test figures down by. They keep any other job.
+        slices: Columns to break the test metrics down by. They keep any other job.
         routes: The files that `deferkit predict` wrote for these cases, if the table is the log of
             a deployed router. They give each case's probability of review.
         splitting: `stable` draws each case's split from its id, so that it stays as the table
             grows. `stratified` spreads each class evenly.
         encoder: A pretrained model that embeds the text or the images.
-        validation_share: The share of the cases held out for making choices.
-        test_share: The share held out for judging the result.
+        validation_share: The fraction of the cases held out for making choices.
+        test_share: The fraction held out for judging the result.
     """
 
     path: str | None = None
@@ -268,13 +268,13 @@ class LabelledTable(DataSource):
         self, entries: Entries, roles: Roles, seed: int
     ) -> tuple[Rows, np.ndarray | None, list[str]]:
         sheet, groups, names, of_answers, warnings = self.cases(entries, roles)
-        labels, shares = entries.labels, (self.validation_share, self.test_share)
+        labels, fractions = entries.labels, (self.validation_share, self.test_share)
         if self.time:
             times = np.full(len(sheet), np.nan)
             np.fmin.at(times, entries.cases, read_times(entries.sheet, self.time))
             targets.require_filled(sheet, self.time, np.isnan(times), "needs a time. Fill it in")
             units = np.arange(len(sheet)) if groups is None else groups
-            splits = divide_by_time(sheet, self.time, times, units, shares)
+            splits = divide_by_time(sheet, self.time, times, units, fractions)
             test = times[splits[-1]]
             if (recent := np.mean(test >= np.sort(times)[-len(test)])) < _RECENT:
                 warnings.append(
@@ -283,7 +283,7 @@ class LabelledTable(DataSource):
                     "drift. To see that, fit again without the groups."
                 )
         else:
-            splits = divide(sheet, labels, shares, seed, self.split, self.group, names=names)
+            splits = divide(sheet, labels, fractions, seed, self.split, self.group, names=names)
         id_column = roles.ids[0] if len(roles.ids) == 1 else None
         return Rows(sheet, id_column, entries.classes, labels, splits, of_answers), groups, warnings
 

@@ -66,7 +66,7 @@ class Table(LabelledTable):
         probabilities: The columns that hold an existing classifier's probability of each class.
         prediction: In their place, the column of an existing model's answers.
         confidence: That model's score for its answer, on any scale.
-        weight: The column of each case's stakes, which multiply the cost of its decision.
+        weight: The column of each case's sample weight, which multiply the cost of its decision.
         numeric: Columns to read as numbers, whatever they are judged to hold.
         dates: The same for dates.
         categorical: The same for categories.
@@ -296,7 +296,9 @@ def _worse_than_chance(
     if accuracy >= 1 / logits.shape[1]:
         return []
     pairs = zip(given.sources, given.classes, strict=True)
-    read = listed([f"{source!r} as the chance of {name}" for source, name in pairs if source], 3)
+    read = listed(
+        [f"{source!r} as the probability of {name}" for source, name in pairs if source], 3
+    )
     return [
         f"{WORSE_THAN_CHANCE} {accuracy:.1%} of the training cases, with {read}. Check that each "
         f"column is matched to its class: a name such as p_{given.classes[0]} settles it."

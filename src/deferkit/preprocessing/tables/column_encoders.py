@@ -98,7 +98,7 @@ class NumberEncoder(ColumnEncoder):
 
 @dataclass(frozen=True)
 class WeightEncoder(NumberEncoder):
-    """It is only scaled, so that small stakes keep their precision beside large ones."""
+    """It is only scaled, so that small sample weights keep their precision beside large ones."""
 
     @classmethod
     def of(cls, train: Sheet, column: str) -> Self:
@@ -107,7 +107,7 @@ class WeightEncoder(NumberEncoder):
 
     def write(self, sheet: Sheet, out: np.ndarray) -> None:
         if (odd := ~(sheet.numbers(self.column) >= 0)).any():
-            problem = "needs the case's stakes. Give every case a number, 0 or more"
+            problem = "needs the case's sample weight. Give every case a number, 0 or more"
             raise sheet.fault(int(odd.argmax()), self.column, problem)
         super().write(sheet, out)
 

@@ -220,7 +220,7 @@ def _most_values(codings: list[ColumnEncoder], rows: int) -> int:
     wanted = sorted(len(encoder.features()) for encoder in codings if _can_shrink(encoder))
     room = _MATRIX_CELLS // rows - sum(len(c.features()) for c in codings if not _can_shrink(c))
     for served, width in enumerate(wanted):
-        if width > (share := room // (len(wanted) - served)):
-            return max(share, _FEWEST_VALUES)
+        if width > (fraction := room // (len(wanted) - served)):
+            return max(fraction, _FEWEST_VALUES)
         room -= width
     return _MATRIX_CELLS
