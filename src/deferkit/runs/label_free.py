@@ -42,7 +42,7 @@ def against_the_expert(policy: BasePolicy, sample: Cases) -> tuple[Evaluation, d
     return Evaluation.of(policy, answered, answered.labels[:, None]), {"agreement": certificate}
 
 
-def checked(policy: BasePolicy, cases: Cases, routes: Routes | None) -> dict[str, Any]:
+def checked(policy: BasePolicy, cases: Cases, routes: Routes | None = None) -> dict[str, Any]:
     """A record's test results on new cases, whose labels are the expert's answers or missing.
 
     A deferred case agrees by definition, so only the kept ones need a random sample of answers.
@@ -80,8 +80,8 @@ def _reference(policy: BasePolicy, cases: Cases) -> np.ndarray:
 def _agreement_as_logged(policy: BasePolicy, cases: Cases, routes: Routes) -> Any:
     said = _reference(policy, cases)
     cases, logged = routes.as_logged(replace(cases, labels=said), said[:, None], policy.task)
-    sampling = {"groups": cases.groups, "review_probability": cases.review_probability}
-    return interval_of(Decisions(cases.labels, answers=said[:, None], **sampling, **logged))
+    logged |= {"groups": cases.groups, "review_probability": cases.review_probability}
+    return interval_of(Decisions(cases.labels, answers=said[:, None], **logged))
 
 
 def _agreement(policy: BasePolicy, sample: Cases) -> Interval | None:
