@@ -29,7 +29,7 @@ MISTAKES = {
     "expert=cifar10n": "CIFAR-10_human.pt",
     "expert=column": "data.expert",
     "defer_cost=-1": "defer_cost",
-    "defer_cost=[0.1,0.2]": "2 fees for 1",
+    "defer_cost=[0.1,0.2]": "2 costs for 1",
     "cost_matrix=[[0,1],[1,0]]": "10 rows",
     "max_defer=20": "max_defer",
     "expert=team loss=mixture": "defined for one expert",

@@ -46,7 +46,7 @@ def test_namesakes_with_other_results_are_both_shown(tmp_path):
     assert shown == [("a/outputs/run", "92.4"), ("c/run", "50.0")]
     [row] = tables["left_out"].rows
     assert (row["Run"].text, row["Status"].text) == ("b/outputs/run", "repeated")
-    assert "of a/outputs/run, and other test figures" in row["Reason"].text
+    assert "of a/outputs/run, and other test metrics" in row["Reason"].text
 
 
 def test_namesakes_that_did_not_finish_are_all_listed(tmp_path):

@@ -1,4 +1,4 @@
-"""A search such as Optuna's. It sees validation figures only, and shows its winner's test alone."""
+"""A search such as Optuna's. It sees validation metrics only, and shows its winner's test alone."""
 
 import json
 import logging
@@ -28,7 +28,7 @@ def objective(record: Record, maximises: bool) -> float:
     if accuracy is None or cost is None:
         # Too few validation answers were bought, so the estimate that chose the policy stands in.
         cost = record.get("selection_cost")
-        require(cost is not None, "This method gives no validation figure to search by.")
+        require(cost is not None, "This method gives no validation metric to search by.")
         assert cost is not None
         accuracy = 1 - cost
     return accuracy if maximises else cost

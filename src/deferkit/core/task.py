@@ -83,7 +83,7 @@ class Costs:
     """What deferring costs, and what each mistake does.
 
     Args:
-        fees: One fee for deferring, or one for each expert.
+        fees: One deferral cost, or one for each expert.
         matrix: `matrix[y][k]` is the cost of deciding k when the label is y, whoever decides.
             Without a matrix, every error costs 1.
     """
@@ -109,7 +109,7 @@ class Costs:
         """Raise unless the deferral costs fit the task's experts, and the matrix its classes."""
         require(
             len(self.fees) in (1, len(task.experts)),
-            f"defer_cost has {len(self.fees)} fees for {len(task.experts)} expert(s). Give one "
+            f"defer_cost has {len(self.fees)} costs for {len(task.experts)} expert(s). Give one "
             f"number, or one for each of: {', '.join(task.experts)}.",
         )
         require(

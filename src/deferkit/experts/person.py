@@ -19,7 +19,7 @@ class Person(Expert):
     Args:
         test_answers: How many random test cases to ask about, beyond the budget, to score the team.
         test_on: Whether those are drawn from the `deferred` cases, which is all that the team's
-            figure needs, or from `all`, which also scores the threshold and the expert alone.
+            result needs, or from `all`, which also scores the threshold and the expert alone.
         question: What the person is asked about each case.
         guidance: The team's own rules for answering, shown with it.
     """

@@ -42,7 +42,7 @@ def confusion_of(combiner: Any, beliefs: Probabilities) -> Array:
 
 
 def _losses(combiner: Any, probabilities: Probabilities, costs: Costs) -> Array:
-    """By answer and then by decision, its cost times the answer's chance, up to a constant."""
+    """By answer and then by decision, its cost times the answer's probability, up to a constant."""
     joint = (
         probabilities.classes[:, None, :, None] * confusion_of(combiner, probabilities)
     ).swapaxes(2, 3)

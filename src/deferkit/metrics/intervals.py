@@ -74,7 +74,7 @@ def interval_or_bounds(decisions: Decisions, measure: Measure) -> Interval | Non
 def gain_over(
     first: Decisions, second: Decisions, measure: Measure = Decisions.accuracy
 ) -> Interval | None:
-    """The first's figure less the second's."""
+    """The first's result less the second's."""
     mine, theirs = measure(first), measure(second)
     return (mine - theirs).interval(first.groups) if mine and theirs else None
 
@@ -101,7 +101,7 @@ def load_table(
     threshold: tuple[Decisions, np.ndarray] | None,
     measure: Measure = Decisions.accuracy,
 ) -> list[LoadRow]:
-    """Each policy, given with its gains, as it would do with a set share of the cases reviewed."""
+    """Each policy, given with its gains, as it would do at each set deferral rate."""
 
     def by_load(decisions: Decisions, gain: np.ndarray) -> list[Interval | None]:
         routes = largest_first(gain, [int(load * len(gain) + 1e-9) for load in LOADS])

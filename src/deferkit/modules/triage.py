@@ -22,7 +22,7 @@ def set_aside(model_loss: Tensor, expert_loss: Tensor, observed: Tensor, budget:
 
 
 class TriageModule(StageModule):
-    """The model and the expert are compared by their chance of an error on each case.
+    """The model and the expert are compared by their probability of an error on each case.
 
     Args:
         classifier: Takes a batch of inputs to (N, K) logits.

@@ -69,7 +69,7 @@ def label_free_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
 
 
 def student_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
-    table = Table("students", "Students", "The figures that deferkit distil recorded.")
+    table = Table("students", "Students", "The metrics that deferkit distil recorded.")
     for group in groups:
         records = [run.record["distillation"] for run in group.runs]
         for name in dict.fromkeys(name for record in records for name in record):

@@ -58,7 +58,7 @@ def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:
             left_out.append(run)
         elif (first := runs.setdefault((identity(run.settings), run.seed), run)) is not run:
             results = "the same" if run.record["test"] == first.record["test"] else "other"
-            reason = f"It has the settings and seed of {first.name}, and {results} test figures."
+            reason = f"It has the settings and seed of {first.name}, and {results} test metrics."
             left_out.append(LeftOut(run.folder, run.name, "repeated", reason))
     return list(runs.values()), sorted(left_out, key=lambda run: (run.status, run.folder))
 
@@ -142,5 +142,5 @@ def validated(record: Record) -> Record:
             f"The record is damaged: '{place}' holds the wrong kind of value."
         ) from error
     has_figures = whole["status"] != "finished" or whole["test"]
-    require(has_figures, "The record says it is finished but holds no test figures.")
+    require(has_figures, "The record says it is finished but holds no test metrics.")
     return whole

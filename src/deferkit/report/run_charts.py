@@ -80,7 +80,7 @@ def reliability_chart(groups: Sequence[Group]) -> Chart:
         "Reliability of the estimate that the expert is right",
         "On the diagonal, the predicted probability is the true one. Below it, the policy trusts "
         "the expert too much.",
-        Axis("predicted", "Predicted chance (%)"),
+        Axis("predicted", "Predicted probability (%)"),
         Axis("observed", "Expert was right (%)"),
         _lines(groups, _reliability_points),
         guide="diagonal",

@@ -1,4 +1,4 @@
-"""A run's test figures, with those of the baselines that it is judged against."""
+"""A run's test metrics, with those of the baselines that it is judged against."""
 
 from collections.abc import Sequence
 from typing import Any, cast

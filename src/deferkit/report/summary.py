@@ -1,4 +1,4 @@
-"""The mean and spread of a figure over seeds."""
+"""The mean and spread of a metric over seeds."""
 
 import math
 from collections.abc import Iterable

@@ -47,7 +47,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` are for reading, and `data` holds the same figures unrounded."""
+    """`rows` are for reading, and `data` holds the same values unrounded."""
 
     name: str
     title: str

@@ -46,7 +46,7 @@ def training_charts(groups: Sequence[Group]) -> list[Chart]:
 
 
 def _curves(group: Group) -> dict[tuple[str, str], Points]:
-    """The points of each figure in each stage, with the stages in the order of training."""
+    """The points of each metric in each stage, with the stages in the order of training."""
     rows = pd.concat(map(_rows, group.runs))
     rows = rows[rows["figure"].isin(_TITLES)]
     values = rows.groupby(["figure", "stage", "epoch"], sort=False)["value"]

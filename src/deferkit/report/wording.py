@@ -76,7 +76,7 @@ def count_text(summary: Summary) -> str:
 
 
 def number_text(summary: Summary) -> str:
-    """For figures whose unit is unknown."""
+    """For metrics whose unit is unknown."""
     if summary.mean is None or abs(summary.mean) >= 1000:
         return count_text(summary)
     return f"{summary.mean:.4g}" + (f" ± {summary.spread:.2g}" if summary.spread else "")

@@ -66,7 +66,7 @@ class StageProgress(Callback):
         self._close()
 
     def _figures(self, trainer: Trainer, loss: Any = None) -> str:
-        """The loss of this batch or else of the last epoch, and the latest validation figure."""
+        """The loss of this batch or else of the last epoch, and the latest validation metric."""
         logged = trainer.callback_metrics
         metrics = {"loss": logged.get("train_loss") if loss is None else loss}
         metrics[self._monitor.replace("_", " ")] = logged.get(self._monitor)

@@ -46,7 +46,7 @@ def untrained(rows: Rows) -> list[str]:
     absent = np.setdiff1d(rows.labels, rows.labels[rows.train])
     names = listed([rows.classes[label] for label in absent])
     return (
-        ([f"No training case has these classes, so they cannot be learnt: {names}."])
+        ([f"No training case has these classes, so they cannot be learned: {names}."])
         if names
         else []
     )

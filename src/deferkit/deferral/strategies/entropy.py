@@ -1,4 +1,4 @@
-"""Uncertainty sampling: ask where the expert's chance of being right is nearest one half."""
+"""Uncertainty sampling: ask where the expert is most nearly as likely to be right as wrong."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from deferkit.deferral.strategies.base import Committee, QueryStrategy, Question
 
 @dataclass(frozen=True, kw_only=True)
 class EntropyQueries(QueryStrategy):
-    """Uncertainty sampling: ask where the expert's chance of being right is nearest one half."""
+    """Uncertainty sampling: ask where the expert is most nearly as likely to be right as wrong."""
 
     def scorer(self, committee: Committee) -> Callable[[Questions], Tensor]:
         def entropy(questions: Questions) -> Tensor:

@@ -1,1 +1,1 @@
-"""Where a run's figures go as it trains: the `logger` group."""
+"""Where a run's metrics go as it trains: the `logger` group."""
