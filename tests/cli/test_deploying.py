@@ -45,7 +45,9 @@ def predict(deferkit, tmp_path):
 
 def test_a_moved_run_routes_its_test_cases_as_it_did_in_training(run, predict):
     routes = predict(run, TABLE)
-    assert " ".join(routes) == "id prediction defer expert model_confidence expert_confidence"
+    assert " ".join(routes) == (
+        "id prediction defer expert model_confidence expert_confidence gain threshold"
+    )
     assert routes["id"].tolist() == TABLE["case"].tolist()
     test = pd.DataFrame(rows_of(run / "test_decisions.csv"))
     columns = ["prediction", "defer", "expert"]

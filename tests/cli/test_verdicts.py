@@ -89,7 +89,7 @@ def test_probabilities_of_the_wrong_class_get_no_verdict(fit):
     table = claims()
     said, _, _ = fit(table.assign(p_yes=1 - table["p_yes"]), FLAGS)
     assert said.startswith("Do not deploy yet: your model's probabilities do worse than chance")
-    assert "with 'p_yes' as the chance of yes" in said
+    assert "with 'p_yes' as the probability of yes" in said
 
 
 def test_a_fee_counts_in_the_verdict(fit):
@@ -274,7 +274,7 @@ def test_predict_names_what_has_shifted(fit, call):
         (new.assign(code="999"), "'code' is unlike"),
         (new.assign(amount=None), "'amount' is unlike"),
         (blank, "every input blank, so their routes mean nothing: row 5. Fill in age"),
-        (new.assign(age=20), "the share to defer"),
+        (new.assign(age=20), "the fraction to defer"),
     ):
         assert words in call("predict", shifted).err
 

@@ -23,7 +23,7 @@ def test_parameter_counts_are_the_papers(name, count):
     assert sum(parameter.numel() for parameter in network.parameters()) == count
 
 
-@pytest.mark.parametrize("name", sorted(set(choices("rejector")) - {"module"}))
+@pytest.mark.parametrize("name", sorted(set(choices("rejector")) - {"module", "shared"}))
 def test_every_network_serves_as_classifier_and_rejector(name):
     architecture = component("rejector", name, Architecture)
     assert architecture == component("model", name, Architecture)

@@ -29,11 +29,14 @@ def test_a_joint_run_is_judged_against_an_ordinary_classifier(outputs, terms):
     selective = outputs.beside("other").train(*common, "method=selective")
     record, ordinary = record_of(joint), record_of(selective)["test"]
     alone = ordinary["classifier_accuracy"]
+    model = pytest.approx({"system_accuracy": alone, "system_cost": 1 - alone, "coverage": 1})
+    threshold = {name: ordinary[name] for name in FIGURES}
+    # The joint method corrects nothing, so neither do its baselines.
     assert record["baselines"] == {
-        "model_alone": pytest.approx(
-            {"system_accuracy": alone, "system_cost": 1 - alone, "coverage": 1}
-        ),
-        "threshold": {name: ordinary[name] for name in FIGURES},
+        "model_alone": model,
+        "threshold": threshold,
+        "corrected_model": model,
+        "corrected_threshold": threshold,
     }
     assert (joint / "baseline_decisions.csv").read_text() == decisions_of(selective)
     assert record["test"]["classifier_accuracy"] < alone - 0.1

@@ -87,6 +87,11 @@ def test_every_test_figure_follows_from_the_decisions_file(outputs):
     defer = defer == "1"
     team = np.where(defer, expert, model) == label
     assert 0 < defer.mean() < 1
+    coverage, accuracy = np.transpose(
+        sorted((point["coverage"], point["system_accuracy"]) for point in record["coverage_curve"])
+    )
+    area, lead = np.trapezoid(accuracy, coverage), accuracy[0] - accuracy[-1]
+    by_tenths = np.trapezoid(np.interp(np.linspace(0, 1, 11), coverage, accuracy), dx=0.1)
     assert record["test"] == pytest.approx(
         {
             "cases": len(rows),
@@ -96,6 +101,11 @@ def test_every_test_figure_follows_from_the_decisions_file(outputs):
             "coverage": 1 - defer.mean(),
             "classifier_accuracy": np.mean(model == label),
             "expert_accuracy": np.mean(expert == label),
+            "kept_accuracy": team[~defer].mean(),
+            "deferred_accuracy": team[defer].mean(),
+            "oracle_accuracy": np.mean((model == label) | (expert == label)),
+            "curve_area": area,
+            "apgr": (by_tenths - accuracy[-1]) / lead if lead > 0 else None,
         }
     )
     for row in record["by_class"]:
