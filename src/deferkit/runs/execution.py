@@ -126,6 +126,9 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
             status, bought = "waiting", answers.held
         timings = {"total": time.monotonic() - started, **(fitter.seconds if fitter else {})}
         outcome |= {"timings": timings, "stages": fitter.stages if fitter else [], "code": code}
+        if tracker is not None:
+            with suppress(OSError):
+                tracker.flush()
         by = asked.reviewers if isinstance(asked, PersonAnswers) else None
         return from_first_rank(lambda: _store(run, named, answers, status, bought, outcome, by))
 

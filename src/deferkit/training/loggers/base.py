@@ -42,6 +42,9 @@ class Tracker(ABC):
     def epoch(self, stage: str, figures: dict[str, float]) -> None:
         """Called for every epoch, including those of cached and resumed stages."""
 
+    def flush(self) -> None:  # noqa: B027 (optional)
+        """Called before the record is written, after which a killed run counts as finished."""
+
     @abstractmethod
     def finish(self, record: Record | None) -> None:
         """`record` is None if the run was interrupted."""

@@ -28,11 +28,11 @@ class CsvTracker(Tracker):
         names = [name for name in figures if name != "epoch"]
         self._rows += [(stage, figures["epoch"], name, figures[name]) for name in names]
         if time.monotonic() - self._written > _SECONDS_BETWEEN_WRITES:
-            self._write()
+            self.flush()
 
     def finish(self, record: Record | None) -> None:
-        self._write()
+        self.flush()
 
-    def _write(self) -> None:
+    def flush(self) -> None:
         write_csv(self._path, ("stage", "epoch", "figure", "value"), self._rows)
         self._written = time.monotonic()
