@@ -27,7 +27,7 @@ from deferkit.methods.answer_source import AnswerSource
 from deferkit.methods.recipe import Recipe
 from deferkit.metrics.sampling import kinds_of
 from deferkit.policy.array_policy import ArrayPolicy, MarginRouter, ThresholdRouter
-from deferkit.sheets.labels import canonical, in_order
+from deferkit.sheets.labels import sorted_names
 
 _FIRST_ROUND, _GROWTH = 50, 0.25
 _MOST_TRAITS = 50
@@ -200,8 +200,7 @@ class _Asking:
         classes = self.classes
         if len(classes) == len(self._dataset.classes):
             return self.said, self._dataset
-        keys = in_order(map(canonical, classes))
-        names = tuple(sorted(classes, key=lambda name: keys.index(canonical(name))))
+        names = sorted_names(classes)
         places = np.array([*map(names.index, classes), ABSTAINED, NO_ANSWER])
         return places[self.said], replace(self._dataset, classes=names)
 

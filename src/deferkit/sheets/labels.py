@@ -103,3 +103,9 @@ def in_order(keys: Iterable[str]) -> list[str]:
 def _value(key: str) -> Decimal | None:
     key = key.replace("−", "-")
     return Decimal(key.replace(",", ".")) if _NUMBER.fullmatch(key) else None
+
+
+def sorted_names(names: list[str]) -> tuple[str, ...]:
+    """The names as they are spelt, in the order of their canonical forms."""
+    keys = in_order(map(canonical, names))
+    return tuple(sorted(names, key=lambda name: keys.index(canonical(name))))

@@ -20,7 +20,7 @@ from deferkit.data.tables.splits import SPLITS, groups_of
 from deferkit.data.tables.table import Table
 from deferkit.preprocessing.tables.answer_columns import read_answers
 from deferkit.preprocessing.tables.predictions import PredictionEncoder
-from deferkit.sheets.labels import Names, canonical, folded, in_order
+from deferkit.sheets.labels import Names, canonical, folded, sorted_names
 from deferkit.sheets.sheet import Sheet, listed
 
 # These cases never train a model, however the budget grows, so that they can certify it.
@@ -129,8 +129,7 @@ class UnlabelledTable(Table):
             "The model's columns and the answers do not show every class. List them in "
             "data.classes.",
         )
-        keys = in_order(map(canonical, found))
-        return tuple(sorted(found, key=lambda name: keys.index(canonical(name))))
+        return sorted_names(found)
 
     def _prediction(self, rows: Rows, column: str, score: str | None) -> PredictionEncoder:
         """No answer may shape what it certifies, so a higher score simply means a surer model."""
