@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 import time
@@ -16,7 +17,8 @@ from deferkit.core.cases import Cases
 from deferkit.data.splitting import divided, numbered_ids
 
 ROOT = Path(__file__).resolve().parents[1]
-COMMAND = [sys.executable, "-m", "deferkit"]
+PYTHON = os.environ.get("WARM_PYTHON", sys.executable)
+COMMAND = [PYTHON, "-m", "deferkit"]
 QUICK = ["experiment=quickstart", "epochs=4"]
 QUIET = {
     "logger": False,

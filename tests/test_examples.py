@@ -10,11 +10,11 @@ import torch
 
 from deferkit import JointModule
 from deferkit.losses import OneVsAllLoss
-from tests.support import ROOT, record_of, run_folders, run_process
+from tests.support import PYTHON, ROOT, record_of, run_folders, run_process
 
 pytestmark = pytest.mark.slow
 
-EXAMPLES, PYTHON = ROOT / "examples", [sys.executable]
+EXAMPLES = ROOT / "examples"
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_a_methods_team_beats_its_classifier_and_its_expert(run, name):
 
 def test_dod_on_two_ranks(tmp_path):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    done = run_process(EXAMPLES / "dod_ddp.py", command=PYTHON, cwd=tmp_path, env=environment)
+    done = run_process(EXAMPLES / "dod_ddp.py", command=[PYTHON], cwd=tmp_path, env=environment)
     assert done.status == 0, done.err
     teams = dict(re.findall(r"Rank (\d): 50 answers, team ([\d.]+)%", done.out))
     assert float(teams["0"]) == float(teams["1"]) > 80
@@ -57,7 +57,7 @@ def test_lightning_cli(run, monkeypatch):
 
 def test_a_users_hydra_app_sweeps(tmp_path):
     script = EXAMPLES / "hydra_app" / "train.py"
-    done = run_process(script, "-m", "method=joint,staged", command=PYTHON, cwd=tmp_path)
+    done = run_process(script, "-m", "method=joint,staged", command=[PYTHON], cwd=tmp_path)
     assert done.status == 0, done.err
     records = [record_of(folder) for folder in run_folders(tmp_path / "outputs")]
     assert [record["config"]["method"]["name"] for record in records] == ["joint", "staged"]

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 from functools import partial
 
 import numpy as np
@@ -22,7 +21,17 @@ from deferkit.data import oracle_of
 from deferkit.deferral import PoolView, QueryLoop
 from deferkit.experts import ClassSubsetExpert, RegionExpert
 from deferkit.losses import CrossEntropyLoss
-from tests.support import QUICK, QUIET, ROOT, blobs, decisions_of, record_of, rows_of, run_process
+from tests.support import (
+    PYTHON,
+    QUICK,
+    QUIET,
+    ROOT,
+    blobs,
+    decisions_of,
+    record_of,
+    rows_of,
+    run_process,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -153,7 +162,7 @@ def test_a_committee_asks_where_the_route_is_in_doubt():
 def test_two_ranks_killed_in_mid_round_pay_for_nothing_twice_and_end_the_same(tmp_path):
     def attempt(name, die_at):
         (tmp_path / name).mkdir(exist_ok=True)
-        script = [sys.executable, str(ROOT / "tests" / "active" / "live_script.py")]
+        script = [PYTHON, str(ROOT / "tests" / "active" / "live_script.py")]
         environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
         return run_process(
             tmp_path / name, die_at, command=script, env=environment, start_new_session=True

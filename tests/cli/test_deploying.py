@@ -13,7 +13,15 @@ import torch
 from deferkit import Deferrer
 from deferkit.cli.main import main
 from deferkit.data.digits import Digits
-from tests.support import QUICK, assert_refused, record_of, rows_of, run_folders, run_process
+from tests.support import (
+    PYTHON,
+    QUICK,
+    assert_refused,
+    record_of,
+    rows_of,
+    run_folders,
+    run_process,
+)
 from tests.tabular import loans, table_overrides
 
 pytestmark = pytest.mark.slow
@@ -158,7 +166,7 @@ def test_exported_programs_decide_the_same_without_deferkit(run, outputs, deferk
         expected.append(
             [predictions, *(router.should_defer(c).tolist() for c in (cases, cases[:1]))]
         )
-    done = run_process("-c", STANDALONE, json.dumps(files), command=[sys.executable])
+    done = run_process("-c", STANDALONE, json.dumps(files), command=[PYTHON])
     assert done.status == 0, done.err
     assert json.loads(done.out) == expected
     assert sum(expected[2][1]) == len(digits) // 5

@@ -8,13 +8,13 @@ from tests.support import ROOT, record_of, run_folders, run_process
 
 pytestmark = pytest.mark.slow
 
-PYTHON = [sys.executable]
+COLD = [sys.executable]
 
 
 def test_help_and_a_finished_sweep_need_no_torch(outputs):
     sweep = ["-m", "epochs=1", "method=staged", "seed=0,1"]
     assert outputs.attempt(*sweep).status == 0
-    timed = [*PYTHON, "-X", "importtime", "-m", "deferkit"]
+    timed = [*COLD, "-X", "importtime", "-m", "deferkit"]
     for arguments, phrase in (
         (["--help"], "predict"),
         (["train", "--help"], "label_fraction"),
@@ -30,13 +30,13 @@ def test_help_and_a_finished_sweep_need_no_torch(outputs):
 
 def test_the_wheel_trains_outside_the_checkout(tmp_path):
     build = ["-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    assert run_process(*build, command=PYTHON, cwd=ROOT).status == 0
+    assert run_process(*build, command=COLD, cwd=ROOT).status == 0
     site = tmp_path / "site"
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     where = "from deferkit.core.components import config_folder; print(config_folder())"
-    found = run_process("-c", where, command=PYTHON, **options).out.strip()
+    found = run_process("-c", where, command=COLD, **options).out.strip()
     assert found == str(site / "deferkit" / "conf")
     done = run_process("train", "epochs=1", **options)
     assert done.status == 0, done.err

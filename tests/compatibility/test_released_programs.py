@@ -11,14 +11,13 @@ import inspect
 import json
 import re
 import runpy
-import sys
 from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
 
 from tests.pages import run_page
-from tests.support import QUICK, ROOT, decisions_of, run_process
+from tests.support import PYTHON, QUICK, ROOT, decisions_of, run_process
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
 SECOND = RELEASE.with_name("release-0.2.0")
@@ -157,5 +156,5 @@ def test_a_package_still_has_its_modules_as_attributes():
         "import deferkit.active as a, deferkit.methods as m, deferkit.modules as n;"
         "print(a.callback.QueryCallback, m.triage.Triage, n.expert.ExpertModule)"
     )
-    done = run_process("-c", code, command=[sys.executable])
+    done = run_process("-c", code, command=[PYTHON])
     assert done.out.count("<class") == 3, done.err

@@ -3,7 +3,6 @@
 import os
 import pickle
 import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +13,7 @@ import torch
 from deferkit.data.cifar10 import Cifar10
 from deferkit.experts import Cifar10H, Cifar10N
 from tests.data.parquet_images import encoded
-from tests.support import ROOT, assert_refused, record_of, rows_of
+from tests.support import PYTHON, ROOT, assert_refused, record_of, rows_of
 
 GENERATOR = np.random.default_rng(0)
 PIXELS = GENERATOR.integers(256, size=(300, 32, 32, 3), dtype=np.uint8)
@@ -76,7 +75,7 @@ def test_jobs_that_start_together_decode_once_and_mend_a_damaged_cache(root, tmp
 
     def load_together():
         environment = os.environ | {"DEFERKIT_CACHE": str(cache)}
-        command = [sys.executable, "-c", program, root]
+        command = [PYTHON, "-c", program, root]
         jobs = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) for _ in "abc"]
         return {int(job.communicate()[0]) for job in jobs}
 

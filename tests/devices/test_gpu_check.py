@@ -1,13 +1,12 @@
 import json
-import sys
 
 import pytest
 import torch
 
-from tests.support import ROOT, run_process
+from tests.support import PYTHON, ROOT, run_process
 
 pytestmark = pytest.mark.slow
-SCRIPT = [sys.executable, ROOT / "scripts" / "gpu_check"]
+SCRIPT = [PYTHON, ROOT / "scripts" / "gpu_check"]
 
 
 def test_every_step_passes_tiny_on_the_cpu(tmp_path):

@@ -1,7 +1,6 @@
 """On a CPU every tensor is on one device, so only another can show a missing `.to(device)`."""
 
 import json
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +9,7 @@ from torch.utils import backend_registration
 
 from tests.devices.recipes import COMMON, RECIPES
 from tests.modules.plain_scripts import MODULES, outcome
-from tests.support import ROOT, decisions_of, run_process
+from tests.support import PYTHON, ROOT, decisions_of, run_process
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +19,7 @@ def seen(tmp_path_factory):
     if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
         pytest.skip("this torch cannot have a backend written in Python")
     root = tmp_path_factory.mktemp("pretend")
-    done = run_process("-m", "tests.devices.on_pretend", root, command=[sys.executable], cwd=ROOT)
+    done = run_process("-m", "tests.devices.on_pretend", root, command=[PYTHON], cwd=ROOT)
     assert done.status == 0, done.err
     return json.loads((root / "seen.json").read_text())
 

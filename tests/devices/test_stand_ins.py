@@ -24,7 +24,7 @@ from deferkit.training.devices import device_for
 from deferkit.training.ranks import ranks_on_a_node
 from deferkit.training.trainer_devices import trainer_arguments
 from tests.modules.plain_scripts import fit
-from tests.support import QUICK, QUIET, ROOT, dataset_of, run_process
+from tests.support import PYTHON, QUICK, QUIET, ROOT, dataset_of, run_process
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 Y = X[:, 0] > 0
@@ -191,7 +191,7 @@ def test_a_sweep_of_widths_stays_compiled():
 
 @pytest.mark.slow
 def test_a_ddp_step_sends_only_gradients_and_buffers_that_change(tmp_path):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     local = ["--master-addr=127.0.0.1", f"--master-port={_free_port()}"]
     script = ["-m", "tests.devices.collectives", tmp_path / "seen.json"]
     done = run_process(*local, *script, command=launcher, cwd=ROOT)

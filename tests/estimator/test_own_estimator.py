@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from sklearn.svm import LinearSVC
 
 from deferkit import Deferrer
 from deferkit.core.errors import UserError
-from tests.support import assert_refused, rows_of, run_process
+from tests.support import PYTHON, assert_refused, rows_of, run_process
 from tests.tabular import loans
 
 FRAME = loans(400).fillna({"debt": 0})
@@ -70,7 +69,7 @@ def test_saved_routers_decide_the_same_in_a_new_process(tmp_path):
         deferred = np.array(routes[name]["defer"])
         assert deferred[FRAME["region"] == "north"].mean() > 0.6, name
         assert deferred[FRAME["region"] != "north"].mean() < 0.3, name
-    done = run_process(tmp_path, *models, command=[sys.executable, "-c", LOAD])
+    done = run_process(tmp_path, *models, command=[PYTHON, "-c", LOAD])
     assert done.status == 0, done.err
     assert json.loads(done.out) == routes
 

@@ -1,11 +1,10 @@
 """Two real pretrained models, in a process that is killed between two calls."""
 
 import subprocess
-import sys
 
 import pytest
 
-from tests.support import ROOT, record_of, run_folders, run_process
+from tests.support import PYTHON, ROOT, record_of, run_folders, run_process
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +25,7 @@ def test_a_killed_cascade_repeats_no_call_that_had_returned(tmp_path):
     except hub.errors.LocalEntryNotFoundError:
         pytest.skip("the models are not in the cache, and Hugging Face cannot be reached")
     lines = []
-    command = [sys.executable, EXAMPLE]
+    command = [PYTHON, EXAMPLE]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
         for line in process.stdout:
             lines.append(line)
@@ -36,7 +35,7 @@ def test_a_killed_cascade_repeats_no_call_that_had_returned(tmp_path):
     assert process.returncode
     assert 4 <= len(returned) < 14
 
-    done = run_process(EXAMPLE, command=[sys.executable], cwd=tmp_path)
+    done = run_process(EXAMPLE, command=[PYTHON], cwd=tmp_path)
     assert done.status == 0, done.err
     ids = [case for call in (*returned, *calls_in(done.out.splitlines())) for case in call]
     assert len(ids) == len({*ids}) <= 150

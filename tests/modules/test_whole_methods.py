@@ -3,7 +3,6 @@
 import copy
 import json
 import os
-import sys
 import warnings
 
 import numpy as np
@@ -35,7 +34,16 @@ from deferkit.networks import MLP, Shared
 from deferkit.networks.shared import networks_for
 from tests.data.test_cifar10_formats import write_parquet
 from tests.modules.plain_scripts import MODULES, fit, mlp, saving
-from tests.support import QUICK, QUIET, ROOT, assert_refused, record_of, rows_of, run_process
+from tests.support import (
+    PYTHON,
+    QUICK,
+    QUIET,
+    ROOT,
+    assert_refused,
+    record_of,
+    rows_of,
+    run_process,
+)
 
 every_module = pytest.mark.parametrize("name", MODULES)
 
@@ -74,7 +82,7 @@ def test_a_module_resumes_to_the_same_weights_and_loads(name, asks, tmp_path):
 def test_each_module_trains_and_asks_on_two_ranks(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
     script = ROOT / "tests" / "modules" / "plain_scripts.py"
-    done = run_process(script, tmp_path, command=[sys.executable], env=environment)
+    done = run_process(script, tmp_path, command=[PYTHON], env=environment)
     assert done.status == 0, done.err
     first, second = (json.loads((tmp_path / f"rank{n}.json").read_text()) for n in "01")
     assert first == second

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tests.runs.two_ranks import CASES, COMMON
-from tests.support import ROOT, decisions_of, record_of, rows_of, run_folders
+from tests.support import PYTHON, ROOT, decisions_of, record_of, rows_of, run_folders
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ def ranks(tmp_path_factory):
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": str(probe.getsockname()[1]),
         }
-    command = [sys.executable, "-m", "tests.runs.two_ranks", root]
+    command = [PYTHON, "-m", "tests.runs.two_ranks", root]
     workers = [
         subprocess.Popen(command, cwd=ROOT, env=os.environ | group | {"RANK": n, "LOCAL_RANK": n})
         for n in "01"
@@ -93,6 +93,7 @@ def test_two_ranks_learn_and_ask_what_one_does(ranks, outputs):
 
 def test_a_sweep_over_devices_where_rank_one_fails(outputs, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setattr(sys, "executable", PYTHON)
     targets = "model._target_=deferkit.networks.MLP,tests.runs.two_ranks.Fragile"
     done = outputs.attempt(
         "-m", *COMMON, "method=staged", "trainer=ddp_cpu", "trainer.devices=1,2", targets

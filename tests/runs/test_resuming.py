@@ -1,15 +1,14 @@
 """Kills, full disks, damaged files and rivals."""
 
 import os
-import resource
 import subprocess
-import sys
 
 import pytest
 import torch
 
 from tests.support import (
     COMMAND,
+    PYTHON,
     QUICK,
     ROOT,
     decisions_of,
@@ -38,7 +37,7 @@ def weights_of(run):
 def test_a_run_killed_again_and_again_ends_as_one_left_alone(outputs, overrides):
     arguments = [*QUICK, EVERY_EPOCH, *overrides]
     alone = outputs.beside("alone").train(*arguments)
-    killer = [sys.executable, "-m", "tests.runs.killer"]
+    killer = [PYTHON, "-m", "tests.runs.killer"]
     done = run_process(
         "train", *arguments, f"output_dir={outputs.folder}", command=killer, cwd=ROOT
     )
@@ -75,11 +74,10 @@ def test_a_disk_that_takes_no_more_gives_a_message_and_loses_nothing(outputs):
     earlier = outputs.train(*QUICK, "method=staged")
     before = {path: path.read_bytes() for path in earlier.iterdir()}
 
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
-
+    limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))\n"
+    command = [PYTHON, "-c", limited + "import deferkit.__main__"]
     arguments = [*QUICK, EVERY_EPOCH, "seed=1"]
-    done = run_process("train", *arguments, f"output_dir={outputs.folder}", preexec_fn=limit_files)
+    done = run_process("train", *arguments, f"output_dir={outputs.folder}", command=command)
     assert done.status == 1
     assert "Free some disk space" in done.err
     assert "Traceback" not in done.err

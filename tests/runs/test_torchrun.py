@@ -13,7 +13,7 @@ import pytest
 from pytorch_lightning import Callback
 
 from deferkit.training.ranks import interface_towards
-from tests.support import QUICK, ROOT, assert_refused, decisions_of, record_of, wait_until
+from tests.support import PYTHON, QUICK, ROOT, assert_refused, decisions_of, record_of, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
@@ -54,7 +54,7 @@ class Cluster:
         environment = os.environ | {"TRAP": str(self.folder / "trap"), "PYTHONPATH": str(ROOT)}
         self.launchers = [
             subprocess.Popen(
-                [sys.executable, "-m", "torch.distributed.run", *shape, f"--node-rank={n}", *train],
+                [PYTHON, "-m", "torch.distributed.run", *shape, f"--node-rank={n}", *train],
                 env=environment,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

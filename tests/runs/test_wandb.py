@@ -6,7 +6,6 @@ import pty
 import re
 import shlex
 import subprocess
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from deferkit.training.loggers.wandb_client import has_key
 from tests.runs.wandb_server import ACCOUNT, KEY
 from tests.runs.wandb_user import closed_port, log_in, new_user, wandb_command
 from tests.support import (
+    COMMAND,
     QUICK,
     assert_refused,
     interrupted_at,
@@ -177,7 +177,7 @@ def test_a_run_that_cannot_start_online_logs_offline(fault, server, outputs, mon
 
 def test_without_a_key_a_terminal_is_not_asked_and_the_run_uploads_later(stranger, tmp_path):
     keyboard, terminal = pty.openpty()
-    command = [sys.executable, "-m", "deferkit", "train", *SMALL, "output_dir=my runs"]
+    command = [*COMMAND, "train", *SMALL, "output_dir=my runs"]
     with os.fdopen(keyboard, "rb", buffering=0) as screen:
         process = subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal)
         os.close(terminal)

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import sys
 import warnings
 from functools import partial
 
@@ -21,7 +20,7 @@ from deferkit.active import RandomQueries
 from deferkit.active.asking import FunctionOracle, RememberingOracle
 from deferkit.training.sync_batchnorm import ReversibleSyncBatchNorm
 from deferkit.training.trainer_flags import with_flags
-from tests.support import QUIET, ROOT, run_process
+from tests.support import PYTHON, QUIET, ROOT, run_process
 
 X = np.random.default_rng(0).normal(size=(200, 4))
 Y = (X[:, 0] > 0).astype(int)
@@ -257,7 +256,7 @@ def test_a_checkpoints_answers_belong_to_its_cases():
 
 @pytest.mark.slow
 def test_answers_come_back_from_forked_and_spawned_ranks(tmp_path):
-    done = run_process("-m", "tests.training.spawned", tmp_path, command=[sys.executable], cwd=ROOT)
+    done = run_process("-m", "tests.training.spawned", tmp_path, command=[PYTHON], cwd=ROOT)
     assert done.status == 0, done.err
     for strategy in ("ddp_fork", "ddp_spawn"):
         seen = json.loads((tmp_path / f"{strategy}.json").read_text())

@@ -1,0 +1,161 @@
+"""A stand-in for `python` whose processes start with torch already imported.
+
+Importing torch and what Lightning needs takes longer than most of the runs that tests start. So
+the stand-in hands its arguments, environment and open files to a server, which has imported those
+libraries once, and forks. The stand-in passes signals on and ends as the fork does, and if it is
+killed, so is the fork. Lightning and deferkit are still imported anew, and ranks start warm too.
+
+A test of what gets imported, or of a variable that those libraries read on import, must use
+`sys.executable`. Run as a script, this file is the stand-in.
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+LIBRARIES = (
+    "torch.distributed.launcher",
+    "torchmetrics",
+    "torchvision",
+    "pandas",
+    "pyarrow.parquet",
+    "sklearn.ensemble",
+    "sklearn.linear_model",
+)
+PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
+
+
+def install(folder):
+    """The stand-in's path. Its server imports on first use, and ends with this process."""
+    import shlex
+    import subprocess
+
+    # Elsewhere it is not safe to fork a process that has loaded these libraries.
+    if sys.platform != "linux":
+        return sys.executable
+    path, address = folder / "python", str(folder / "socket")
+    script = shlex.join([sys.executable, "-IS", __file__, address])
+    path.write_text(f'#!/bin/bash\nexec {script} "$@"\n')
+    path.chmod(0o700)
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        code = f"import warm_python; warm_python.serve({listener.fileno()}, {str(path)!r})"
+        install.server = subprocess.Popen(
+            [sys.executable, "-c", code],
+            cwd=Path(__file__).parent,
+            stdin=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+        )
+    return str(path)
+
+
+def stand_in(address, arguments):
+    files = [int(file.name) for file in [*Path("/proc/self/fd").iterdir()] if file.exists()]
+    request = [arguments, dict(os.environ), str(Path.cwd()), files]
+    server = socket.socket(socket.AF_UNIX)
+    server.connect(address)
+    socket.send_fds(server, [b"\n"], files)
+    server.sendall(json.dumps(request).encode() + b"\n")
+    replies = server.makefile()
+    fork = int(replies.readline())
+    for number in PASSED_ON:
+        signal.signal(number, lambda number, _: os.kill(fork, number))
+    status = int(replies.readline())
+    if status < 0:
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status)
+
+
+def serve(listener, path):
+    import gc
+    import importlib
+    import select
+
+    listener = socket.socket(fileno=listener)
+    sys.executable, sys.path = path, sys.path[1:]
+    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        gc.disable()
+        for name in LIBRARIES:
+            importlib.import_module(name)
+        gc.freeze()
+        gc.enable()
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        client = listener.accept()[0]
+        if not os.fork():
+            listener.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            return run(*fork_for(client))
+        client.close()
+    os._exit(0)
+
+
+def fork_for(client):
+    """Returns the request in the fork. This process stays behind to report how the fork ends."""
+    import threading
+
+    _, received, _, _ = socket.recv_fds(client, 1, 200)
+    request = json.loads(client.makefile().readline())
+    if not (fork := os.fork()):
+        client.close()
+        return *request, received
+    for file in received:
+        os.close(file)
+
+    def kill_with_the_stand_in():
+        with suppress(OSError):
+            client.recv(1)
+        os.kill(fork, signal.SIGKILL)
+
+    threading.Thread(target=kill_with_the_stand_in).start()
+    try:
+        client.sendall(b"%d\n" % fork)
+        client.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
+    except OSError:
+        os.kill(fork, signal.SIGKILL)
+    os._exit(0)
+
+
+def run(arguments, environment, folder, files, received):
+    """Do as `python` would with these arguments."""
+    import fcntl
+    import runpy
+    import types
+
+    import numpy
+    import torch
+
+    spare = [fcntl.fcntl(file, fcntl.F_DUPFD, max(files) + 1) for file in received]
+    for file in received:
+        os.close(file)
+    for number, file in zip(files, spare, strict=True):
+        os.dup2(file, number)
+        os.close(file)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    # Forks that shared a random state would agree by accident.
+    numpy.random.seed()
+    torch.default_generator.seed()
+    # The server's own streams remember what kind of file they had.
+    sys.stdout, sys.stderr = (os.fdopen(number, "w", 1, closefd=False) for number in (1, 2))
+    sys.path[:0] = [folder, *filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))]
+    sys.modules["__main__"] = main = types.ModuleType("__main__")
+    first, *rest = arguments[arguments[0] == "-u" :]
+    if first == "-m":
+        sys.argv = rest
+        runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
+    elif first == "-c":
+        sys.argv = [first, *rest[1:]]
+        exec(rest[0], vars(main))
+    else:
+        sys.argv, sys.path[0] = [first, *rest], str(Path(first).resolve().parent)
+        runpy.run_path(first, run_name="__main__")
+
+
+if __name__ == "__main__":
+    stand_in(sys.argv[1], sys.argv[2:])
