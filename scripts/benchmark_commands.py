@@ -47,11 +47,9 @@ class Row(NamedTuple):
     detail: str = ""
 
     def __str__(self) -> str:
-        spread = (
-            (f" ({min(self.turns):.2f} to {max(self.turns):.2f})") if len(self.turns) > 1 else ""
-        )
+        spread = f" ({min(self.turns):.2f} to {max(self.turns):.2f})" if len(self.turns) > 1 else ""
         middle = f"{statistics.median(self.turns):.2f}{self.unit}{spread}"
-        return f"{self.work}: {middle}" + (f"; {self.detail}" if (self.detail) else "")
+        return f"{self.work}: {middle}" + (f"; {self.detail}" if self.detail else "")
 
 
 def table(count: int) -> pd.DataFrame:

@@ -60,7 +60,11 @@ def test_every_command_works_on_a_certified_router(deferkit, table, model):
 
     checked = json.loads(deferkit("evaluate", "router", "new.csv", "--json").out)["agreement"]
     assert checked["observed"]["estimate"] == pytest.approx(agreement)
-    assert deferkit("evaluate", "router", "new.csv").out.startswith("Keep it")
+    on_new, on_old = (
+        deferkit("evaluate", "router", f"{name}.csv").out for name in ("new", "cases")
+    )
+    assert on_new.startswith("Keep it")
+    assert ("used to fit" in on_new, "used to fit" in on_old) == (False, model is NO_MODEL)
     assert "  certified: 95% agreement" in deferkit("report", "router").out
     assert deferkit("export", "router", "-o", "router.onnx").status == 0
     session, new = onnxruntime.InferenceSession("router.onnx"), pd.read_csv("new.csv")

@@ -45,7 +45,10 @@ def test_calls_go_where_they_help_and_quality_is_what_was_really_right(deferkit)
     defer = pd.read_csv("routes.csv").defer == 1
     assert (defer == new.prompt.str.startswith("proof")).mean() > 0.95
 
-    test = json.loads(deferkit("evaluate", "router", "new.csv", "--json").out)["test"]
+    assert "used to fit" in deferkit("evaluate", "router", "log.csv").out
+    record = json.loads(deferkit("evaluate", "router", "new.csv", "--json").out)
+    assert "used to fit" not in str(record["warnings"])
+    test = record["test"]
     right = np.where(defer, new.large_correct, new.small_correct).mean()
     assert test["system_accuracy"] == pytest.approx(right)
     assert test["classifier_accuracy"] == pytest.approx(new.small_correct.mean())

@@ -49,7 +49,7 @@ class CompiledClassifier(Weights):
                     nodes["feature_idx"] = columns[nodes["feature_idx"]]
                     trees.append((nodes, weights))
         linear = {"centre": scaling[0], "scale": scaling[1], "weight": weight, "bias": bias}
-        return cls.of(Weights(**linear, **_tree_arrays(trees, classes)).flat())
+        return cls.of(Weights(**linear, **tree_arrays(trees, classes)).flat())
 
     def outputs(self, inputs: np.ndarray) -> Outputs:
         flat = inputs.reshape(len(inputs), len(self.weight)).astype(np.float32, copy=False)
@@ -57,7 +57,7 @@ class CompiledClassifier(Weights):
         return Outputs(logits, logits, features)
 
 
-def _tree_arrays(trees: list[tuple[np.ndarray, np.ndarray]], classes: int) -> dict[str, Any]:
+def tree_arrays(trees: list[tuple[np.ndarray, np.ndarray]], classes: int) -> dict[str, Any]:
     """Each tree is a pair: scikit-learn's array of its nodes, and its weight in each logit."""
     trees = sorted(trees, key=lambda tree: -int(tree[0]["depth"].max()))
     depths = np.array([nodes["depth"].max() for nodes, _ in trees], dtype=int)

@@ -64,7 +64,9 @@ class UserEstimator(TabularModel):
         weights, everyone = task.training_weights(cases), np.arange(len(cases))
 
         def fitted(rows: np.ndarray) -> UserEstimator:
-            return self._fitted(cases.take(rows), None if weights is None else weights[rows], seed)
+            return self.fitted_to(
+                cases.take(rows), None if weights is None else weights[rows], seed
+            )
 
         def predictor(rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
             fold = replace(fitted(rows), shift=model.shift)
@@ -170,7 +172,7 @@ class UserEstimator(TabularModel):
         predicted = np.ravel(self.estimator.predict(X))
         return np.array(self.places)[np.equal.outer(predicted, self.estimator.classes_).argmax(1)]
 
-    def _fitted(self, cases: Cases, weights: np.ndarray | None, seed: int) -> Self:
+    def fitted_to(self, cases: Cases, weights: np.ndarray | None, seed: int) -> Self:
         from sklearn.base import clone
         from sklearn.pipeline import Pipeline
         from sklearn.utils.validation import has_fit_parameter

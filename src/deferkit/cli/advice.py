@@ -35,7 +35,7 @@ def advice(record: Record, cases: str = "held-out") -> str:
         if over == "threshold" and not record.get("has_confidence", True):
             continue
         theirs = measure.figure(record, of)
-        name += (f" ({measure.text(theirs)})") if theirs is not None else ""
+        name += f" ({measure.text(theirs)})" if theirs is not None else ""
         lines.append(f"  Against {name}: {measure.comparison(measure.gain(record, over))}")
     lines = "\n".join([*lines, *particulars(record, "--combine")]).splitlines()
     return "\n".join(textwrap.fill(line, _WIDTH, break_on_hyphens=False) for line in lines)

@@ -50,14 +50,14 @@ def figures_of(record: Record) -> list[float | None]:
 def table(outcomes: Sequence[Outcome]) -> str:
     """A row of test metrics for each run."""
     by_cost = any(Measure.of(outcome.record or {}).is_cost for outcome in outcomes)
-    rows = [["run", *_COLUMNS, *(["team cost"] if (by_cost) else [])]]
+    rows = [["run", *_COLUMNS, *(["team cost"] if by_cost else [])]]
     for outcome in outcomes:
         record = outcome.record
         if record is None or record["test"] is None:
             rows.append([outcome.label, outcome.status, *[""] * (len(rows[0]) - 2)])
         else:
             metrics = map(_percent, figures_of(record))
-            cost = [Measure(True).text(record["test"]["system_cost"])] if (by_cost) else []
+            cost = [Measure(True).text(record["test"]["system_cost"])] if by_cost else []
             rows.append([outcome.label, *metrics, f"{record['expert_answers_used']:,}", *cost])
     return _aligned(rows)
 
@@ -104,7 +104,7 @@ def verdict(record: Record) -> str:
         }
     for name, (over, of) in (rivals | {"the expert alone": ("expert", "expert")}).items():
         cost = measure.figure(record, of) if measure.is_cost else None
-        name += (f" ({measure.text(cost)})") if cost is not None else ""
+        name += f" ({measure.text(cost)})" if cost is not None else ""
         lines.append(f"  against {name}: {measure.comparison(measure.gain(record, over))}")
     lines += [bound_text(bound)] if (bound := record.get("error_bound")) else []
     return "\n".join([*lines, *particulars(record, "combine=true")])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deferkit.deferral.error_bound import CLUSTERED_ERRORS, _upper, fewest_cases
+from deferkit.deferral.error_bound import CLUSTERED_ERRORS, fewest_cases, upper_bound
 from deferkit.metrics.estimates import design_effect
 
 # A gain is from 0 to 1, so these defer every case and none.
@@ -44,7 +44,7 @@ def certified_threshold(sample: Sample, target: float, confidence: float) -> flo
     most = min(len(thresholds) - 1, int((1 - target) * cases))
     for count in np.unique(np.linspace(0, most, _MOST_TESTS).round().astype(int)):
         clustering = sample.clustering(thresholds[count])
-        if _upper(count / clustering, np.array(cases / clustering), confidence) > 1 - target:
+        if upper_bound(count / clustering, np.array(cases / clustering), confidence) > 1 - target:
             break
         found = float(thresholds[count])
     return found
@@ -56,7 +56,7 @@ def kept_with(
     """An estimate of the fraction of `gains` that a sample of so many answers would let be kept."""
     thresholds = sample.thresholds()
     size = answers / sample.clustering(KEEP_ALL)
-    passing = (_upper(np.arange(int(size)), np.array(size), confidence) <= 1 - target).sum()
+    passing = (upper_bound(np.arange(int(size)), np.array(size), confidence) <= 1 - target).sum()
     kept = np.searchsorted(np.sort(gains), thresholds, side="right") / len(gains)
     # The k-th disagreement among n cases lies, on average, at a risk of k / (n + 1).
     risks = np.arange(len(thresholds) + 1) / (len(sample.gain) + 1)

@@ -68,19 +68,19 @@ def bounded(
     margin = np.sqrt(size) * (np.arcsin(max_error**0.5) - np.arcsin(np.sqrt(rate)))
     start = int(np.where(size < fewest_cases(max_error, confidence), -np.inf, margin).argmax())
     found, held = calibration.tally(bars)
-    passed = np.cumprod(_upper(found, held, confidence)[start:] <= max_error).sum()
+    passed = np.cumprod(upper_bound(found, held, confidence)[start:] <= max_error).sum()
     if passed:
         return Bound(float(bars[start + passed - 1]))
     rate = (errors + found) / (kept + held)
     is_useful = kept >= _LEAST_USEFUL_SHARE * kept[-1]
     for growth in _GROWTHS:
         # At this higher confidence the test would pass about four times in five.
-        upper = _upper(rate * size * growth, size * growth, 1 - (1 - confidence) / 8)
+        upper = upper_bound(rate * size * growth, size * growth, 1 - (1 - confidence) / 8)
         if (is_useful & (upper <= max_error)).any():
             return Bound(None, float(growth))
     return Bound(None)
 
 
-def _upper(errors: np.ndarray, cases: np.ndarray, confidence: float) -> np.ndarray:
+def upper_bound(errors: np.ndarray, cases: np.ndarray, confidence: float) -> np.ndarray:
     """Clopper and Pearson's exact upper limit."""
     return np.where(cases > errors, betaincinv(errors + 1, cases - errors, confidence), 1.0)

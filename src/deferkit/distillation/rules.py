@@ -65,7 +65,7 @@ def _test(feature: Feature, threshold: float) -> str:
         return f"the given probability of {_quoted(feature.value)} > {value!r}"
     blank_passes = feature.fill is not None and _as_input(feature, feature.fill) > threshold
     number = date_text(value) if feature.is_date else repr(value).removesuffix(".0")
-    return f"{column} > {number}" + (" or is blank" if (blank_passes) else "")
+    return f"{column} > {number}" + (" or is blank" if blank_passes else "")
 
 
 def _shortest(feature: Feature, threshold: float) -> float:

@@ -27,6 +27,7 @@ from deferkit.methods.answer_source import AnswerSource
 from deferkit.methods.recipe import Recipe
 from deferkit.metrics.sampling import kinds_of
 from deferkit.policy.array_policy import ArrayPolicy, MarginRouter, ThresholdRouter
+from deferkit.policy.drift import fitted_rows
 from deferkit.sheets.labels import sorted_names
 
 _FIRST_ROUND, _GROWTH = 50, 0.25
@@ -98,7 +99,9 @@ def certify(
         + ("." if is_given else ", and others, of two classes or more, to train a model on.")
         + " Raise label_budget.",
     )
-    policy = policy or _policy(dataset, source, recipe, cases.take(taught))
+    if policy is None:
+        policy = _policy(dataset, source, recipe, cases.take(taught))
+        policy.metadata.fitted_rows = fitted_rows(cases.take(taught))
 
     output, places = policy.predict(cases.take(held_out)), rows - held_out[0]
     gains, groups = output.gain[:, 0], cases.take(rows).groups
@@ -236,7 +239,7 @@ class _Asking:
         """From one quick fit, since only the final model needs cross-validation."""
         cases, model = replace(self.cases, labels=self.said), recipe.model
         if isinstance(model, UserEstimator):
-            fitted = _naming(model, self.classes)._fitted(
+            fitted = _naming(model, self.classes).fitted_to(
                 cases.take(known), None, recipe.settings.seed
             )
             return np.exp(fitted.logits(cases.take(rows).raw))

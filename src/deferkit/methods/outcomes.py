@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from deferkit.classifiers.compiled import CompiledClassifier, _tree_arrays
+from deferkit.classifiers.compiled import CompiledClassifier, tree_arrays
 from deferkit.core.cases import Dataset
 from deferkit.core.errors import require
 from deferkit.core.task import Task
@@ -16,6 +16,7 @@ from deferkit.methods.building import Built
 from deferkit.methods.recipe import Recipe
 from deferkit.methods.thresholds import fit_thresholds
 from deferkit.policy.array_policy import ArrayPolicy, OutcomeRouter
+from deferkit.policy.drift import fitted_rows
 from deferkit.preprocessing.restoring import features_of
 
 _PENALTIES = np.logspace(-1, 3, 13)
@@ -52,6 +53,7 @@ def route_by_outcomes(dataset: Dataset, source: AnswerSource, recipe: Recipe, co
     fit_thresholds(policy, pool, tune_threshold=bool(settings.tune_threshold))
     policy.router = fitted(known)
     policy.metadata.preprocessing = dataset.preprocessing
+    policy.metadata.fitted_rows = fitted_rows(cases.take(known))
     policy.extras["outcomes"] = {"model_correct": column, "correct": source.experts[0]}
     return Built(policy, pool.ledger, [], pool.validation)
 
@@ -69,5 +71,5 @@ def _always_right(task: Task) -> CompiledClassifier:
     """The model's answer stands on every case that it keeps."""
     linear = {"weight": np.zeros((*task.input_shape, 2)), "bias": np.array([0.0, 1.0])}
     return CompiledClassifier.of(
-        Weights(centre=0.0, scale=1.0, **linear, **_tree_arrays([], 2)).flat()
+        Weights(centre=0.0, scale=1.0, **linear, **tree_arrays([], 2)).flat()
     )

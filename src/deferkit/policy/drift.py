@@ -14,6 +14,9 @@ _ROWS_DIGESTED, _DIGESTS_STORED = 20_000, 300
 _FALSE_ALARM = 0.002
 # The fraction deferred must move by 10 points, or double or halve and move by 3.
 _FAR, _LEAST_CHANGE = 0.1, 0.03
+_SEEN = (
+    "Many of these cases were used to fit the router, so the results are too good. Leave them out."
+)
 
 
 def fitted_rows(cases: Cases) -> dict[str, Any] | None:
@@ -25,15 +28,13 @@ def fitted_rows(cases: Cases) -> dict[str, Any] | None:
     return {"keys": keys[:_DIGESTS_STORED].tolist(), "twins": twins, "cases": int(counts.sum())}
 
 
-def holds_fitted_rows(policy: BasePolicy, cases: Cases) -> bool:
-    """Whether more of the training cases are among these than coincidence explains."""
+def overlap_warnings(policy: BasePolicy, cases: Cases) -> list[str]:
+    """A warning if more of the training cases are among these than coincidence explains."""
     if not (stored := policy.metadata.fitted_rows):
-        return False
+        return []
     by_chance = 1 - (1 - stored["twins"]) ** (len(cases) / stored["cases"])
-    return bool(
-        np.isin(stored["keys"], _digests(cases)).mean()
-        > 0.05 + min(3 * by_chance, (1 + by_chance) / 2)
-    )
+    found = np.isin(stored["keys"], _digests(cases)).mean()
+    return [_SEEN] if found > 0.05 + min(3 * by_chance, (1 + by_chance) / 2) else []
 
 
 def _digests(cases: Cases) -> np.ndarray:

@@ -255,7 +255,7 @@ class Evaluation:
         # Asking about deferred cases alone, at random, needs no warning.
         kinds, answered = decisions.selection.kinds, decisions.answers != NO_ANSWER
         is_uneven = deferred.any() and np.ptp(kinds[deferred], axis=0).any()
-        return ([_SELECTED]) if is_uneven or answered[~deferred].any() else []
+        return [_SELECTED] if is_uneven or answered[~deferred].any() else []
 
     def _sliced_inputs(self, slices: Slices) -> list[str]:
         inputs = self.policy.table.columns if self.policy.table else ()

@@ -118,7 +118,7 @@ def _by_call_rate(record: Mapping[str, Any]) -> list[str]:
     return [
         verdict,
         "",
-        f"On {test['cases']:,} cases that it was not fitted to:",
+        f"On {test['cases']:,} test cases:",
         *("  ".join(map(str.rjust, row, widths)) for row in rows),
         apgr,
         f"Against random calls, over all rates: {_ACCURACY.comparison(lead)}",

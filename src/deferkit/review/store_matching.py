@@ -65,9 +65,7 @@ def follow_the_table(store: AnswerStore, path: Path, cases: ShownCases) -> str:
     for questions in store.asked.values():
         questions |= {key: replace(each, case=next(found)) for key, each in questions.items()}
     moved = sum(new not in (None, old) for old, new in places.items())
-    return (
-        (f"The table's ids have changed. {moved} answer(s) followed their cases.") if moved else ""
-    )
+    return f"The table's ids have changed. {moved} answer(s) followed their cases." if moved else ""
 
 
 def _answered(store: AnswerStore) -> list[tuple[str | None, Marks]]:

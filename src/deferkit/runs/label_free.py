@@ -21,7 +21,7 @@ from deferkit.methods.certifying import looks_random
 from deferkit.metrics.decisions import Decisions
 from deferkit.metrics.intervals import interval_of
 from deferkit.policy.base import BasePolicy
-from deferkit.policy.drift import DriftMonitor
+from deferkit.policy.drift import DriftMonitor, overlap_warnings
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import cases_in, encoding_for
 from deferkit.sheets.reading import first_rows
@@ -68,7 +68,7 @@ def checked(policy: BasePolicy, cases: Cases, routes: Routes | None = None) -> d
         },
     }
     details = evaluation.details()
-    details["warnings"] += [] if is_random else [_NOT_RANDOM]
+    details["warnings"] += overlap_warnings(policy, cases) + ([] if is_random else [_NOT_RANDOM])
     return {"test": evaluation.scores(), **details, **found}
 
 
@@ -130,6 +130,7 @@ def evaluate_label_free(
         )
         evaluation = Evaluation.of(policy, cases, entries.answers.compact())
         details = evaluation.details(log.slices_of(sheet, np.arange(len(sheet))))
+        details["warnings"] += overlap_warnings(policy, cases)
         if entries.set_aside:
             details["warnings"].append(
                 f"{entries.set_aside:,} case(s) without the model's outcome are left out."

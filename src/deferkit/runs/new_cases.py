@@ -22,7 +22,7 @@ from deferkit.data.tables.labelled import Inputs, LabelledTable, Rows, as_names
 from deferkit.data.tables.routes import Routes
 from deferkit.policy.answer_selection import covered
 from deferkit.policy.base import BasePolicy
-from deferkit.policy.drift import DriftMonitor, holds_fitted_rows
+from deferkit.policy.drift import DriftMonitor, overlap_warnings
 from deferkit.policy.evaluation import Evaluation
 from deferkit.policy.routing import cases_in, encoding_for
 from deferkit.runs.changes import changes_since
@@ -31,9 +31,6 @@ from deferkit.sheets.labels import canonical
 from deferkit.sheets.reading import first_rows, read_sheet
 from deferkit.sheets.sheet import listed
 
-_SEEN = (
-    "Many of these cases were used to fit the router, so the results are too good. Leave them out."
-)
 # These only divide or describe the training data.
 _OF_TRAINING = (
     "path",
@@ -106,7 +103,7 @@ def evaluate(
         seen = _seen_in_training(run, entries.ids) if roles.ids else []
     else:
         warnings.append("Without its run's folder, nothing can be compared with training.")
-    warnings += seen or ([_SEEN] if holds_fitted_rows(policy, cases) else [])
+    warnings += seen or overlap_warnings(policy, cases)
     warnings += [*strangers, *left_out, *copied_labels(entries), *monitor.warnings()]
     details["warnings"] = [*warnings, *details["warnings"]]
     head = {"format": RECORD_FORMAT, "config": config, "test": evaluation.scores()}
@@ -120,7 +117,7 @@ def _seen_in_training(run: Path, ids: np.ndarray) -> list[str]:
         f"At least {seen:,} of these ids were used to fit the router. If they are the same cases, "
         "the metrics are too good: leave them out."
     )
-    return ([warning]) if seen else []
+    return [warning] if seen else []
 
 
 def _table(
@@ -165,4 +162,4 @@ def _by_the_policys_experts(
     table = Answers.of((len(entries.ids), len(experts)), own.rows, places[own.experts], own.values)
     new = [name for name, place in zip(entries.experts, places, strict=True) if place < 0]
     warning = f"The router does not know these reviewers, and sends them nothing: {listed(new, 5)}."
-    return table.compact(), ([warning]) if new else []
+    return table.compact(), [warning] if new else []

@@ -39,14 +39,14 @@ def guessed_encoding(sheet: Sheet) -> list[str]:
         f"{sheet.source} is not UTF-8, and was read as {sheet.encoding}. If {str(example)[:60]!r} "
         "looks wrong, name its encoding, as in data.encoding=cp1250."
     )
-    return ([warning]) if example else []
+    return [warning] if example else []
 
 
 def untrained(rows: Rows) -> list[str]:
     absent = np.setdiff1d(rows.labels, rows.labels[rows.train])
     names = listed([rows.classes[label] for label in absent])
     return (
-        ([f"No training case has these classes, so they cannot be learned: {names}."])
+        [f"No training case has these classes, so they cannot be learned: {names}."]
         if names
         else []
     )

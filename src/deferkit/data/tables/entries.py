@@ -66,7 +66,7 @@ def read_entries(
         targets.require_two_classes(sheet, roles, classes, labels)
         named = sheet.take(first[kept])
         warnings += targets.doubts_about_classes(named, roles.label, classes, labels)
-    notes = ([f"set aside: {(~kept).sum():,} case(s) {reason}"]) if not kept.all() else []
+    notes = [f"set aside: {(~kept).sum():,} case(s) {reason}"] if not kept.all() else []
     if not kept.all():
         sheet = sheet.take(np.flatnonzero(kept[cases]))
         cases = (np.cumsum(kept) - 1)[cases[kept[cases]]]

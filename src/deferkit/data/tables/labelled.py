@@ -115,7 +115,7 @@ class LabelledTable(DataSource):
             "data.pool=false picks among a log's reviewers. Name their column with data.reviewer.",
         )
         taken: dict[str, str] = {}
-        shared = [*_MAY_SHARE, *([{"label", "expert"}] if (self.reviewer) else [])]
+        shared = [*_MAY_SHARE, *([{"label", "expert"}] if self.reviewer else [])]
         for role, columns in self.roles().items():
             # The parts of a joint id keep whatever other job they have.
             for column in () if role == "id" and len(columns) > 1 else columns:
@@ -214,7 +214,7 @@ class LabelledTable(DataSource):
             recorded_experts=entries.experts,
             preprocessing=inputs.preprocessor.state() if inputs.preprocessor else None,
             given_logits=inputs.given_logits,
-            show=_by_id(entries.ids, inputs.show),
+            show=shown_by_id(entries.ids, inputs.show),
             notes=self._notes(rows, roles, [*entries.notes, *inputs.notes]),
             warnings=(
                 *([] if self.encoding else guessed_encoding(rows.sheet)),
@@ -364,7 +364,7 @@ class LabelledTable(DataSource):
         return (title + (" and ".join(ways) or usual), *(f"  {line}" for line in lines))
 
 
-def _by_id(
+def shown_by_id(
     ids: np.ndarray, show: Callable[[np.ndarray], list[dict[str, Any]]]
 ) -> Callable[[Sequence[str]], list[dict[str, Any]]]:
     def show_cases(wanted: Sequence[str]) -> list[dict[str, Any]]:

@@ -103,7 +103,7 @@ def known_classes(sheet: Sheet, roles: Roles) -> tuple[tuple[str, ...], list[str
         f"The label {listed([*map(repr, guessed)])} is taken to mean that the outcome is not known "
         "yet, since no expert gives it. If it is a class, set data.pending=[]."
     )
-    return kept, ([warning]) if guessed else []
+    return kept, [warning] if guessed else []
 
 
 def require_two_classes(

@@ -13,7 +13,7 @@ from deferkit.core.errors import require
 from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.tables import targets
 from deferkit.data.tables.checks import guessed_encoding
-from deferkit.data.tables.labelled import _by_id
+from deferkit.data.tables.labelled import shown_by_id
 from deferkit.data.tables.routes import Routes
 from deferkit.data.tables.rows import Rows, as_names
 from deferkit.data.tables.splits import SPLITS, groups_of
@@ -103,7 +103,7 @@ class UnlabelledTable(Table):
             recorded_experts=tuple(map(sheet.require, as_names(self.expert))),
             preprocessing=inputs.preprocessor.state() if inputs.preprocessor else None,
             given_logits=inputs.given_logits,
-            show=_by_id(ids, inputs.show),
+            show=shown_by_id(ids, inputs.show),
             notes=(f"{sheet.source}: {len(sheet):,} cases", *(f"  {line}" for line in lines)),
             warnings=(*([] if self.encoding else guessed_encoding(sheet)), *inputs.warnings),
             answer_only=inputs.answer_only,

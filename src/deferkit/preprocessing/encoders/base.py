@@ -9,21 +9,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from deferkit.core.errors import UserError, log, reason_of, require
+from deferkit.core.errors import UserError, require
 from deferkit.preprocessing.encoders.files import EncoderFiles
 
 
 def _any_device() -> str:
-    """A CUDA GPU if it can run a kernel: torch also lists one whose driver is too old."""
-    import torch
+    from deferkit.networks.inference import gpu_works
 
-    try:
-        return (
-            "cuda" if torch.cuda.is_available() and torch.ones(1, device="cuda").item() else "cpu"
-        )
-    except (AssertionError, RuntimeError) as error:
-        log.warning(f"The GPU cannot be used ({reason_of(error)}), so the encoder uses the CPU.")
-        return "cpu"
+    return "cuda" if gpu_works() else "cpu"
 
 
 _device = ContextVar[Callable[[], Any]]("device", default=_any_device)

@@ -96,7 +96,7 @@ class Tally:
             f"{len(self._blank_rows):,} row(s) have every input blank, so their routes mean "
             f"nothing: row {listed(self._blank_rows, 5)}. Fill in {listed(list(self._codings), 8)}."
         )
-        return ([blank] if (self._blank_rows) else []) + list(found.values())
+        return ([blank] if self._blank_rows else []) + list(found.values())
 
 
 def differ(counts: Sequence[int] | np.ndarray, least: float, level: float) -> bool:
@@ -125,7 +125,7 @@ def _marks(encoder: ColumnEncoder, sheet: Sheet) -> dict[str, tuple[str, list[An
 
     def of_numbers(name: str) -> tuple[str, list[Any]]:
         values = sheet.numbers(name)
-        known = np.append(values[~np.isnan(values)], ([0.0]) if np.isnan(values).all() else [])
+        known = np.append(values[~np.isnan(values)], [0.0] if np.isnan(values).all() else [])
         cuts = np.unique(np.quantile(known, _QUANTILES, method="lower")).tolist()
         return "number", [float(known.min()), float(known.max()), *cuts]
 
