@@ -47,6 +47,7 @@ def install(folder):
             [sys.executable, "-c", code],
             cwd=Path(__file__).parent,
             stdin=subprocess.PIPE,
+            start_new_session=True,
             pass_fds=[listener.fileno()],
         )
     return str(path)
@@ -102,6 +103,7 @@ def fork_for(client):
     request = json.loads(client.makefile().readline())
     if not (fork := os.fork()):
         client.close()
+        os.setsid()  # so that one which kills its group kills only what it has started
         return *request, received
     for file in received:
         os.close(file)

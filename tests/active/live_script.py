@@ -30,7 +30,7 @@ def ask(positions):
 class Dying(DoD):
     def batch_size(self, used, budget):
         # At 25 answers, one of an epoch's two rounds is paid for and no checkpoint has it.
-        if len(data.ledger) == die_at:
+        if len(data.ledger) == die_at and trainer.is_global_zero:
             os.killpg(0, signal.SIGKILL)
         return super().batch_size(used, budget)
 
