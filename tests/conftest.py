@@ -23,6 +23,12 @@ from tests.support import Finished, Outputs, run_in_process  # noqa: E402
 collect_garbage_seldom()
 
 
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that quick ones are left to even out the workers."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 @pytest.fixture
 def deferkit(capfd):
     """The real command line, without the cost of importing Lightning for each call."""

@@ -65,7 +65,16 @@ def test_the_manual_shows_what_the_committed_runs_give():
 
 @pytest.mark.slow
 def test_the_small_size_draws_three_figures_and_resumes(tmp_path, capfd):
-    arguments = ["small", "seed=0", "epochs=1", "--trials", "20", "-o", str(tmp_path)]
+    arguments = [
+        "small",
+        "seed=0",
+        "epochs=1",
+        "min_epoch_steps=0",
+        "--trials",
+        "20",
+        "-o",
+        str(tmp_path),
+    ]
     reproduce.reproduce(reproduce.parse(arguments))
     assert capfd.readouterr().out.startswith("From the start, this takes")
     for number in (2, 3, 4):

@@ -1,6 +1,7 @@
 """Runs a command again and again, killing it at a new moment each time, until it finishes.
 
-Each attempt is a fork, so that Lightning is imported only once. Prints how each attempt ended.
+Each attempt is a fork, so that Lightning and the parts are imported only once.
+Prints how each attempt ended.
 """
 
 import os
@@ -8,8 +9,9 @@ import random
 import signal
 import sys
 
-import deferkit.runs.execution
+from deferkit.cli.composing import HydraCommand
 from deferkit.cli.main import main
+from deferkit.methods.recipe import Recipe
 from deferkit.modules import StageModule
 
 
@@ -39,7 +41,7 @@ def die_at(count):
 
 
 if __name__ == "__main__":
-    assert deferkit.runs.execution
+    Recipe.of(HydraCommand("train", sys.argv[2:]).jobs()[0].config)
     chance, report = random.Random(0), os.dup(1)
     for attempt in range(200):
         count = chance.randrange(3, 14 + attempt // 2)

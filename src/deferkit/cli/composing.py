@@ -4,7 +4,6 @@
 before any starts, and launch only those that still have work to do.
 """
 
-import copy
 import itertools
 import logging
 import sys
@@ -42,10 +41,9 @@ class Job:
 def resolved(config: DictConfig) -> dict[str, Any]:
     """A job's config as plain values, without Hydra's own section."""
     keys = [str(key) for key in config if key != "hydra"]
-    copied = copy.deepcopy(config)
     values = {}
     for key in keys:
-        value = copied[key]
+        value = config[key]
         if OmegaConf.is_config(value):
             value = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
         values[key] = value
@@ -89,7 +87,7 @@ class HydraCommand:
         if not hasattr(self, "config"):
             with clear_messages():
                 self._start_hydra()
-                self.config = self._compose(self._flags.overrides, RunMode.MULTIRUN, validate=False)
+                self.config = self._compose(self._flags.overrides, RunMode.MULTIRUN)
         self.is_sweep = self._flags.multirun or self.config.hydra.mode == RunMode.MULTIRUN
         return self.is_sweep and not self.config.hydra.sweeper._target_.endswith(".BasicSweeper")
 
@@ -99,11 +97,9 @@ class HydraCommand:
             not self.is_search(),
             f"{self._program} takes only Hydra's basic sweeper. Remove the hydra/sweeper override.",
         )
-        overrides = self._flags.overrides
         with clear_messages():
             if not self.is_sweep:
-                return [_job(overrides, self._compose(overrides, RunMode.RUN), None)]
-            self.config = self._compose(overrides, RunMode.MULTIRUN)
+                return [_job(self._flags.overrides, self._single_run(), None)]
             load = self._loader.load_sweep_config
             return [_job(job, load(self.config, job), n) for n, job in enumerate(self._expand())]
 
@@ -152,6 +148,14 @@ class HydraCommand:
         return self._loader.load_configuration(
             self._name, overrides, mode, validate_sweep_overrides=validate
         )
+
+    def _single_run(self) -> DictConfig:
+        """Composing is slow. A second time, it can only refuse a sweep or a user's unset group."""
+        flags, parsed = self._flags, self._parsed(self._flags.overrides)
+        has_own_configs = flags.config_dir or flags.config_path or flags.config_name
+        if has_own_configs or any(o.is_sweep_override() or o.is_hydra_override() for o in parsed):
+            return self._compose(flags.overrides, RunMode.RUN)
+        return self.config
 
     def _first_choice(self, override: Override) -> str:
         """Hydra would give a swept group its default, and refuse keys that the default lacks."""

@@ -5,7 +5,7 @@ posterior's spread and the evidence. Queries depend on the first, and prior scal
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,8 +17,9 @@ _MOST_SWEEPS = 60
 _STEP = 0.7
 _TOLERANCE = 5e-3
 
-# Each group's mean and covariance, and the log ratio of the precisions' determinants.
-_Solution = tuple[np.ndarray, np.ndarray, Any]
+# Each group's mean and covariance, and the log ratio of the precisions' determinants, which only
+# the last sweep needs.
+_Solution = tuple[np.ndarray, np.ndarray, Callable[[], float]]
 
 
 class ProbitFit(NamedTuple):
@@ -80,7 +81,7 @@ def fit_probit(
         sites = sites + _STEP * (matched / (1 - variance * curvature) - sites)
 
     site_terms = np.log1p(precision * variance) + location**2 / variance - centre**2 / spread
-    total = site_terms.sum() + (pull * mean).sum() - log_shrinkage
+    total = site_terms.sum() + (pull * mean).sum() - log_shrinkage()
     return ProbitFit(mean, covariance.copy(), float(log_likelihood.sum() + total / 2), sites)
 
 
@@ -90,7 +91,7 @@ def _together(prior: np.ndarray, curvatures: np.ndarray, pull: np.ndarray) -> _S
     whole = np.linalg.inv(precision)
     covariance = np.einsum("gdge->gde", whole.reshape(groups, width, groups, width))
     mean = (whole @ pull.ravel()).reshape(pull.shape)
-    return mean, covariance, _log_determinant(precision) - _log_determinant(prior)
+    return mean, covariance, lambda: _log_determinant(precision) - _log_determinant(prior)
 
 
 def _hierarchical(
@@ -107,8 +108,11 @@ def _hierarchical(
     spread = np.linalg.inv(precision)
     centre = spread @ (pull[:, None] @ reach).sum(axis=0)[0]
     mean = (given_common @ pull[..., None])[..., 0] + reach @ centre
-    log_shrinkage = (_log_determinant(own + curvatures) - _log_determinant(own)).sum()
-    log_shrinkage += _log_determinant(precision) - _log_determinant(common)
+
+    def log_shrinkage() -> float:
+        of_groups = (_log_determinant(own + curvatures) - _log_determinant(own)).sum()
+        return of_groups + (_log_determinant(precision) - _log_determinant(common))
+
     return mean, given_common + reach @ spread @ reach.swapaxes(1, 2), log_shrinkage
 
 
