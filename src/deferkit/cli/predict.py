@@ -83,7 +83,7 @@ def run(arguments: Sequence[str]) -> int:
         print(f"warning: {warning}", file=sys.stderr)
     experts = policy.task.experts
     busiest = sorted(experts, key=lambda name: -loads[name]) if len(experts) > _LISTED else experts
-    fractions = listed([f"{loads[name]:,} to {name}" for name in busiest], _LISTED)
+    fractions = listed([f"{loads[name]:,} sent to {name}" for name in busiest], _LISTED)
     print(f"{loads.total():,} cases: {loads['']:,} kept by the model, {fractions}.")
     if options.audit is not None:
         print(f"{audits[1]:,} of the kept cases are marked for an audit.")

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from deferkit.core.records import Record
 from deferkit.report.summary import summarise
-from deferkit.report.verdicts import Measure, bound_text, rare_classes
+from deferkit.report.verdicts import Measure, bound_text, rare_classes, verdict_on
 from deferkit.report.wording import count_text, percent_text, printable, shortened
 
 _COLUMNS = ("team", "model alone", "threshold", "expert alone", "coverage", "answers")
 _STEPS = {
     "model": "the model as it is",
-    "correction": "corrected from the labels",
+    "correction": "with corrected probabilities",
     "threshold": "with a confidence threshold",
     "router": "with the router",
     "combining": "with combining",
@@ -121,18 +121,22 @@ def particulars(record: Record, combine: str) -> list[str]:
     ]
     if (other := record.get("combining")) and other["gain"]:
         load = f"{1 - other['coverage']:.0%}"
-        lines.append(f"With {combine}, reviewing {load}: {measure.comparison(other['gain'])}")
+        gain = measure.comparison(other["gain"])
+        lines.append(f"Switching to {combine}, with {load} reviewed: {gain}")
     return lines + [f"warning: {text}" for text in record.get("warnings", [])]
 
 
 def _steps(record: Record, measure: Measure) -> list[str]:
     """The comparisons above it are with the corrected model, which this table shows apart."""
     rows = [["step", "reviewed", measure.name, "gain over the step above"]]
+    title = "Where the gain comes from"
     for step in record.get("steps", []):
         gain = "" if step["name"] == "model" else measure.change(step["gain"])
         result = measure.with_span(step["result"])
+        if step["name"] == "correction" and verdict_on(step["gain"]) == "worse":
+            title += " (a correction can lose close calls, but the last row is what counts)"
         rows.append([_STEPS[step["name"]], f"{step['deferral_rate']:.0%}", result, gain])
-    return ["", "Where the gain comes from:", _aligned(rows)] if rows[1:] else []
+    return ["", f"{title}:", _aligned(rows)] if rows[1:] else []
 
 
 def _loads(record: Record, measure: Measure) -> list[str]:
@@ -141,7 +145,7 @@ def _loads(record: Record, measure: Measure) -> list[str]:
         return []
     titles = {"team": "chosen by the router"}
     if record.get("baselines") and record.get("has_confidence", True):
-        titles["threshold"] = "chosen by low confidence"
+        titles["threshold"] = "by a confidence threshold"
 
     def cell(interval: Any) -> str:
         is_known = interval is not None and interval["estimate"] is not None
@@ -149,7 +153,13 @@ def _loads(record: Record, measure: Measure) -> list[str]:
 
     rows = [["reviewed", *titles.values()]]
     rows += [[f"{row['load']:.0%}", *(cell(row[side]) for side in titles)] for row in loads]
-    return ["", f"The {measure.name} if a set fraction of the cases were reviewed:", _aligned(rows)]
+    own = 1 - record["test"]["coverage"]
+    if all(f"{own:.0%}" != row[0] for row in rows):
+        cells = [f"{own:.0%} (its own)", cell(measure.team(record)), ""][: len(rows[0])]
+        rows.insert(1 + sum(row["load"] < own for row in loads), cells)
+    is_corrected = any(step["name"] == "correction" for step in record.get("steps", []))
+    title = f"The {measure.name} if a set fraction of the cases were reviewed"
+    return ["", title + (", with the corrected model:" if is_corrected else ":"), _aligned(rows)]
 
 
 def _rare_classes(record: Record) -> list[str]:

@@ -145,7 +145,7 @@ class PolicyBuilder:
         if model is None:
             return None
         if self.recipe.hardware.progress and hasattr(model, "kinds"):
-            log.info(f"model: cross-validating {' and '.join(model.kinds)}")
+            log.info(f"model: testing {' and '.join(model.kinds)} by cross-validation")
         if isinstance(model, UserEstimator):
             model = replace(model, has_costs=self._rule.costs.matrix is not None)
         cases = pool.train.then(pool.validation)

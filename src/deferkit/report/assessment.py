@@ -71,12 +71,12 @@ def assess(record: Mapping[str, Any]) -> Assessment:
             "labelled, reviewed cases would settle it"
         )
     alone = "the model alone" if record.get("baselines") else "its own classifier"
-    alone = "the model (as it is, and corrected)" if _correction_matters(record) else alone
-    text = f"Deploy it, with {reviewed} of the cases reviewed. That beats {alone}"
+    alone = "the model alone, corrected or not" if _correction_matters(record) else alone
+    text = f"Deploy it: the router sends {reviewed} of the cases for review. That beats {alone}"
     if verdict_on(threshold):
-        text += " and a confidence threshold"
+        text += ", and a confidence threshold"
     elif threshold is not None and threshold["estimate"] is not None:
-        text += ", though reviewing what the model is least sure of may do as well"
+        text += ". Simply reviewing those below a confidence threshold may be just as good"
     is_outdone = verdict_on(expert) == "worse"
     return Assessment(
         "router", text + (". Reviewing everything is better still." if is_outdone else ".")

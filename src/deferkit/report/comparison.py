@@ -38,7 +38,9 @@ _CORRECTED = (
     "A corrected baseline has the same correction of the model's probabilities that the policy "
     "got. Only a gain over that one comes from deferral."
 )
-_THRESHOLD = ", and Threshold is that classifier deferring when it is unsure."
+_THRESHOLD = (
+    ", and Threshold is the accuracy when that classifier defers its least confident cases."
+)
 _COSTS = {
     "system_cost": "Team's cost",
     "model_alone_cost": "Model's cost",
@@ -55,8 +57,9 @@ def comparison_table(
     table = Table(
         "comparison",
         "Comparison",
-        "Test accuracy and coverage in percent: mean ± standard deviation over seeds. Model alone "
-        "is an ordinarily trained classifier" + (_THRESHOLD if "threshold" in titles else "."),
+        "Test results in percent. With several seeds, they are the mean ± standard deviation. "
+        "Model alone is the accuracy of an ordinarily trained classifier"
+        + (_THRESHOLD if "threshold" in titles else "."),
     )
     warnings = [_warnings(group) for group in groups]
     distinct = dict.fromkeys(warning for own in warnings for warning in own)
@@ -133,7 +136,7 @@ def verdict_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     table = Table(
         "intervals",
         "Is the team better?",
-        f"{levels} intervals from the test cases of single runs, in points. "
+        f"{levels} intervals from the test cases of single runs, with leads in points. "
         "They allow for the choice of test cases, not for another seed."
         + (costs if any(Measure.of(run.record).is_cost for run in runs) else ""),
     )
