@@ -196,4 +196,4 @@ def _plot(axes: Axes, frames: Frames) -> None:
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e8ebef")
-    axes.legend(frameon=False, fontsize=8)
+    axes.legend(fontsize=8)
