@@ -113,12 +113,13 @@ def fork_for(client):
             client.recv(1)
         os.kill(fork, signal.SIGKILL)
 
-    threading.Thread(target=kill_with_the_stand_in).start()
-    try:
+    with suppress(OSError):
         client.sendall(b"%d\n" % fork)
-        client.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
-    except OSError:
-        os.kill(fork, signal.SIGKILL)
+    threading.Thread(target=kill_with_the_stand_in).start()
+    # Left unreaped, the fork keeps its id, so the kill can reach no other process.
+    ended = os.waitid(os.P_PID, fork, os.WEXITED | os.WNOWAIT)
+    with suppress(OSError):
+        client.sendall(b"%d\n" % (ended.si_status * (1 if ended.si_code == os.CLD_EXITED else -1)))
     os._exit(0)
 
 
@@ -127,6 +128,7 @@ def run(arguments, environment, folder, files, received):
     import fcntl
     import runpy
     import types
+    from itertools import dropwhile
 
     import numpy
     import torch
@@ -147,7 +149,7 @@ def run(arguments, environment, folder, files, received):
     sys.stdout, sys.stderr = (os.fdopen(number, "w", 1, closefd=False) for number in (1, 2))
     sys.path[:0] = [folder, *filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))]
     sys.modules["__main__"] = main = types.ModuleType("__main__")
-    first, *rest = arguments[arguments[0] == "-u" :]
+    first, *rest = dropwhile(lambda word: word in ("-u", "-B"), arguments)
     if first == "-m":
         sys.argv = rest
         runpy.run_module(rest[0], run_name="__main__", alter_sys=True)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import torch
@@ -10,17 +11,19 @@ SCRIPT = [PYTHON, ROOT / "scripts" / "gpu_check"]
 
 
 def test_every_step_passes_tiny_on_the_cpu(tmp_path):
-    done = run_process("--cpu", "-o", tmp_path, command=SCRIPT, timeout=600)
+    done = run_process("--cpu", "--no-tests", "-o", tmp_path, command=SCRIPT, timeout=600)
     assert done.status == 0, done.out + "".join(path.read_text() for path in tmp_path.glob("*.err"))
     steps = json.loads((tmp_path / "summary.json").read_text())["steps"]
     assert {name: step["outcome"] for name, step in steps.items()} == dict.fromkeys(
-        ("benchmark", "cifar10", "tests", "ddp"), "passed"
+        ("benchmark", "cifar10", "ddp"), "passed"
     )
     assert (
         steps["cifar10"]["expert_answers_used"],
         len(steps["benchmark"]["samples_per_second"]),
     ) == (50, 3)
-    assert " passed" in (tmp_path / "tests.out").read_text()
+    # The step that is left out runs tests of this suite.
+    (tests,) = re.findall(r'"(tests/\S+\.py)"', SCRIPT[1].read_text())
+    assert "needs a GPU" in (ROOT / tests).read_text()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")

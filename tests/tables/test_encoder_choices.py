@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from deferkit.core.hashing import file_digest
+from deferkit.networks import inference
 from deferkit.preprocessing.encoders.base import encoders_on
 from deferkit.preprocessing.encoders.files import EncoderFiles
 from deferkit.preprocessing.encoders.image import ImageEncoder
@@ -30,7 +31,8 @@ def test_an_encoder_follows_the_choice_of_device(tmp_path, monkeypatch, capfd):
     with encoders_on(lambda: torch.device("meta")):
         assert ImageEncoder(files).model.device.type == "meta"
     if not torch.cuda.is_available():
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(inference, "gpu_works", inference.gpu_works.__wrapped__)
         pixels = np.zeros((1, 3, tiny.SIDE, tiny.SIDE), np.uint8)
         assert ImageEncoder(files).embed(1, pixels.__getitem__, tiny.SIDE).shape == (1, 8)
-        assert "uses the CPU" in capfd.readouterr().err
+        assert "GPU 0 cannot be used" in capfd.readouterr().err
