@@ -20,12 +20,13 @@ from deferkit.active import DoD, EntropyQueries
 from deferkit.classifiers import Auto, Logistic, PrecomputedClassifier
 from deferkit.classifiers.base import TabularModel
 from deferkit.classifiers.user_estimator import is_estimator
-from deferkit.core.cases import KEPT, Cases
+from deferkit.core.cases import KEPT
 from deferkit.core.errors import require
 from deferkit.core.files import plain
 from deferkit.core.records import newest_run
 from deferkit.deferral import Oracle, QueryLoop
 from deferkit.estimator import asking, frames, inputs, parameters
+from deferkit.estimator.new_cases import answers_for, cases_for, sheet_for
 from deferkit.losses import DeferralLoss
 from deferkit.methods import Method, Recipe
 from deferkit.methods.building import PolicyBuilder
@@ -40,7 +41,6 @@ from deferkit.policy.routing import AUDIT_COLUMNS, COLUMNS, DECISION, routed, ro
 from deferkit.report.label_free import certificate_text
 from deferkit.report.verdicts import bound_text
 from deferkit.runs.label_free import checked
-from deferkit.sheets.sheet import Sheet
 
 # These take effect on a fitted router.
 _LIMITS = ("max_defer", "capacity", "defer_rate")
@@ -309,15 +309,18 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The classifier's label for every case, deferred or not."""
-        prediction = self._router().predict(self._cases(X)).prediction
+        policy = self._router()
+        prediction = policy.predict(cases_for(policy, X)).prediction
         return self.classes_[prediction]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._router().probabilities(self._cases(X))
+        policy = self._router()
+        return policy.probabilities(cases_for(policy, X))
 
     def should_defer(self, X: Any, sample_weight: Any = None) -> np.ndarray:
         """`max_defer` and `capacity` apply to the cases of one call."""
-        policy, cases = self._router(), self._cases(X, sample_weight)
+        policy = self._router()
+        cases = cases_for(policy, X, sample_weight)
         if not len(cases):
             return np.zeros(0, dtype=bool)
         return policy.rule.route(policy.predict(cases).gain) != KEPT
@@ -329,7 +332,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
         `audit` also marks that random fraction of the kept cases for review, by their index.
         """
-        policy, cases = self._router(), self._cases(X, sample_weight)
+        policy = self._router()
+        cases = cases_for(policy, X, sample_weight)
         parts = list(routed(policy, [(cases.ids, cases)], audit=audit))
         columns = COLUMNS + (() if audit is None else AUDIT_COLUMNS)
         frame = pd.DataFrame(parts[0] if parts else None, columns=columns).drop(columns="id")
@@ -342,22 +346,24 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
         A team's answers are one column, from whoever got each case, or a column for each member.
         """
-        policy, cases = self._router(), self._cases(X)
+        policy = self._router()
+        cases = cases_for(policy, X)
         classes = policy.task.classes
-        given = inputs.as_answers(self._by_name(answers), classes, len(cases))
+        given = inputs.as_answers(answers_for(policy, answers), classes, len(cases))
         parts = routed(policy, [(cases.ids, cases, given)])
         return self.classes_[[classes.index(name) for part in parts for name in part[DECISION]]]
 
     def transform_inputs(self, X: Any) -> np.ndarray:
         """The float32 inputs that an exported program takes for these cases."""
-        return self._router().flat_inputs(self._cases(X)).astype(np.float32)
+        policy = self._router()
+        return policy.flat_inputs(cases_for(policy, X)).astype(np.float32)
 
     def shifts(self, X: Any) -> list[str]:
         """The drift warnings of `deferkit predict`: how these cases are unlike training's."""
         policy, X = self._router(), inputs.as_pandas(X)
-        monitor, gain = DriftMonitor(policy), policy.predict(self._cases(X)).gain
+        monitor, gain = DriftMonitor(policy), policy.predict(cases_for(policy, X)).gain
         if monitor.reads_columns:
-            monitor.see_rows(self._sheet(X))
+            monitor.see_rows(sheet_for(policy, X))
         monitor.see_gains(gain)
         return monitor.warnings()
 
@@ -368,9 +374,10 @@ class Deferrer(ClassifierMixin, BaseEstimator):
 
         With `agreement`, `y` may be None, and the results are then against the expert's answers.
         """
-        policy, cases = self._router(), self._cases(X, sample_weight)
+        policy = self._router()
+        cases = cases_for(policy, X, sample_weight)
         task, count = policy.task, len(cases)
-        answers = inputs.as_answers(self._by_name(expert), task.classes, count)
+        answers = inputs.as_answers(answers_for(policy, expert), task.classes, count)
         require(
             count and answers.shape[1] == len(task.experts),
             f"evaluate needs cases, with a column of answers for: {', '.join(task.experts)}.",
@@ -489,37 +496,3 @@ class Deferrer(ClassifierMixin, BaseEstimator):
                     "parameters": stored["parameters"] | limits
                 }
         return self._policy
-
-    def _cases(self, X: Any, sample_weight: Any = None) -> Cases:
-        policy, X = self._router(), inputs.as_pandas(X)
-        if estimator := policy.estimator:
-            X = frames.rows_for(estimator, X, policy.table.ways if policy.table else {})
-            cases = policy.read(self._sheet(X), raw=X)
-        elif policy.preprocessor is None or inputs.is_images(X):
-            shape = policy.task.input_shape
-            require(np.shape(X)[1:] == shape, f"Each case must have the shape {shape}.")
-            cases = Cases.unlabelled(inputs.as_images(X))
-        else:
-            cases = policy.read(self._sheet(X))
-        if isinstance(X, pd.DataFrame):
-            # An unnamed range may start at 0 in every call, so it is no id on its own.
-            is_id = X.index.name is not None or X.index.dtype.kind not in "iu"
-            cases = replace(
-                cases, ids=np.array([*map(str, X.index)], object) if is_id else X.index.to_numpy()
-            )
-        if sample_weight is None:
-            return cases
-        require(policy.rule.weighs_stakes, "This router was fitted without sample_weight.")
-        given = X[sample_weight] if isinstance(sample_weight, str) else sample_weight
-        return replace(cases, weights=inputs.as_weights(given, len(cases)))
-
-    def _sheet(self, X: Any) -> Sheet:
-        if estimator := self._policy.estimator:
-            return frames.sheet_of(X, estimator.form, estimator.types)
-        stored = self._policy.metadata.estimator or {}
-        return inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True))
-
-    def _by_name(self, answers: Any) -> Any:
-        experts, answers = list(self._policy.task.experts), inputs.as_pandas(answers)
-        is_named = inputs.has_names(answers) and set(experts) <= set(answers.columns)
-        return answers[experts] if is_named else answers

@@ -1,6 +1,6 @@
 """A table on its way to a data set: its columns' roles, its cases, splits and inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -84,3 +84,14 @@ class Inputs:
     stakes: tuple[int, float, float] | None = None
     answer_only: bool = False
     weights: np.ndarray | None = None
+
+
+def shown_by_id(
+    ids: np.ndarray, show: Callable[[np.ndarray], list[dict[str, Any]]]
+) -> Callable[[Sequence[str]], list[dict[str, Any]]]:
+    def show_cases(wanted: Sequence[str]) -> list[dict[str, Any]]:
+        asked = set(wanted)
+        positions = {case: position for position, case in enumerate(ids) if case in asked}
+        return show(np.array([positions[case] for case in wanted], dtype=np.int64))
+
+    return show_cases

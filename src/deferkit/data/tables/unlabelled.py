@@ -13,9 +13,8 @@ from deferkit.core.errors import require
 from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.tables import targets
 from deferkit.data.tables.checks import guessed_encoding
-from deferkit.data.tables.labelled import shown_by_id
 from deferkit.data.tables.routes import Routes
-from deferkit.data.tables.rows import Rows, as_names
+from deferkit.data.tables.rows import Rows, as_names, shown_by_id
 from deferkit.data.tables.splits import SPLITS, groups_of
 from deferkit.data.tables.table import Table
 from deferkit.preprocessing.tables.answer_columns import read_answers

@@ -1,0 +1,50 @@
+"""New cases and answers, read as a fitted policy read those that it was fitted to."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deferkit.core.cases import Cases
+from deferkit.core.errors import require
+from deferkit.estimator import frames, inputs
+from deferkit.policy.base import BasePolicy
+from deferkit.sheets.sheet import Sheet
+
+
+def cases_for(policy: BasePolicy, X: Any, sample_weight: Any = None) -> Cases:
+    X = inputs.as_pandas(X)
+    if estimator := policy.estimator:
+        X = frames.rows_for(estimator, X, policy.table.ways if policy.table else {})
+        cases = policy.read(sheet_for(policy, X), raw=X)
+    elif policy.preprocessor is None or inputs.is_images(X):
+        shape = policy.task.input_shape
+        require(np.shape(X)[1:] == shape, f"Each case must have the shape {shape}.")
+        cases = Cases.unlabelled(inputs.as_images(X))
+    else:
+        cases = policy.read(sheet_for(policy, X))
+    if isinstance(X, pd.DataFrame):
+        # An unnamed range may start at 0 in every call, so it is no id on its own.
+        is_id = X.index.name is not None or X.index.dtype.kind not in "iu"
+        cases = replace(
+            cases, ids=np.array([*map(str, X.index)], object) if is_id else X.index.to_numpy()
+        )
+    if sample_weight is None:
+        return cases
+    require(policy.rule.weighs_stakes, "This router was fitted without sample_weight.")
+    given = X[sample_weight] if isinstance(sample_weight, str) else sample_weight
+    return replace(cases, weights=inputs.as_weights(given, len(cases)))
+
+
+def sheet_for(policy: BasePolicy, X: Any) -> Sheet:
+    if estimator := policy.estimator:
+        return frames.sheet_of(X, estimator.form, estimator.types)
+    stored = policy.metadata.estimator or {}
+    return inputs.as_sheet(X, stored.get("columns"), stored.get("has_names", True))
+
+
+def answers_for(policy: BasePolicy, answers: Any) -> Any:
+    experts, answers = list(policy.task.experts), inputs.as_pandas(answers)
+    is_named = inputs.has_names(answers) and set(experts) <= set(answers.columns)
+    return answers[experts] if is_named else answers
