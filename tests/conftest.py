@@ -4,21 +4,21 @@ from pathlib import Path
 
 from tests import warm_python
 
-# Two test workers share two cores, and nothing here may report to a server or use a real cache.
+# The test workers share two cores, and nothing here may report to a server or use a real cache.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-_cache = tempfile.TemporaryDirectory(prefix="deferkit-test-cache-")
-os.environ["DEFERKIT_CACHE"] = _cache.name
-# The workers inherit the stand-in from the process that starts them.
+# The workers inherit the cache and the stand-in from the process that starts them.
 if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="deferkit-test-cache-")
+    os.environ["DEFERKIT_CACHE"] = _cache.name
     _warm = tempfile.TemporaryDirectory(prefix="warm-")
     os.environ["WARM_PYTHON"] = warm_python.install(Path(_warm.name))
 
-import pytest  # noqa: E402
+import pytest
 
-from deferkit.core.allocator import collect_garbage_seldom  # noqa: E402
-from tests.support import Finished, Outputs, run_in_process  # noqa: E402
+from deferkit.core.allocator import collect_garbage_seldom
+from tests.support import Finished, Outputs, run_in_process
 
 collect_garbage_seldom()
 

@@ -7,6 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from deferkit.core.files import data_cache
 from tests.support import ROOT
 
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -29,6 +30,16 @@ def expanded(word):
     return [str(path) for path in sorted(Path().glob(word))] if "*" in word else [word]
 
 
+def share_stages(words):
+    """Many pages train the same stages. A stage is named by all that its result depends on."""
+    named = [word.partition("=")[2] for word in words if word.startswith("output_dir=")]
+    own, shared = Path(*named or ["outputs"], ".stages"), data_cache() / "stages-of-pages"
+    if not own.exists():
+        for folder in (own.parent, shared):
+            folder.mkdir(parents=True, exist_ok=True)
+        own.symlink_to(shared)
+
+
 def run_page(page, deferkit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
@@ -48,5 +59,7 @@ def run_page(page, deferkit, tmp_path, monkeypatch):
                 runpy.run_path(str(ROOT / words[1]), run_name="__main__")
             else:
                 assert words[0] == "deferkit"
+                if words[1] == "train":
+                    share_stages(words)
                 done = deferkit(*words[1:])
                 assert done.status == 0, f"{line}\n{done.err}"

@@ -19,7 +19,9 @@ from deferkit.data.splitting import divided, numbered_ids
 ROOT = Path(__file__).resolve().parents[1]
 PYTHON = os.environ.get("WARM_PYTHON", sys.executable)
 COMMAND = [PYTHON, "-m", "deferkit"]
-QUICK = ["experiment=quickstart", "epochs=4"]
+QUICK = ["experiment=quickstart", "epochs=4", "alpha=1"]
+# For a test in which it does not matter how well the run learns.
+BRIEF = [*QUICK, "batch_size=256"]
 QUIET = {
     "logger": False,
     "enable_progress_bar": False,

@@ -21,8 +21,12 @@ LIBRARIES = (
     "torch.distributed.launcher",
     "torchmetrics",
     "torchvision",
+    "hydra",
+    "flask",
+    "openpyxl",
     "pandas",
     "pyarrow.parquet",
+    "sklearn.datasets",
     "sklearn.ensemble",
     "sklearn.linear_model",
 )
@@ -73,12 +77,14 @@ def stand_in(address, arguments):
 
 
 def serve(listener, path):
+    import atexit
     import gc
     import importlib
     import select
 
     listener = socket.socket(fileno=listener)
-    sys.executable, sys.path = path, sys.path[1:]
+    sys.executable, sys.path, statuses = path, sys.path[1:], []
+    atexit.register(end_at_once, statuses)
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         gc.disable()
         for name in LIBRARIES:
@@ -90,9 +96,23 @@ def serve(listener, path):
         if not os.fork():
             listener.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            return run(*fork_for(client))
+            try:
+                run(*fork_for(client))
+            except SystemExit as stop:
+                statuses.append(stop.code or 0)
+                raise
+            return statuses.append(0)
         client.close()
     os._exit(0)
+
+
+def end_at_once(statuses):
+    """The last exit handler. Taking the libraries apart would copy all their pages."""
+    if statuses and isinstance(statuses[0], int):
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(statuses[0])
 
 
 def fork_for(client):

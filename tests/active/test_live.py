@@ -22,6 +22,7 @@ from deferkit.deferral import PoolView, QueryLoop
 from deferkit.experts import ClassSubsetExpert, RegionExpert
 from deferkit.losses import CrossEntropyLoss
 from tests.support import (
+    BRIEF,
     PYTHON,
     QUICK,
     QUIET,
@@ -115,7 +116,7 @@ def test_a_budget_that_cannot_be_spent_is_explained():
     [("joint", "warm_start"), ("staged", "classifier"), ("semi_supervised", "classifier")],
 )
 def test_a_run_asks_during_its_first_stage_unless_told_not_to(outputs, method, first):
-    common = [*QUICK, f"method={method}", "alpha=1", "active=dod", "label_budget=20"]
+    common = [*BRIEF, f"method={method}", "active=dod", "label_budget=20"]
     live, frozen = outputs.train(*common), outputs.train(*common, "active.live=false")
     stages = [[stage["name"] for stage in record_of(run)["stages"]] for run in (live, frozen)]
     assert (stages[0][0], stages[1][:2]) == (first, ["classifier", "queries"])

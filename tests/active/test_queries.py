@@ -29,6 +29,14 @@ pytestmark = pytest.mark.slow
 
 DATA = blobs(cases=3000, spread=2.0)
 STRATEGIES = [name for name in choices("active") if name not in ("none", "margin")]
+INTERVAL = [
+    "data=interval",
+    "epochs=4",
+    "alpha=1",
+    "baselines=false",
+    "active=dod",
+    "label_budget=20",
+]
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
@@ -122,9 +130,7 @@ def test_the_callback_trains_on_the_growing_set_and_resumes_with_the_same_questi
 
 @pytest.mark.parametrize("method", choices("method"))
 def test_every_method_learns_the_interval_from_twenty_chosen_answers(outputs, method):
-    run = outputs.train(
-        "data=interval", "epochs=4", "active=dod", "label_budget=20", f"method={method}"
-    )
+    run = outputs.train(*INTERVAL, f"method={method}")
     record = record_of(run)
     assert record["expert_answers_used"] == len(rows_of(run / "answers.csv")) <= 20
     assert record["test"]["system_accuracy"] > 0.93
@@ -133,8 +139,7 @@ def test_every_method_learns_the_interval_from_twenty_chosen_answers(outputs, me
 
 @pytest.mark.parametrize("loss", choices("loss"))
 def test_every_loss_trains_on_imputed_answers(outputs, loss):
-    overrides = ["data=interval", "epochs=4", "alpha=1", "active=dod", "label_budget=20"]
-    assert record_of(outputs.train(*overrides, f"loss={loss}"))["test"]["system_accuracy"] > 0.93
+    assert record_of(outputs.train(*INTERVAL, f"loss={loss}"))["test"]["system_accuracy"] > 0.93
 
 
 def test_the_curve_ends_at_the_label_aware_result(outputs):

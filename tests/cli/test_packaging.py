@@ -38,7 +38,7 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     where = "from deferkit.core.components import config_folder; print(config_folder())"
     found = run_process("-c", where, command=COLD, **options).out.strip()
     assert found == str(site / "deferkit" / "conf")
-    done = run_process("train", "epochs=1", **options)
+    done = run_process("train", "epochs=1", "alpha=1", **options)
     assert done.status == 0, done.err
     (run,) = run_folders(tmp_path / "outputs")
     assert record_of(run)["status"] == "finished"

@@ -1,10 +1,10 @@
 """Jobs on a real one-node Slurm."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from contextlib import contextmanager
@@ -14,6 +14,7 @@ import pytest
 
 from deferkit.cli.composing import HydraCommand
 from tests.support import (
+    BRIEF,
     COMMAND,
     QUICK,
     ROOT,
@@ -27,7 +28,7 @@ from tests.support import (
 pytestmark = pytest.mark.slow
 
 TWO_RANKS = [
-    *QUICK,
+    *BRIEF,
     "method=staged",
     "cluster=cpu",
     "trainer.devices=2",
@@ -121,10 +122,14 @@ def test_a_requeued_job_finishes_from_its_checkpoint(slurm, outputs):
     # The same run from the plain sbatch script, left alone.
     alone = outputs.beside("alone")
     script = [ROOT / "scripts" / "train.sbatch", *arguments, "trainer=ddp_cpu"]
+    (program := outputs.folder / "deferkit").write_text(
+        f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"'
+    )
+    program.chmod(0o700)
     done = run_process(
         *["--wait", f"--output={outputs.folder}/sbatch.log", *script, f"output_dir={alone.folder}"],
         command=["sbatch"],
-        env=slurm | {"DEFERKIT": str(Path(sys.executable).with_name("deferkit"))},
+        env=slurm | {"DEFERKIT": str(program)},
     )
     assert done.status == 0, (outputs.folder / "sbatch.log").read_text()
     assert record_of(outputs.runs()[0])["status"] == "finished"

@@ -46,7 +46,9 @@ def test_every_job_of_a_study_composes_and_the_last_one_trains(study, root, outp
     epochs = {Recipe.of(Run.of(job.config).config).settings.epochs for job in jobs}
     assert (epochs == {100}) == study.endswith("_full")
     budget = ["label_budget=10"] if jobs[-1].config["label_budget"] else []
-    done = outputs.attempt(*jobs[-1].overrides, "epochs=1", "min_epoch_steps=0", *budget)
+    brief = ["epochs=1", "min_epoch_steps=0", "baselines=false", *budget]
+    alpha = ["alpha=1"] if jobs[-1].config["alpha"] == "auto" else []
+    done = outputs.attempt(*jobs[-1].overrides, *brief, *alpha)
     assert done.status == 0, done.err
     (run,) = outputs.runs()
     assert record_of(run)["status"] == "finished"

@@ -3,14 +3,32 @@ import re
 import shutil
 import statistics
 
+import hydra
 import pytest
 import yaml
 
-from tests.support import QUICK, assert_refused, decisions_of, record_of, run_folders, run_process
+from deferkit.cli.composing import HydraCommand, resolved
+from tests.support import (
+    BRIEF,
+    ROOT,
+    assert_refused,
+    decisions_of,
+    record_of,
+    run_folders,
+    run_process,
+)
 
 pytestmark = pytest.mark.slow
 
-AXES = ["-m", "epochs=2", "model.width=2,8", "label_fraction=0.1,1", "alpha=0,1", "seed=0,1"]
+AXES = [
+    "-m",
+    "epochs=2",
+    "batch_size=256",
+    "model.width=2,8",
+    "label_fraction=0.1,1",
+    "alpha=0,1",
+    "seed=0,1",
+]
 
 
 def results(outputs):
@@ -31,7 +49,7 @@ def test_serial_and_joblib_sweeps_agree_share_stages_and_are_not_repeated(output
     assert done.status == 0, done.err
     assert results(side_by_side) == results(outputs)
     for log in (serial.err, done.err):
-        assert log.count("warm_start: 2 epoch(s)") == 8
+        assert log.count("warm_start: 2 epochs") == 8
 
     stamps = {path: path.stat().st_mtime_ns for path in outputs.folder.rglob("*")}
     again = outputs.attempt(*AXES)
@@ -39,9 +57,35 @@ def test_serial_and_joblib_sweeps_agree_share_stages_and_are_not_repeated(output
     assert {path: path.stat().st_mtime_ns for path in outputs.folder.rglob("*")} == stamps
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "experiment=quickstart model.width=5 learning_rate=0.5 model.width=6",
+        "model.width=5 model=mlp-tanh data=interval epochs=3 cost_matrix=[[0,1],[2,0]]",
+        "model.width=5 ++model.width=6 model.depth=2 ~warmup",
+        "model={width:7} seed=${epochs} epochs=2",
+        "-m method=joint,staged seed=0,1 +trainer.gradient_clip_val=1,2",
+    ],
+)
+def test_jobs_that_share_a_composed_config_are_as_hydra_composes_them(line):
+    for _ in range(2):
+        for job in HydraCommand("train", line.split()).jobs():
+            assert job.config == resolved(hydra.compose("train", [*job.overrides]))
+
+
+def test_a_config_file_that_was_edited_is_read_again(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "conf", tmp_path / "conf")
+    for module in ("composing", "config_cache"):
+        monkeypatch.setattr(f"deferkit.cli.{module}.config_folder", lambda: folder)
+    for warmup in (0.1, 0.25):
+        text = f"# @package _global_\nwarmup: {warmup}"
+        (folder / "experiment" / "mine.yaml").write_text(text)
+        assert HydraCommand("train", ["experiment=mine"]).jobs()[0].config["warmup"] == warmup
+
+
 def test_a_key_that_the_method_ignores_makes_no_new_run(outputs):
-    done = outputs.attempt("-m", *QUICK, "method=staged,joint", "alpha=0,1,1.0")
-    assert "6 job(s) make 3 distinct run(s)" in done.err
+    done = outputs.attempt("-m", *BRIEF, "method=staged,joint", "alpha=0,1,1.0")
+    assert "has 6 jobs. Skipping 3 with the same settings" in done.err
     assert sorted(str(record_of(run)["config"]["alpha"]) for run in outputs.runs()) == [
         "0.0",
         "1.0",
@@ -50,15 +94,15 @@ def test_a_key_that_the_method_ignores_makes_no_new_run(outputs):
 
 
 def test_a_cached_stage_gives_the_uncached_result(outputs):
-    sweep = ["-m", *QUICK, "method=staged,semi_supervised,label_aware", "model.width=3,4"]
+    sweep = ["-m", *BRIEF, "method=staged,semi_supervised,label_aware", "model.width=3,4"]
     done = outputs.attempt(*sweep)
-    assert done.err.count("classifier: 4 epoch(s)") == 2
-    assert done.err.count("expert: 4 epoch(s)") == 1
+    assert done.err.count("classifier: 4 epochs") == 2
+    assert done.err.count("expert: 4 epochs") == 1
     uncached = outputs.beside("uncached")
     assert "already trained" not in uncached.attempt(*sweep, "stage_cache=false").err
     assert results(uncached) == results(outputs)
     shutil.rmtree(outputs.folder / ".stages")
-    assert "6 have already finished" in outputs.attempt(*sweep).err
+    assert "Skipping 6 already finished" in outputs.attempt(*sweep).err
 
 
 def test_changed_data_is_a_new_run_and_moved_data_is_not(outputs, tmp_path):
@@ -76,25 +120,25 @@ def test_changed_data_is_a_new_run_and_moved_data_is_not(outputs, tmp_path):
 
 def test_one_bad_job_does_not_stop_the_others(outputs):
     done = outputs.attempt(
-        "-m", *QUICK, "method=staged", "learning_rate=1e30,0.01", "model.width=0,3"
+        "-m", *BRIEF, "method=staged", "learning_rate=1e30,0.01", "model.width=0,3"
     )
     assert done.status == 1
     assert "2 refused, 1 failed, 1 finished" in done.out
     assert "NaN" in done.err
     assert "width and depth" in done.err
-    assert outputs.attempt("-m", *QUICK, "method=staged", "model.width=0,3").status == 2
+    assert outputs.attempt("-m", *BRIEF, "method=staged", "model.width=0,3").status == 2
 
 
 def test_a_swept_group_takes_keys_that_its_default_lacks(outputs):
     sweep = ["active=random,entropy", "active.batch=7", "label_budget=14", "method=label_aware"]
-    done = outputs.attempt("-m", *QUICK, *sweep)
+    done = outputs.attempt("-m", *BRIEF, *sweep)
     assert done.status == 0, done.err
     configs = [record_of(run)["config"]["active"] for run in outputs.runs()]
     assert sorted((c["name"], c["batch"]) for c in configs) == [("entropy", 7), ("random", 7)]
 
 
 def test_a_sweep_counts_its_jobs_and_ends_with_means_over_seeds(outputs):
-    done = outputs.attempt("-m", *QUICK, "method=staged,selective", "seed=0,1")
+    done = outputs.attempt("-m", *BRIEF, "method=staged,selective", "seed=0,1")
     assert [line for line in done.err.splitlines() if line.startswith("job ")] == [
         f"job {n} of 4" for n in range(1, 5)
     ]
@@ -116,9 +160,11 @@ def test_a_sweep_counts_its_jobs_and_ends_with_means_over_seeds(outputs):
 def test_hydras_own_values_can_be_used_and_name_the_same_runs_again(
     deferkit, tmp_path, monkeypatch
 ):
+    # A config that was composed in another folder must not be reused.
+    HydraCommand("train", ["-m", *BRIEF, "method=selective"]).jobs()
     monkeypatch.chdir(tmp_path)
     common = [
-        *QUICK,
+        *BRIEF,
         "epochs=1",
         "method=selective",
         "output_dir=${hydra:runtime.cwd}/${hydra:job.name}",
@@ -126,7 +172,7 @@ def test_hydras_own_values_can_be_used_and_name_the_same_runs_again(
     assert str(tmp_path / "deferkit") in deferkit("train", *common).out
     numbered = ["train", "-m", *common, "seed=${hydra:job.num}", "model.width=3,4,5"]
     done = deferkit(*numbered)
-    assert "1 have already finished" in done.err
+    assert "Skipping 1 already finished" in done.err
     configs = [record_of(run)["config"] for run in run_folders(tmp_path / "deferkit")]
     assert sorted((c["model"]["width"], c["seed"]) for c in configs) == [(3, 0), (4, 1), (5, 2)]
 
@@ -143,7 +189,8 @@ def test_hydras_own_values_can_be_used_and_name_the_same_runs_again(
     ],
 )
 def test_optuna_searches_by_a_validation_figure(outputs, more, figure):
-    done = outputs.attempt("experiment=optuna", "hydra.sweeper.n_trials=4", "epochs=2", *more)
+    small = ["hydra.sweeper.n_trials=4", "epochs=2", "batch_size=256", "baselines=false"]
+    done = outputs.attempt("experiment=optuna", *small, *more)
     assert done.status == 0, done.err
     best = (max if "maximize" in str(more) else min)(
         outputs.runs(), key=lambda run: figure(record_of(run))
@@ -165,9 +212,10 @@ def test_a_search_survives_a_diverged_trial_and_stops_at_a_mistake(outputs):
         "hydra/sweeper/sampler=grid",
         "hydra.sweeper.n_jobs=1",
         "epochs=1",
+        "baselines=false",
     ]
     done = outputs.attempt(*search, "learning_rate=0.01,1e30")
-    assert "2 trial(s), of which 1 failed" in done.out
+    assert "2 trials, of which 1 failed" in done.out
     # Optuna's logger keeps the stream that it first saw, which pytest has since closed.
     mistake = run_process("train", *search, "alpha=2,3", f"output_dir={outputs.folder}")
     assert_refused(mistake, "alpha must be")

@@ -17,7 +17,7 @@ from pkgutil import resolve_name
 import pytest
 
 from tests.pages import run_page
-from tests.support import PYTHON, QUICK, ROOT, decisions_of, run_process
+from tests.support import BRIEF, PYTHON, ROOT, decisions_of, run_process
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
 SECOND = RELEASE.with_name("release-0.2.0")
@@ -146,7 +146,7 @@ def test_the_released_manual_runs(page, deferkit, tmp_path, monkeypatch):
 def test_a_users_method_decides_as_the_one_it_copies(name, asking, outputs, monkeypatch):
     monkeypatch.syspath_prepend(RELEASE / "methods")
     method = {"LabelAware": "label_aware"}.get(name, name.lower())
-    common = [*QUICK, f"method={method}", *asking, "stage_cache=false"]
+    common = [*BRIEF, f"method={method}", *asking, "stage_cache=false"]
     own = outputs.train(*common, f"method._target_=own_{method}.{name}")
     assert decisions_of(own) == decisions_of(outputs.train(*common))
 

@@ -67,11 +67,18 @@ def serve(tmp_path):
 
 
 @pytest.fixture
-def browser():
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not chromium:
+def browser(chromium):
+    yield chromium
+    for window in chromium.contexts:
+        window.close()
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    if not path:
         pytest.skip("needs Chromium: put it on PATH, or name it in CHROMIUM")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])

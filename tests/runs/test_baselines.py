@@ -12,7 +12,7 @@ from deferkit.experts import ClassSubsetExpert
 from deferkit.methods import Selective
 from deferkit.modules import ClassifierModule
 from deferkit.training import Stage
-from tests.support import QUICK, decisions_of, record_of, rows_of
+from tests.support import BRIEF, QUICK, decisions_of, record_of, rows_of
 
 pytestmark = pytest.mark.slow
 
@@ -58,10 +58,10 @@ def test_a_joint_run_is_judged_against_an_ordinary_classifier(outputs, terms):
 
 
 def test_a_sweep_pays_for_the_baseline_once_and_it_changes_no_decision(outputs):
-    done = outputs.attempt("-m", *QUICK, "alpha=0,1", "label_fraction=0.5,1")
-    assert done.err.count("classifier: 4 epoch(s)") == 1
+    done = outputs.attempt("-m", *BRIEF, "alpha=0,1", "label_fraction=0.5,1")
+    assert done.err.count("classifier: 4 epochs") == 1
     without = outputs.beside("without")
-    done = without.attempt(*QUICK, "alpha=0", "baselines=false")
+    done = without.attempt(*BRIEF, "alpha=0", "baselines=false")
     (run,) = without.runs()
     assert "classifier:" not in done.err
     assert "against the model alone" not in done.out
@@ -70,7 +70,7 @@ def test_a_sweep_pays_for_the_baseline_once_and_it_changes_no_decision(outputs):
 
 
 def test_the_threshold_uses_no_imputed_answer(outputs):
-    run = outputs.train(*QUICK, "active=random", "label_budget=15", "alpha=1")
+    run = outputs.train(*QUICK, "active=random", "label_budget=15")
     labels = dict(zip((cases := Digits().load(0).train).ids, cases.labels, strict=True))
     right = sum(int(row["answer"]) == labels[row["id"]] for row in rows_of(run / "answers.csv"))
     (credited,) = {row["expert_confidence"] for row in rows_of(run / "baseline_decisions.csv")}
@@ -92,7 +92,7 @@ def test_deferrer_is_judged_the_same_way_after_saving(tmp_path):
 
 
 def test_only_label_aware_has_a_curve_of_accuracy(outputs):
-    rounds = record_of(outputs.train(*QUICK, "active=dod", "label_budget=10", "alpha=1"))["rounds"]
+    rounds = record_of(outputs.train(*QUICK, "active=dod", "label_budget=10"))["rounds"]
     assert [(r["answers_used"], r["system_accuracy"]) for r in rounds] == [(5, None), (10, None)]
 
 
@@ -111,7 +111,7 @@ class Impatient(Selective):
 
 def test_a_stage_that_stopped_early_shows_the_epochs_that_it_trained(outputs):
     done = outputs.attempt(*QUICK, "method=selective", f"method._target_={__name__}.Impatient")
-    assert "brief: 2 epoch(s)" in done.err
+    assert "brief: 2 epochs" in done.err
     assert record_of(outputs.runs()[0])["stages"] == [
         {"name": "brief", "epochs": 2, "planned_epochs": 4},
         {"name": "classifier", "epochs": 4, "planned_epochs": 4},

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from deferkit.core.code_digests import users_digest
-from tests.support import QUICK, ROOT, decisions_of, record_of, run_folders, run_process
+from tests.support import BRIEF, QUICK, ROOT, decisions_of, record_of, run_folders, run_process
 
 pytestmark = pytest.mark.slow
 
@@ -109,7 +109,7 @@ def test_editing_a_module_that_a_part_imports_gives_the_new_result(outputs, edit
     edit("unrelated", "SIGN = 5")
     again = outputs.attempt(*command)
     assert "already finished" in again.err
-    assert "epoch(s)" not in again.err
+    assert " epoch" not in again.err
 
     edit("signs", "SIGN = -1")
     after = outputs.train(*command)
@@ -171,15 +171,15 @@ def test_an_edit_to_deferkit_itself_is_a_new_run(tmp_path):
 
 
 def test_force_trains_again_and_a_forced_sweep_pays_once(outputs):
-    sweep = ["-m", *QUICK, "method=staged,label_aware"]
+    sweep = ["-m", *BRIEF, "method=staged,label_aware"]
     outputs.attempt(*sweep)
     before = {run: decisions_of(run) for run in outputs.runs()}
     for _ in range(2):
         forced = outputs.attempt(*sweep, "force=true")
-        assert forced.err.count("classifier: 4 epoch(s)") == forced.err.count("expert: 4") == 1
+        assert forced.err.count("classifier: 4 epochs") == forced.err.count("expert: 4") == 1
     assert {run: decisions_of(run) for run in run_folders(outputs.folder)} == before
-    assert "2 have already finished" in outputs.attempt(*sweep).err
-    assert "classifier: 4 epoch(s)" in outputs.attempt(*QUICK, "method=staged", "force=true").err
+    assert "Skipping 2 already finished" in outputs.attempt(*sweep).err
+    assert "classifier: 4 epochs" in outputs.attempt(*BRIEF, "method=staged", "force=true").err
 
 
 def test_the_record_names_the_commit_and_says_when_the_code_is_not_in_it(
@@ -190,9 +190,7 @@ def test_the_record_names_the_commit_and_says_when_the_code_is_not_in_it(
         return subprocess.check_output(["git", *identity, *arguments], text=True).strip()
 
     def code():
-        run = outputs.train(
-            *QUICK, "epochs=1", "loss._target_=own.loss.Mine", "alpha=1", "force=true"
-        )
+        run = outputs.train(*BRIEF, "epochs=1", "loss._target_=own.loss.Mine", "force=true")
         return record_of(run)["code"]["commit"], record_of(run)["code"]["dirty"]
 
     monkeypatch.chdir(tmp_path)

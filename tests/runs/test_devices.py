@@ -18,10 +18,10 @@ MACHINES = [
 
 @pytest.mark.parametrize("machine", MACHINES)
 @pytest.mark.parametrize(
-    "recipe", ["method=joint augment=true alpha=1", "method=triage", "method=staged active=dod"]
+    "recipe", ["method=joint augment=true", "method=triage", "method=staged active=dod"]
 )
 def test_a_run_decides_nearly_as_in_full_precision_on_the_cpu(outputs, machine, recipe):
-    common = [*QUICK, "model.width=32", "epochs=8", *recipe.split()]
+    common = [*QUICK, "model.width=32", "epochs=8", "baselines=false", *recipe.split()]
     plain, other = (
         pd.read_csv(outputs.train(*common, *text.split()) / "test_decisions.csv")
         for text in ("trainer=cpu", machine)
@@ -49,7 +49,7 @@ def test_a_fit_gives_cudas_generator_back_and_its_export_moves_to_the_gpu(
 ):
     torch.cuda.manual_seed(7)
     before = torch.cuda.get_rng_state()
-    run = outputs.train(*QUICK, "trainer=gpu", "defer_cost=0.1", "alpha=1")
+    run = outputs.train(*QUICK, "trainer=gpu", "defer_cost=0.1")
     assert torch.equal(torch.cuda.get_rng_state(), before)
     assert deferkit("export", run, "-o", tmp_path / "router.pt2").status == 0
     program, images = (

@@ -8,7 +8,7 @@ import torch
 
 from deferkit.data.digits import Digits
 from deferkit.experts import ClassSubsetExpert
-from tests.support import QUICK, choices, decisions_of, record_of, rows_of
+from tests.support import BRIEF, QUICK, choices, decisions_of, record_of, rows_of
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,7 @@ def stored(run):
     ids=" ".join,
 )
 def test_unbought_answers_and_test_labels_leave_the_policy_identical(outputs, overrides):
-    common = [*QUICK, *overrides, "label_budget=20", "stage_cache=false"]
+    common = [*BRIEF, "alpha=auto", *overrides, "label_budget=20", "stage_cache=false"]
     honest = outputs.train(*common)
     bought = ",".join(row["id"] for row in rows_of(honest / "answers.csv"))
     scrambled = outputs.train(
@@ -60,15 +60,15 @@ def test_unbought_answers_and_test_labels_leave_the_policy_identical(outputs, ov
 
 
 def test_one_seed_gives_one_result_and_pairs_the_methods(outputs):
-    first = outputs.train(*QUICK, "label_fraction=0.5")
-    again = outputs.beside("again").train(*QUICK, "label_fraction=0.5")
+    first = outputs.train(*BRIEF, "alpha=auto", "label_fraction=0.5")
+    again = outputs.beside("again").train(*BRIEF, "alpha=auto", "label_fraction=0.5")
     assert first.name == again.name
     assert decisions_of(first) == decisions_of(again)
     assert decisions_of(first) != decisions_of(
-        outputs.train(*QUICK, "label_fraction=0.5", "seed=1")
+        outputs.train(*BRIEF, "alpha=auto", "label_fraction=0.5", "seed=1")
     )
 
-    staged = outputs.train(*QUICK, "label_fraction=0.5", "method=staged")
+    staged = outputs.train(*BRIEF, "alpha=auto", "label_fraction=0.5", "method=staged")
     assert rows_of(first / "answers.csv") == rows_of(staged / "answers.csv")
     cases = [
         [(row["id"], row["expert_answer"]) for row in rows_of(run / "test_decisions.csv")]
@@ -122,7 +122,7 @@ def test_every_test_figure_follows_from_the_decisions_file(outputs):
 
 
 def test_alpha_is_the_one_that_does_best_on_validation(outputs):
-    chosen = record_of(outputs.train(*QUICK))
+    chosen = record_of(outputs.train(*QUICK, "alpha=auto"))
     fixed = {a: record_of(outputs.train(*QUICK, f"alpha={a}")) for a in (0, 0.1, 0.5, 1)}
     best = max(record["validation"]["system_accuracy"] for record in fixed.values())
     assert chosen["validation"]["system_accuracy"] == best
@@ -131,7 +131,7 @@ def test_alpha_is_the_one_that_does_best_on_validation(outputs):
 
 @pytest.mark.parametrize("method", ["joint", "label_aware"])
 def test_a_team_of_one_equals_the_single_expert(outputs, method):
-    common = [*QUICK, f"method={method}", "label_fraction=0.3", "stage_cache=false"]
+    common = [*BRIEF, "alpha=auto", f"method={method}", "label_fraction=0.3", "stage_cache=false"]
     single = outputs.train(*common)
     team = outputs.train(*common, "expert=team", "expert.size=1", "expert.k=5")
     assert decisions_of(team).replace("expert-1", "expert") == decisions_of(single)

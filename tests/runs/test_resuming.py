@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from tests.support import (
+    BRIEF,
     COMMAND,
     PYTHON,
-    QUICK,
     ROOT,
     decisions_of,
     interrupted_at,
@@ -30,12 +30,12 @@ def weights_of(run):
 @pytest.mark.parametrize(
     "overrides",
     [
-        ["method=joint", "epochs=6", "active=dod", "label_budget=25"],
+        ["method=joint", "alpha=auto", "epochs=6", "active=dod", "label_budget=25"],
         ["method=staged", "active=dod", "active.live=false", "label_budget=20"],
     ],
 )
 def test_a_run_killed_again_and_again_ends_as_one_left_alone(outputs, overrides):
-    arguments = [*QUICK, EVERY_EPOCH, *overrides]
+    arguments = [*BRIEF, EVERY_EPOCH, *overrides]
     alone = outputs.beside("alone").train(*arguments)
     killer = [PYTHON, "-m", "tests.runs.killer"]
     done = run_process(
@@ -53,7 +53,7 @@ def test_a_run_killed_again_and_again_ends_as_one_left_alone(outputs, overrides)
 
 
 def test_a_truncated_checkpoint_falls_back_to_the_one_before(outputs, monkeypatch):
-    arguments = [*QUICK, EVERY_EPOCH, "method=selective"]
+    arguments = [*BRIEF, EVERY_EPOCH, "method=selective"]
 
     with interrupted_at(monkeypatch, epoch=3):
         stopped = outputs.attempt(*arguments)
@@ -71,12 +71,12 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(outputs, monkeypatc
 
 
 def test_a_disk_that_takes_no_more_gives_a_message_and_loses_nothing(outputs):
-    earlier = outputs.train(*QUICK, "method=staged")
+    earlier = outputs.train(*BRIEF, "method=staged")
     before = {path: path.read_bytes() for path in earlier.iterdir()}
 
     limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))\n"
     command = [PYTHON, "-c", limited + "import deferkit.__main__"]
-    arguments = [*QUICK, EVERY_EPOCH, "seed=1"]
+    arguments = [*BRIEF, EVERY_EPOCH, "seed=1"]
     done = run_process("train", *arguments, f"output_dir={outputs.folder}", command=command)
     assert done.status == 1
     assert "Free some disk space" in done.err
@@ -87,12 +87,12 @@ def test_a_disk_that_takes_no_more_gives_a_message_and_loses_nothing(outputs):
 
 
 def test_two_processes_given_one_run_train_it_once(outputs):
-    command = [*COMMAND, "train", *QUICK, "epochs=20", f"output_dir={outputs.folder}"]
+    command = [*COMMAND, "train", *BRIEF, "epochs=20", f"output_dir={outputs.folder}"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     rivals = [subprocess.Popen(command, **pipes) for _ in "ab"]
     (first, first_log), (second, second_log) = (rival.communicate(timeout=300) for rival in rivals)
     assert [rival.returncode for rival in rivals] == [0, 0]
     assert first == second
-    assert (first_log + second_log).count("warm_start: 20 epoch(s)") == 1
-    alone = outputs.beside("alone").train(*QUICK, "epochs=20")
+    assert (first_log + second_log).count("warm_start: 20 epochs") == 1
+    alone = outputs.beside("alone").train(*BRIEF, "epochs=20")
     assert decisions_of(outputs.runs()[0]) == decisions_of(alone)

@@ -13,11 +13,11 @@ import pytest
 from pytorch_lightning import Callback
 
 from deferkit.training.ranks import interface_towards
-from tests.support import PYTHON, QUICK, ROOT, assert_refused, decisions_of, record_of, wait_until
+from tests.support import BRIEF, PYTHON, ROOT, assert_refused, decisions_of, record_of, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
-DOD = [*QUICK, "alpha=1", "active=dod", "label_budget=20", "trainer.checkpoint_seconds=0"]
+DOD = [*BRIEF, "active=dod", "label_budget=20", "trainer.checkpoint_seconds=0"]
 
 
 class Trap(Callback):

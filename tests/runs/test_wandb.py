@@ -18,8 +18,8 @@ from deferkit.training.loggers.wandb_client import has_key
 from tests.runs.wandb_server import ACCOUNT, KEY
 from tests.runs.wandb_user import closed_port, log_in, new_user, wandb_command
 from tests.support import (
+    BRIEF,
     COMMAND,
-    QUICK,
     assert_refused,
     interrupted_at,
     record_of,
@@ -30,7 +30,7 @@ from tests.support import (
 
 pytestmark = pytest.mark.slow
 
-LOGGED = [*QUICK, "logger=wandb", "trainer.checkpoint_seconds=0"]
+LOGGED = [*BRIEF, "logger=wandb", "trainer.checkpoint_seconds=0"]
 SMALL = [*LOGGED, "method=selective"]
 ASKING = ["method=label_aware", "active=dod", "label_budget=10"]
 

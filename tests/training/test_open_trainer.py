@@ -64,7 +64,8 @@ def test_flags_optimizer_and_scheduler_are_in_force_in_every_stage(outputs, fits
         "scheduler._target_=torch.optim.lr_scheduler.ExponentialLR",
         "+scheduler.gamma=0.5",
     ]
-    outputs.train(*QUICK, *f"method={method}".split(), WATCH, *flags, *optimizer, *scheduler)
+    recipe = f"alpha=auto method={method}".split()
+    outputs.train(*QUICK, *recipe, WATCH, *flags, *optimizer, *scheduler)
     assert len(fits) == stages
     for seen in fits:
         assert type(seen["optimizer"]) is torch.optim.SGD
@@ -131,7 +132,7 @@ def test_mixed_precision_is_the_one_asked_for_and_can_be_clipped(outputs, fits, 
 
 def test_tensorboard_reads_every_stage_and_the_result(outputs):
     monitor = "+callbacks.rate._target_=pytorch_lightning.callbacks.LearningRateMonitor"
-    options = ["logger=tensorboard", "alpha=1", "active=dod", "label_budget=20", monitor]
+    options = ["logger=tensorboard", "active=dod", "label_budget=20", monitor]
     run = outputs.train(*QUICK, *options, "+trainer.log_every_n_steps=1")
     (folder,) = {path.parent for path in run.rglob("events.out.*")}
     events = EventAccumulator(str(folder)).Reload()
@@ -350,7 +351,7 @@ def test_compiled_networks_are_what_trains_and_decide_the_same(outputs):
     def counting(graph, inputs):
         return lambda *tensors: calls.append(torch.is_grad_enabled()) or graph(*tensors)
 
-    common = [*QUICK, "alpha=1", "active=dod", "label_budget=10", "baselines=false"]
+    common = [*QUICK, "active=dod", "label_budget=10", "baselines=false"]
     plain, compiled = outputs.train(*common), outputs.train(*common, "trainer.compile=counting")
     assert sum(calls) == 2 * (4 + 1) * STEPS
     assert decisions_of(compiled) == decisions_of(plain)

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from deferkit.cli.summary import particulars
+from deferkit.cli.summary import comparisons, particulars
 from deferkit.core.records import Record
 from deferkit.report.assessment import assess
 from deferkit.report.label_free import label_free_lines
@@ -25,17 +25,12 @@ def advice(record: Record, cases: str = "held-out") -> str:
         f"Brackets hold {record['intervals']['level']:.0%} confidence intervals.",
         f"  The team's {result}: {measure.with_span(measure.team(record))}",
     ]
-    rivals = {"its own classifier (no baseline was trained)": ("classifier", "model_alone")}
-    if record.get("baselines"):
-        rivals = {
-            "reviewing nothing": ("classifier", "model_alone"),
-            "a confidence threshold": ("threshold", "threshold"),
-        }
-    for name, (over, of) in (rivals | {"reviewing everything": ("expert", "expert")}).items():
-        if over == "threshold" and not record.get("has_confidence", True):
-            continue
-        theirs = measure.figure(record, of)
-        name += f" ({measure.text(theirs)})" if theirs is not None else ""
-        lines.append(f"  Against {name}: {measure.comparison(measure.gain(record, over))}")
+    rivals = comparisons(record, "reviewing nothing", "reviewing everything")
+    lines += [f"  Against {line}" for line in rivals]
+    if record["config"].get("model", {}).get("name") == "auto" and "choices" in record:
+        chosen = record["choices"]["model"]
+        lines.append(
+            f"Cross-validation chose the model: {chosen}{', averaged' * (' and ' in chosen)}."
+        )
     lines = "\n".join([*lines, *particulars(record, "--combine")]).splitlines()
     return "\n".join(textwrap.fill(line, _WIDTH, break_on_hyphens=False) for line in lines)

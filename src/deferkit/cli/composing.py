@@ -23,6 +23,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 
+from deferkit.cli.config_cache import from_cache
 from deferkit.cli.hydra_hooks import ConfigDir, JobCallbacks, clear_messages, flag_parser
 from deferkit.cli.quoting import as_typed
 from deferkit.core.components import config_folder
@@ -100,8 +101,7 @@ class HydraCommand:
         with clear_messages():
             if not self.is_sweep:
                 return [_job(self._flags.overrides, self._single_run(), None)]
-            load = self._loader.load_sweep_config
-            return [_job(job, load(self.config, job), n) for n, job in enumerate(self._expand())]
+            return [_job(job, self._sweep_job(job), n) for n, job in enumerate(self._expand())]
 
     def launch(self, jobs: Sequence[Job], task: Callable[[DictConfig], T]) -> list[T]:
         """Run a sweep's jobs through the configured launcher."""
@@ -145,16 +145,32 @@ class HydraCommand:
     def _compose(self, overrides: list[str], mode: RunMode, validate: bool = True) -> DictConfig:
         if mode == RunMode.MULTIRUN:
             overrides = [self._first_choice(override) for override in self._parsed(overrides)]
+        if validate and not self._has_own_configs():
+            config = from_cache(self._loader, self._name, self._parsed(overrides), mode)
+            if config is not None:
+                return config
         return self._loader.load_configuration(
             self._name, overrides, mode, validate_sweep_overrides=validate
         )
 
+    def _has_own_configs(self) -> bool:
+        flags = self._flags
+        has_path = any("hydra.searchpath" in text for text in flags.overrides)
+        return bool(flags.config_dir or flags.config_path or flags.config_name or has_path)
+
+    def _sweep_job(self, overrides: list[str]) -> DictConfig:
+        of_hydra: Any = OmegaConf.to_container(self.config.hydra.overrides.hydra)
+        config = self._compose([*of_hydra, *overrides], RunMode.RUN)
+        # All jobs get one value of `${now:…}`, as they will from the launcher.
+        OmegaConf.copy_cache(self.config, config)
+        return config
+
     def _single_run(self) -> DictConfig:
         """Composing is slow. A second time, it can only refuse a sweep or a user's unset group."""
-        flags, parsed = self._flags, self._parsed(self._flags.overrides)
-        has_own_configs = flags.config_dir or flags.config_path or flags.config_name
-        if has_own_configs or any(o.is_sweep_override() or o.is_hydra_override() for o in parsed):
-            return self._compose(flags.overrides, RunMode.RUN)
+        parsed = self._parsed(self._flags.overrides)
+        is_special = any(o.is_sweep_override() or o.is_hydra_override() for o in parsed)
+        if is_special or self._has_own_configs():
+            return self._compose(self._flags.overrides, RunMode.RUN)
         return self.config
 
     def _first_choice(self, override: Override) -> str:

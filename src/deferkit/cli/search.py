@@ -14,6 +14,7 @@ from deferkit.cli.summary import Outcome, table, verdict
 from deferkit.core.errors import TrainingError, require
 from deferkit.core.files import write_json
 from deferkit.core.records import Record, read_record
+from deferkit.report.wording import counted
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 
@@ -70,8 +71,9 @@ def search(command: HydraCommand) -> int:
     record = read_record(Path(best["run"]))
     common = set.intersection(*(set(trial["overrides"]) for trial in trials))
     print(
-        f"The best of {len(trials)} trial(s), of which {len(trials) - len(finished)} failed, has a "
-        f"validation {'accuracy' if maximises else 'cost'} of {best['value']:.4g}:\n  "
+        f"The best of {counted(len(trials), 'trial')}, of which {len(trials) - len(finished)} "
+        f"failed, has a validation {'accuracy' if maximises else 'cost'} of "
+        f"{best['value']:.4g}:\n  "
         + " ".join(text for text in best["overrides"] if text not in common)
     )
     print(f"\n{table([Outcome('best', record)])}\n\n{verdict(record)}\n\nRun folder: {best['run']}")

@@ -96,18 +96,27 @@ def verdict(record: Record) -> str:
         f"({test['answered_cases']:,} with an expert's answer):",
         f"  team {measure.name}: {measure.with_span(measure.team(record))}",
     ]
-    rivals = {"its own classifier (no baseline was trained)": ("classifier", "")}
-    if record.get("baselines"):
-        rivals = {
-            "the model alone": ("classifier", "model_alone"),
-            "a confidence threshold": ("threshold", "threshold"),
-        }
-    for name, (over, of) in (rivals | {"the expert alone": ("expert", "expert")}).items():
-        cost = measure.figure(record, of) if measure.is_cost else None
-        name += f" ({measure.text(cost)})" if cost is not None else ""
-        lines.append(f"  against {name}: {measure.comparison(measure.gain(record, over))}")
+    # The table above already has their accuracies.
+    rivals = comparisons(record, "the model alone", "the expert alone", measure.is_cost)
+    lines += [f"  against {line}" for line in rivals]
     lines += [bound_text(bound)] if (bound := record.get("error_bound")) else []
     return "\n".join([*lines, *particulars(record, "combine=true")])
+
+
+def comparisons(record: Record, model: str, expert: str, with_results: bool = True) -> list[str]:
+    """The team against each baseline. `model` and `expert` are the names of those two alone."""
+    measure, rivals = Measure.of(record), {}
+    if not record.get("baselines"):
+        model = "its own classifier (no baseline was trained)"
+    rivals[model] = "classifier", "model_alone"
+    if record.get("baselines") and record.get("has_confidence", True):
+        rivals["a confidence threshold"] = "threshold", "threshold"
+    lines = []
+    for name, (over, of) in (rivals | {expert: ("expert", "expert")}).items():
+        if with_results and (theirs := measure.figure(record, of)) is not None:
+            name += f" ({measure.text(theirs)})"
+        lines.append(f"{name}: {measure.comparison(measure.gain(record, over))}")
+    return lines
 
 
 def particulars(record: Record, combine: str) -> list[str]:

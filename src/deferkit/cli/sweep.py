@@ -16,6 +16,7 @@ from deferkit.cli.composing import HydraCommand, Job, resolved
 from deferkit.cli.summary import Outcome, means_table, table
 from deferkit.core.errors import UserError
 from deferkit.core.hashing import digest
+from deferkit.report.wording import counted
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 from deferkit.runs.recording import rank_failures, record_failure
@@ -61,9 +62,7 @@ def sweep(command: HydraCommand, jobs: Sequence[Job]) -> int:
     pending = [(job, run) for job, run in runs if not run.is_finished()]
     if runs:
         print(
-            f"{len(jobs)} job(s) make {len(runs)} distinct run(s), of which "
-            f"{len(runs) - len(pending)} have already finished.",
-            file=sys.stderr,
+            _plan_text(len(jobs), len(jobs) - len(plan), len(runs) - len(pending)), file=sys.stderr
         )
     name = f"sweep-{digest(sorted(run.folder.name for _, run in runs))[:8]}"
     ended = _launch(
@@ -79,6 +78,13 @@ def sweep(command: HydraCommand, jobs: Sequence[Job]) -> int:
             outcome = Outcome("", problem=str(planned), is_mistake=True)
         outcomes.append(outcome._replace(label=_label(job, planned, common)))
     return _conclude(outcomes, sorted({str(run.folder.parent) for _, run in runs}))
+
+
+def _plan_text(jobs: int, repeats: int, finished: int) -> str:
+    text = f"The sweep has {counted(jobs, 'job')}."
+    if repeats:
+        text += f" Skipping {repeats} with the same settings as another."
+    return text + (f" Skipping {finished} already finished." if finished else "")
 
 
 def _launch(

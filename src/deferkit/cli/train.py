@@ -54,6 +54,7 @@ def train_one(
     if is_first and record["status"] == "waiting":
         print(record["message"])
     elif is_first:
+        print(file=sys.stderr)
         print(f"{(summary or _summary)(record)}\n\nRun folder: {only.folder}")
     return record
 

@@ -12,6 +12,7 @@ import sys
 import typing
 from abc import ABCMeta
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -153,11 +154,16 @@ def convert(value: Any, annotation: Any, key: str, may_import: bool) -> Any:
         if value is not None:
             return build(value, inner, key, may_import=may_import)
     try:
-        adapter = pydantic.TypeAdapter(tuple[annotation], config=_LENIENT)
-        return adapter.validate_python((value,))[0]
+        return _adapter(annotation, repr(annotation)).validate_python((value,))[0]
     except pydantic.ValidationError as error:
         reasons = dict.fromkeys(problem["msg"].removeprefix("Input ") for problem in error.errors())
         raise UserError(f"{key} is {value!r}, but it {', or '.join(reasons)}.") from None
+
+
+@cache
+def _adapter(annotation: Any, spelling: str) -> pydantic.TypeAdapter[Any]:
+    """`int | str` equals `str | int`, so the spelling is part of the key."""
+    return pydantic.TypeAdapter(tuple[annotation], config=_LENIENT)
 
 
 def config_folder() -> Path:

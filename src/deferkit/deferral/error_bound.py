@@ -31,10 +31,9 @@ class CalibrationSet(NamedTuple):
         errors = np.append(0, np.cumsum(self.wrong[order]))[kept]
         clustering = np.ones(len(bars))
         if self.groups is not None:
-            clustering[:] = [
-                design_effect(self.wrong[rows] * 1.0, self.groups[rows], CLUSTERED_ERRORS)
-                for rows in (order[:count] for count in kept)
-            ]
+            groups = np.unique(self.groups, return_inverse=True)[1][order]
+            wrong = self.wrong[order] * 1.0
+            clustering[:] = [design_effect(wrong[:n], groups[:n], CLUSTERED_ERRORS) for n in kept]
         return errors / clustering, kept / clustering
 
 

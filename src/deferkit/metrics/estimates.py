@@ -66,7 +66,7 @@ class Estimate:
         Agresti and Coull's interval or, for a difference, one as in Bonett and Price's.
         """
         count = len(self.influence)
-        places = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+        places = np.arange(count) if groups is None else _numbered(groups)
         size = np.square(np.bincount(places)).sum() / count
         if count < FEWEST_ANSWERS or (units := count / size) < 2:
             return None
@@ -97,10 +97,18 @@ def design_effect(values: np.ndarray, groups: np.ndarray | None, prior: float = 
     """
     if groups is None or not len(values):
         return 1.0
-    places, deviations = np.unique(groups, return_inverse=True)[1], values - values.mean()
+    places, deviations = _numbered(groups), values - values.mean()
     size = np.square(np.bincount(places)).sum() / len(values)
     together = np.square(np.bincount(places, deviations)).sum()
     return max(1.0, float(together + prior * size) / (np.square(deviations).sum() + prior))
+
+
+def _numbered(groups: np.ndarray) -> np.ndarray:
+    """Small whole numbers will do for `bincount` as they are, which saves a sort."""
+    is_ready = groups.dtype == np.intp and 0 <= groups.min(initial=0) <= groups.max(
+        initial=0
+    ) < 100 * len(groups)
+    return groups if is_ready else np.unique(groups, return_inverse=True)[1]
 
 
 def estimated(

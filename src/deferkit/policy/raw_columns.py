@@ -1,7 +1,8 @@
 """A table's preprocessing in tensor operations, so that an exported file can take raw columns."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +44,11 @@ class OnColumns(nn.Module):
 
     def forward(self, *cells: Tensor) -> dict[str, Tensor]:
         named = {column.name: values for column, values in zip(self.columns, cells, strict=True)}
-        inputs = torch.cat([_features(encoder, named).float() for encoder in self.codings], dim=1)
+        parts: list[Tensor] = []
+        for is_number, run in groupby(self.codings, lambda each: isinstance(each, NumberEncoder)):
+            alike = [*run]
+            parts += [_numbers(alike, named)] if is_number else [_features(e, named) for e in alike]
+        inputs = torch.cat([part.float() for part in parts], dim=1)
         unknown = torch.zeros_like(cells[0], dtype=torch.bool)
         for column in self.columns:
             if column.places is not None:
@@ -81,16 +86,20 @@ def _places(values: Sequence[str], harmless: Sequence[str]) -> dict[str, int]:
     return places
 
 
+def _numbers(encoders: list[Any], cells: dict[str, Tensor]) -> Tensor:
+    """All in one go, since exporting takes its time over each operation."""
+    table = torch.stack([cells[each.column] for each in encoders], dim=1)
+    centre, scale, fill = table.new_tensor([[e.centre, e.scale, e.fill] for e in encoders]).T
+    standard = (torch.where(table.isnan(), fill, table) - centre) / scale
+    parts = standard.clamp(-LARGEST_FEATURE, LARGEST_FEATURE), table.isnan().double()
+    used = [2 * n + k for n, each in enumerate(encoders) for k in range(1 + each.flags_missing)]
+    return torch.stack(parts, dim=2).flatten(1)[:, used]
+
+
 def _features(encoder: ColumnEncoder, cells: dict[str, Tensor]) -> Tensor:
     """As each encoder's `write`."""
     own = cells[encoder.column]
     match encoder:
-        case NumberEncoder():
-            blank = own.isnan()
-            centre, scale, fill = own.new_tensor([encoder.centre, encoder.scale, encoder.fill])
-            standard = (torch.where(blank, fill, own) - centre) / scale
-            parts = standard.clamp(-LARGEST_FEATURE, LARGEST_FEATURE), blank.double()
-            return torch.stack(parts[: 1 + encoder.flags_missing], dim=1)
         case CategoryEncoder():
             return own[:, None] == torch.arange(len(encoder.values))
         case ProbabilityEncoder():

@@ -26,17 +26,23 @@ def load_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     table = Table(
         "loads",
         "How many cases to review",
-        f"The team's result with this fraction reviewed, each rule picking its own cases. {_UNITS}",
+        "The team's result with a set fraction of the cases reviewed. Compare each router with "
+        f"the nearest threshold above it. {_UNITS}",
     )
+    shown = None
     for group in groups:
-        for side in ("team", "threshold"):
+        for side in ("threshold", "team"):
             cells = {"Picked by": text_cell("the router" if side == "team" else "a threshold")}
             data: dict[str, Any] = {}
             for load, rows in group.rows_by("loads", "load").items():
                 cell, figures = _figure(group, [row[side] for row in rows], f"at_{load:.0%}")
-                cells[f"{load:.0%}"], data = cell, data | figures
+                cells[f"{load:.0%} reviewed"], data = cell, data | figures
             if any(cell.text != NO_VALUE for cell in list(cells.values())[1:]):
                 table.add(group.settings, keys, cells, {"rule": side, **data})
+                if side == "threshold":
+                    if cells == shown:
+                        table.rows.pop()
+                    shown = cells
     return table
 
 

@@ -74,9 +74,9 @@ class AnswerStore:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             store = cls.read(path) if path.exists() else cls()
-            before = asdict(store)
+            before = repr(store)
             yield store
-            if asdict(store) != before:
+            if repr(store) != before:
                 write_json(path, {"format": STORE_FORMAT, **asdict(store)})
 
     def add(self, answers: dict[str, str | None], marks: dict[str, dict[str, str]]) -> None:

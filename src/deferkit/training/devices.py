@@ -5,11 +5,11 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from deferkit import parallel
 from deferkit.core.errors import TrainingError, require
@@ -125,8 +125,14 @@ def thread_limit(hardware: Hardware, batch_values: int, share: int | None = None
         if torch:
             stack.callback(torch.set_num_threads, before)
             torch.set_num_threads(threads)
-        stack.enter_context(threadpool_limits(threads))
+        stack.enter_context(_thread_pools(len(sys.modules)).limit(limits=threads))
         yield
+
+
+@lru_cache(1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding them is slow, and only an import can add one."""
+    return ThreadpoolController()
 
 
 @contextmanager

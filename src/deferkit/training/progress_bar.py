@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from deferkit.core.errors import log
+from deferkit.report.wording import counted
 
 _SECONDS_BETWEEN_REDRAWS = 0.2
 _SECONDS_BETWEEN_LOG_LINES = 30.0
@@ -58,7 +59,8 @@ class StageProgress(Callback):
         seconds = time.monotonic() - self._started
         done, planned = trainer.current_epoch, trainer.max_epochs
         early = "" if done == planned else f", stopped early of {planned}"
-        log.info(f"{self._name}: {done} epoch(s) in {seconds:.1f} s{early}{self._figures(trainer)}")
+        epochs = counted(done, "epoch")
+        log.info(f"{self._name}: {epochs} in {seconds:.1f} s{early}{self._figures(trainer)}")
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException

@@ -1,0 +1,52 @@
+"""Composing takes a tenth of a second, so jobs that differ only in values do it once."""
+
+import re
+from copy import deepcopy
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.types import Override, OverrideType
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from deferkit.core.components import config_folder
+
+# What Hydra fills in from the whole command line, or from where it was given.
+_OF_THE_COMMAND = re.compile(r"\$\{hydra(:|\.(job\.override_dirname|overrides|runtime\.cwd))")
+_bases: dict[tuple[Any, ...], DictConfig | None] = {}
+
+
+def from_cache(
+    loader: ConfigLoader, name: str, overrides: list[Override], mode: RunMode
+) -> DictConfig | None:
+    """Only for configs in deferkit's own folder. None leaves the job, or its error, to Hydra."""
+    files = {path: path.stat().st_mtime_ns for path in config_folder().rglob("*.yaml")}
+    groups = {path.parent.name for path in files}
+    # Adding or deleting a key must keep its place among the changes to it.
+    reordered = {_root(each) for each in overrides if each.type != OverrideType.CHANGE}
+    values = [o for o in overrides if _sets_a_value(o, groups) and _root(o) not in reordered]
+    rest = [str(each.input_line) for each in overrides if each not in values]
+    key = name, mode, hash(frozenset(files.items())), *rest
+    try:
+        if key not in _bases:
+            base = loader.load_configuration(name, rest, mode)
+            _bases[key] = None if _OF_THE_COMMAND.search(str(base)) else base
+        config = deepcopy(_bases[key])
+        if config is None or any(o.key_or_group in config.hydra.runtime.choices for o in values):
+            return None
+        for override in values:
+            OmegaConf.update(config, override.key_or_group, override.value())
+    except (HydraException, OmegaConfBaseException):
+        return None
+    return config
+
+
+def _root(override: Override) -> str:
+    return override.key_or_group.partition(".")[0]
+
+
+def _sets_a_value(override: Override, groups: set[str]) -> bool:
+    is_special = override.is_hydra_override() or override.is_sweep_override() or override.package
+    return not (is_special or override.key_or_group in groups or "${" in str(override.value()))
