@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,6 +16,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["DEFERKIT_CACHE"] = _cache.name
     _warm = tempfile.TemporaryDirectory(prefix="warm-")
     os.environ["WARM_PYTHON"] = warm_python.install(Path(_warm.name))
+    os.environ["COLD_PYTHON"] = sys.executable
 
 import pytest
 
@@ -21,12 +24,25 @@ from deferkit.core.allocator import collect_garbage_seldom
 from tests.support import Finished, Outputs, run_in_process
 
 collect_garbage_seldom()
+# The workers start warm too, but a test may still ask for a cold process.
+sys.executable = os.environ["COLD_PYTHON"]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    for spec in specs:
+        spec.python = os.environ["WARM_PYTHON"]
 
 
 def pytest_collection_modifyitems(items):
     """Files with slow tests go first, so that quick ones are left to even out the workers."""
     slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
+
+
+def pytest_sessionfinish():
+    """pytest would search every object for garbage, five times over."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ LIBRARIES = (
     "sklearn.datasets",
     "sklearn.ensemble",
     "sklearn.linear_model",
+    "skops.io",
 )
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 

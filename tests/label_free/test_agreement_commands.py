@@ -11,7 +11,7 @@ from tests.support import assert_refused, record_of, rows_of, run_folders, run_p
 
 FIT = ["fit", "cases.csv", "-o", "router", "--agreement", "0.95"]
 FUNCTION = ["--ask-with", "tests.label_free.made_up_cases.expert"]
-NO_MODEL = ["--ignore", "p_ant,p_bee,p_cow"]
+NO_MODEL = ["--ignore", "p_ant,p_bee,p_cow", "model.leaves=4", "model.max_iter=30"]
 
 
 @pytest.fixture

@@ -149,7 +149,7 @@ def test_one_network_makes_one_forward_pass_a_step(tmp_path):
     ],
 )
 def test_a_shared_rejector_on_the_command_line(settings, outputs):
-    common = [*QUICK, "epochs=8", "model.width=16", "rejector=shared"]
+    common = [*QUICK, "epochs=8", "model.width=16", "rejector=shared", "baselines=false"]
     run = FinishedRun(outputs.train(*common, *settings.split()))
     assert run.record["parameters"] == {"classifier": 64 * 16 + 16 + 16 * 11 + 11, "rejector": 0}
     assert run.record["test"]["system_accuracy"] > 0.85

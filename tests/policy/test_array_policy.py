@@ -10,6 +10,7 @@ from scipy.stats import hypergeom
 from sklearn.linear_model import LogisticRegression
 
 from deferkit import Deferrer, Policy
+from deferkit.classifiers import Auto
 from deferkit.policy.array_policy import ArrayPolicy
 from deferkit.policy.routing import router_at
 from deferkit.preprocessing.tables.profile import differ
@@ -29,7 +30,7 @@ def table(count=500):
 
 def fitted(**settings):
     frame = table()
-    router = Deferrer(**{"model": "auto"} | settings)
+    router = Deferrer(**{"model": Auto(max_iter=30)} | settings)
     return router.fit(frame.filter(like="x"), frame["y"], frame[["ann", "bo"]])
 
 

@@ -48,7 +48,7 @@ def assert_same(found, routes):
 @pytest.mark.parametrize(
     ("make", "flags"),
     [
-        (loans, f"{LOANS} --max-defer 0.2"),
+        (loans, f"{LOANS} --max-defer 0.2 model.leaves=6"),
         (loans, f"{LOANS} --max-error 0.1 --combine model=logistic"),
         (log, f"{LOG},guess,score --probabilities {VENDOR} data.pool=false"),
         (log, f"{LOG},{VENDOR} --prediction guess --confidence score"),

@@ -27,16 +27,18 @@ def from_cache(
     # Adding or deleting a key must keep its place among the changes to it.
     reordered = {_root(each) for each in overrides if each.type != OverrideType.CHANGE}
     values = [o for o in overrides if _sets_a_value(o, groups) and _root(o) not in reordered]
+    if mode == RunMode.RUN and any(each.is_sweep_override() for each in values):
+        return None
     rest = [str(each.input_line) for each in overrides if each not in values]
-    key = name, mode, hash(frozenset(files.items())), *rest
+    key = name, hash(frozenset(files.items())), *rest
     try:
         if key not in _bases:
-            base = loader.load_configuration(name, rest, mode)
+            base = loader.load_configuration(name, rest, RunMode.RUN)
             _bases[key] = None if _OF_THE_COMMAND.search(str(base)) else base
         config = deepcopy(_bases[key])
         if config is None or any(o.key_or_group in config.hydra.runtime.choices for o in values):
             return None
-        for override in values:
+        for override in (each for each in values if not each.is_sweep_override()):
             OmegaConf.update(config, override.key_or_group, override.value())
     except (HydraException, OmegaConfBaseException):
         return None
@@ -48,5 +50,5 @@ def _root(override: Override) -> str:
 
 
 def _sets_a_value(override: Override, groups: set[str]) -> bool:
-    is_special = override.is_hydra_override() or override.is_sweep_override() or override.package
+    is_special = override.is_hydra_override() or override.package
     return not (is_special or override.key_or_group in groups or "${" in str(override.value()))
