@@ -33,6 +33,14 @@ def test_fit_is_train_with_other_defaults(fit, deferkit, tmp_path):
     assert run_folders(run.parent) == [run]
 
 
+def test_fit_names_the_model_that_cross_validation_chose(deferkit, tmp_path):
+    frame = loans(500).assign(outcome=lambda f: (f["income"] - 50_000).abs() > 10_000)
+    frame.assign(reviewer=frame["outcome"]).to_csv(path := tmp_path / "cases.csv", index=False)
+    command = ["fit", path, *LOANS.split(), "-o", tmp_path / "router"]
+    assert "chose the model: boosting." in deferkit(*command, "model.max_iter=30").out
+    assert "chose the model" not in deferkit(*command, "model=logistic").out
+
+
 def test_every_command_takes_the_output_folder(fit, deferkit, tmp_path):
     fit(loans(500), f"{LOANS} model=logistic")
     newest = fit(loans(500), f"{LOANS} --max-defer 0.1 model.rounds=10")

@@ -63,7 +63,7 @@ def test_serial_and_joblib_sweeps_agree_share_stages_and_are_not_repeated(output
         "experiment=quickstart model.width=5 learning_rate=0.5 model.width=6",
         "model.width=5 model=mlp-tanh data=interval epochs=3 cost_matrix=[[0,1],[2,0]]",
         "model.width=5 ++model.width=6 model.depth=2 ~warmup",
-        "model={width:7} seed=${epochs} epochs=2",
+        "model.width=5 model={width:7} seed=1 seed=${epochs} epochs=2",
         "-m method=joint,staged seed=0,1 +trainer.gradient_clip_val=1,2",
     ],
 )

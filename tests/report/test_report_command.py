@@ -11,6 +11,7 @@ from urllib.parse import unquote
 import pytest
 
 from deferkit.cli.main import main
+from deferkit.report.contents import gather_report
 from tests.report.made_up_runs import make_run, write_metrics
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -115,6 +116,17 @@ def test_differences_from_a_baseline_reach_the_terminal_the_page_and_a_file(tmp_
     assert "+12.5" in Page(tmp_path / "report.html").texts
     [row] = read_csv(tmp_path / "report_files" / "baseline_differences.csv")
     assert (row["method"], row["difference_mean"]) == ("triage", "0.125")
+
+
+def test_a_threshold_that_routers_share_is_shown_once(tmp_path):
+    for method, threshold in (("joint", 0.7), ("staged", 0.7), ("triage", None)):
+        team, other = (v and {"estimate": v, "low": 0, "high": 1} for v in (0.8, threshold))
+        loads = [{"load": 0.1, "team": team, "threshold": other}]
+        make_run(tmp_path, method, record={"loads": loads})
+    table = gather_report([tmp_path]).tables["loads"]
+    shown = [row["10% reviewed"].text for row in table.rows]
+    assert shown == ["70.0", "80.0", "80.0", "–", "80.0"]
+    assert [row["rule"] for row in table.data] == ["threshold", "team"] * 3
 
 
 def test_tables_are_written_as_latex_in_which_users_text_stays_text(tmp_path):

@@ -81,4 +81,7 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+        yield playwright.chromium.launch(
+            executable_path=path,
+            args=["--disable-quic", "--disable-gpu", "--disable-software-rasterizer"],
+        )

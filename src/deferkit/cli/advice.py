@@ -27,10 +27,9 @@ def advice(record: Record, cases: str = "held-out") -> str:
     ]
     rivals = comparisons(record, "reviewing nothing", "reviewing everything")
     lines += [f"  Against {line}" for line in rivals]
-    if record["config"].get("model", {}).get("name") == "auto" and "choices" in record:
-        chosen = record["choices"]["model"]
-        lines.append(
-            f"Cross-validation chose the model: {chosen}{', averaged' * (' and ' in chosen)}."
-        )
+    chosen = record.get("choices", {}).get("model")
+    if chosen and record["config"]["model"].get("name") == "auto":
+        mean = "the mean of " if " and " in chosen else ""
+        lines.append(f"Cross-validation chose the model: {mean}{chosen}.")
     lines = "\n".join([*lines, *particulars(record, "--combine")]).splitlines()
     return "\n".join(textwrap.fill(line, _WIDTH, break_on_hyphens=False) for line in lines)

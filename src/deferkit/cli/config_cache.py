@@ -15,6 +15,7 @@ from deferkit.core.components import config_folder
 
 # What Hydra fills in from the whole command line, or from where it was given.
 _OF_THE_COMMAND = re.compile(r"\$\{hydra(:|\.(job\.override_dirname|overrides|runtime\.cwd))")
+_MOST_BASES = 200
 _bases: dict[tuple[Any, ...], DictConfig | None] = {}
 
 
@@ -24,15 +25,17 @@ def from_cache(
     """Only for configs in deferkit's own folder. None leaves the job, or its error, to Hydra."""
     files = {path: path.stat().st_mtime_ns for path in config_folder().rglob("*.yaml")}
     groups = {path.parent.name for path in files}
-    # Adding or deleting a key must keep its place among the changes to it.
-    reordered = {_root(each) for each in overrides if each.type != OverrideType.CHANGE}
-    values = [o for o in overrides if _sets_a_value(o, groups) and _root(o) not in reordered]
+    # What is left to Hydra must keep its place among the changes to the same key.
+    kept = {_root(each) for each in overrides if not _is_plain(each)}
+    values = [o for o in overrides if _root(o) not in kept and o.key_or_group not in groups]
     if mode == RunMode.RUN and any(each.is_sweep_override() for each in values):
         return None
     rest = [str(each.input_line) for each in overrides if each not in values]
     key = name, hash(frozenset(files.items())), *rest
     try:
         if key not in _bases:
+            if len(_bases) >= _MOST_BASES:
+                del _bases[next(iter(_bases))]
             base = loader.load_configuration(name, rest, RunMode.RUN)
             _bases[key] = None if _OF_THE_COMMAND.search(str(base)) else base
         config = deepcopy(_bases[key])
@@ -49,6 +52,7 @@ def _root(override: Override) -> str:
     return override.key_or_group.partition(".")[0]
 
 
-def _sets_a_value(override: Override, groups: set[str]) -> bool:
-    is_special = override.is_hydra_override() or override.package
-    return not (is_special or override.key_or_group in groups or "${" in str(override.value()))
+def _is_plain(override: Override) -> bool:
+    """It changes an existing key, to something with no mapping or interpolation in it."""
+    is_special = override.is_hydra_override() or override.package or "{" in str(override.value())
+    return override.type == OverrideType.CHANGE and not is_special

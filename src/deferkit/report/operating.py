@@ -37,7 +37,9 @@ def load_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
             for load, rows in group.rows_by("loads", "load").items():
                 cell, figures = _figure(group, [row[side] for row in rows], f"at_{load:.0%}")
                 cells[f"{load:.0%} reviewed"], data = cell, data | figures
-            if any(cell.text != NO_VALUE for cell in list(cells.values())[1:]):
+            is_known = any(cell.text != NO_VALUE for cell in list(cells.values())[1:])
+            # A blank row shows that the threshold above is not this router's.
+            if is_known or (side == "threshold" and shown and data):
                 table.add(group.settings, keys, cells, {"rule": side, **data})
                 if side == "threshold":
                     if cells == shown:
