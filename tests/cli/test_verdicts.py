@@ -154,7 +154,8 @@ def test_each_difference_is_that_of_the_figures_shown_and_the_summary_fits_a_scr
 def test_the_load_table_and_the_slices_follow_from_the_decisions(fit):
     frame = claims()
     said, record, rows = fit(frame, f"{FLAGS} --slices code,age")
-    own = f"{1 - record['test']['coverage']:.0%} (its own) {record['test']['system_accuracy']:.1%}"
+    test = record["test"]
+    own = f"{1 - test['coverage']:.0%} (the router's rate) {test['system_accuracy']:.1%}"
     assert own in " ".join(said.split())
     ranked = rows.sort_values("gain", key=lambda gain: -gain.astype(float), kind="stable")
     assert [row["load"] for row in record["loads"]] == [0, 0.05, 0.1, 0.2, 0.5, 1]

@@ -138,14 +138,17 @@ def particulars(record: Record, combine: str) -> list[str]:
 def _steps(record: Record, measure: Measure) -> list[str]:
     """The comparisons above it are with the corrected model, which this table shows apart."""
     rows = [["step", "reviewed", measure.name, "gain over the step above"]]
-    title = "Where the gain comes from"
+    notes = []
     for step in record.get("steps", []):
         gain = "" if step["name"] == "model" else measure.change(step["gain"])
         result = measure.with_span(step["result"])
         if step["name"] == "correction" and verdict_on(step["gain"]) == "worse":
-            title += " (a correction can lose close calls, but the last row is what counts)"
+            notes.append(
+                "Correcting (recalibrating) the probabilities lost on these cases. That can be "
+                "luck, if it flipped near ties. The next step's gain may include winning it back."
+            )
         rows.append([_STEPS[step["name"]], f"{step['deferral_rate']:.0%}", result, gain])
-    return ["", f"{title}:", _aligned(rows)] if rows[1:] else []
+    return ["", "Where the gain comes from:", _aligned(rows), *notes] if rows[1:] else []
 
 
 def _loads(record: Record, measure: Measure) -> list[str]:
@@ -164,7 +167,9 @@ def _loads(record: Record, measure: Measure) -> list[str]:
     rows += [[f"{row['load']:.0%}", *(cell(row[side]) for side in titles)] for row in loads]
     own = 1 - record["test"]["coverage"]
     if all(f"{own:.0%}" != row[0] for row in rows):
-        cells = [f"{own:.0%} (its own)", cell(measure.team(record)), ""][: len(rows[0])]
+        cells = [f"{own:.0%} (the router's rate)", cell(measure.team(record)), "see above"][
+            : len(rows[0])
+        ]
         rows.insert(1 + sum(row["load"] < own for row in loads), cells)
     is_corrected = any(step["name"] == "correction" for step in record.get("steps", []))
     title = f"The {measure.name} if a set fraction of the cases were reviewed"

@@ -71,12 +71,14 @@ def assess(record: Mapping[str, Any]) -> Assessment:
             "labelled, reviewed cases would settle it"
         )
     alone = "the model alone" if record.get("baselines") else "its own classifier"
-    alone = "the model alone, corrected or not" if _correction_matters(record) else alone
+    alone = (
+        "the model alone, with or without recalibration" if _correction_matters(record) else alone
+    )
     text = f"Deploy it: the router sends {reviewed} of the cases for review. That beats {alone}"
     if verdict_on(threshold):
         text += ", and a confidence threshold"
     elif threshold is not None and threshold["estimate"] is not None:
-        text += ". Simply reviewing those below a confidence threshold may be just as good"
+        text += ". A confidence threshold, which picks the least confident cases, may do as well"
     is_outdone = verdict_on(expert) == "worse"
     return Assessment(
         "router", text + (". Reviewing everything is better still." if is_outdone else ".")
