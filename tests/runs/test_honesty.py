@@ -60,15 +60,14 @@ def test_unbought_answers_and_test_labels_leave_the_policy_identical(outputs, ov
 
 
 def test_one_seed_gives_one_result_and_pairs_the_methods(outputs):
-    first = outputs.train(*BRIEF, "alpha=auto", "label_fraction=0.5")
-    again = outputs.beside("again").train(*BRIEF, "alpha=auto", "label_fraction=0.5")
+    common = [*BRIEF, "alpha=auto", "label_fraction=0.5"]
+    first = outputs.train(*common)
+    again = outputs.beside("again").train(*common)
     assert first.name == again.name
     assert decisions_of(first) == decisions_of(again)
-    assert decisions_of(first) != decisions_of(
-        outputs.train(*BRIEF, "alpha=auto", "label_fraction=0.5", "seed=1")
-    )
+    assert decisions_of(first) != decisions_of(outputs.train(*common, "seed=1"))
 
-    staged = outputs.train(*BRIEF, "alpha=auto", "label_fraction=0.5", "method=staged")
+    staged = outputs.train(*common, "method=staged")
     assert rows_of(first / "answers.csv") == rows_of(staged / "answers.csv")
     cases = [
         [(row["id"], row["expert_answer"]) for row in rows_of(run / "test_decisions.csv")]

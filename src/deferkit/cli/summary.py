@@ -167,10 +167,8 @@ def _loads(record: Record, measure: Measure) -> list[str]:
     rows += [[f"{row['load']:.0%}", *(cell(row[side]) for side in titles)] for row in loads]
     own = 1 - record["test"]["coverage"]
     if all(f"{own:.0%}" != row[0] for row in rows):
-        cells = [f"{own:.0%} (the router's rate)", cell(measure.team(record)), "see above"][
-            : len(rows[0])
-        ]
-        rows.insert(1 + sum(row["load"] < own for row in loads), cells)
+        cells = [f"{own:.0%} (the router's rate)", cell(measure.team(record)), "see above"]
+        rows.insert(1 + sum(row["load"] < own for row in loads), cells[: len(rows[0])])
     is_corrected = any(step["name"] == "correction" for step in record.get("steps", []))
     title = f"The {measure.name} if a set fraction of the cases were reviewed"
     return ["", title + (", with the corrected model:" if is_corrected else ":"), _aligned(rows)]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from deferkit.formulas.arrays import CLEARANCE
-from deferkit.metrics.estimates import design_effect
+from deferkit.metrics.estimates import design_effect, numbered
 
 _STEPS = 100
 # Few errors cannot show that they are independent, so this many are taken to fill their groups.
@@ -31,8 +31,7 @@ class CalibrationSet(NamedTuple):
         errors = np.append(0, np.cumsum(self.wrong[order]))[kept]
         clustering = np.ones(len(bars))
         if self.groups is not None:
-            groups = np.unique(self.groups, return_inverse=True)[1][order]
-            wrong = self.wrong[order] * 1.0
+            groups, wrong = numbered(self.groups)[order], self.wrong[order] * 1.0
             clustering[:] = [design_effect(wrong[:n], groups[:n], CLUSTERED_ERRORS) for n in kept]
         return errors / clustering, kept / clustering
 

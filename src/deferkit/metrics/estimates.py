@@ -66,7 +66,7 @@ class Estimate:
         Agresti and Coull's interval or, for a difference, one as in Bonett and Price's.
         """
         count = len(self.influence)
-        places = np.arange(count) if groups is None else _numbered(groups)
+        places = np.arange(count) if groups is None else numbered(groups)
         size = np.square(np.bincount(places)).sum() / count
         if count < FEWEST_ANSWERS or (units := count / size) < 2:
             return None
@@ -74,7 +74,7 @@ class Estimate:
         squares = np.square(np.bincount(places, deviations)).sum() * units / (units - 1)
         least, most = -_large(-self.lowest), _large(self.highest)
         one = ((most - least) / (1 + self.is_difference)) ** 2 or 1.0
-        clustering = design_effect(self.influence, groups, one)
+        clustering = design_effect(self.influence, None if groups is None else places, one)
         heft = clustering * (1 + _typical(self.stands_for))
         imagined = 1 if self.is_difference else 2
         pulls = heft / (count + 2 * imagined * heft) * (np.array([least, most]) - self.mean)
@@ -97,18 +97,17 @@ def design_effect(values: np.ndarray, groups: np.ndarray | None, prior: float = 
     """
     if groups is None or not len(values):
         return 1.0
-    places, deviations = _numbered(groups), values - values.mean()
+    places, deviations = numbered(groups), values - values.mean()
     size = np.square(np.bincount(places)).sum() / len(values)
     together = np.square(np.bincount(places, deviations)).sum()
     return max(1.0, float(together + prior * size) / (np.square(deviations).sum() + prior))
 
 
-def _numbered(groups: np.ndarray) -> np.ndarray:
-    """Small whole numbers will do for `bincount` as they are, which saves a sort."""
-    is_ready = groups.dtype == np.intp and 0 <= groups.min(initial=0) <= groups.max(
-        initial=0
-    ) < 100 * len(groups)
-    return groups if is_ready else np.unique(groups, return_inverse=True)[1]
+def numbered(groups: np.ndarray) -> np.ndarray:
+    """Each group as a bin for `bincount`. Small whole numbers already are, which saves a sort."""
+    if groups.dtype == np.intp and ((groups >= 0) & (groups < 100 * len(groups))).all():
+        return groups
+    return np.unique(groups, return_inverse=True)[1]
 
 
 def estimated(

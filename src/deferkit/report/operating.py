@@ -31,21 +31,29 @@ def load_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
     )
     shown = None
     for group in groups:
-        for side in ("threshold", "team"):
-            cells = {"Picked by": text_cell("the router" if side == "team" else "a threshold")}
-            data: dict[str, Any] = {}
-            for load, rows in group.rows_by("loads", "load").items():
-                cell, figures = _figure(group, [row[side] for row in rows], f"at_{load:.0%}")
-                cells[f"{load:.0%} reviewed"], data = cell, data | figures
-            is_known = any(cell.text != NO_VALUE for cell in list(cells.values())[1:])
-            # A blank row shows that the threshold above is not this router's.
-            if is_known or (side == "threshold" and shown and data):
-                table.add(group.settings, keys, cells, {"rule": side, **data})
-                if side == "threshold":
-                    if cells == shown:
-                        table.rows.pop()
-                    shown = cells
+        cells, data = _load_row(group, "threshold", "a threshold")
+        # A blank row shows that the threshold above is not this router's.
+        if _has_figures(cells) or (shown and len(cells) > 1):
+            table.add(group.settings, keys, cells, data)
+            if cells == shown:
+                table.rows.pop()  # the data keeps every row
+            shown = cells
+        cells, data = _load_row(group, "team", "the router")
+        if _has_figures(cells):
+            table.add(group.settings, keys, cells, data)
     return table
+
+
+def _load_row(group: Group, side: str, name: str) -> tuple[dict[str, Cell], dict[str, Any]]:
+    cells, data = {"Picked by": text_cell(name)}, {"rule": side}
+    for load, rows in group.rows_by("loads", "load").items():
+        cell, figures = _figure(group, [row[side] for row in rows], f"at_{load:.0%}")
+        cells[f"{load:.0%} reviewed"], data = cell, data | figures
+    return cells, data
+
+
+def _has_figures(cells: dict[str, Cell]) -> bool:
+    return any(cell.text != NO_VALUE for cell in list(cells.values())[1:])
 
 
 def class_table(groups: Sequence[Group], keys: Sequence[str]) -> Table:
