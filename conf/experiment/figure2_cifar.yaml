@@ -1,10 +1,11 @@
 # @package _global_
-# `figure2_fashion` on the paper's data set.
+# `figure2_fashion` on the paper's data set. scripts/reproduce gives it a stronger rejector.
 defaults:
   - override /data: cifar10
   - override /rejector: cnn-20
 
 epochs: 10
+batch_size: 128
 learning_rate: 0.001
 alpha: 0.1
 baselines: false
