@@ -1,7 +1,7 @@
 """Times deferkit's training against a conventional loop and a bare one, on CIFAR-10.
 
-The three loops take turns in one process, on the same network, images and threads. Each epoch ends
-with a validation pass. Whole commands are timed too. Each figure is the median of its turns, with
+Two loops take short turns in one process, on the same network, images and threads. Each epoch ends
+with a validation pass. Whole commands are timed too. Each figure is the median of its repeats, with
 their range. Compare the ratios within a run; run nothing else meanwhile.
 """
 
@@ -10,16 +10,15 @@ import json
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from timeit import timeit
 
 import numpy as np
 import torch
 from PIL import Image
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
@@ -45,13 +44,16 @@ from deferkit.training.loggers.csv_file import MetricsFile
 from deferkit.training.stage import Stage
 from deferkit.training.stage_cache import CachingFitter
 
-sys.path.insert(0, str(Path(__file__).parent))
-import benchmark_commands
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from scripts import benchmark_commands
+from scripts.benchmark_turns import side_by_side, steady
 
 BATCH, EPOCHS = 128, 2
 # Training images in an epoch, so that each takes a few seconds on a small machine.
 CPU_CASES = {"cnn-1": 45_000, "cnn-20": 25_600, "cnn-100-wide": 5_120}
-RIVALS = {"conventional": "the authors' kind of loop", "bare": "the bare loop"}
+QUIET = dict.fromkeys(
+    ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
+)
 DEVICE = device_for(Hardware())
 
 Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
@@ -59,7 +61,7 @@ Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 
 def plain_loop(
     network: nn.Module, train: Batches, validation: Batches, *, tuned: bool = False
-) -> None:
+) -> Iterator[None]:
     optimiser = torch.optim.AdamW(network.to(DEVICE).parameters(), fused=tuned or None)
     half = tuned and precision_for(Hardware(), DEVICE) == "bf16-mixed"
     casting = torch.autocast(DEVICE.type, torch.bfloat16, enabled=half)
@@ -70,6 +72,7 @@ def plain_loop(
                 loss = cross_entropy(network(images.to(DEVICE)), labels.to(DEVICE))
             loss.backward()
             optimiser.step()
+            yield
         with torch.no_grad(), casting:
             right = [
                 (network(x.to(DEVICE)).argmax(1) == y.to(DEVICE)).sum() for x, y in validation()
@@ -77,7 +80,7 @@ def plain_loop(
         int(sum(right))
 
 
-def conventional(architecture: PaperCNN, dataset: Dataset) -> None:
+def conventional(architecture: PaperCNN, dataset: Dataset) -> Iterator[None]:
     """The authors' kind of loop: per-item transforms, a DataLoader and default settings."""
     prepare = transforms.Compose(
         [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]
@@ -102,26 +105,65 @@ def conventional(architecture: PaperCNN, dataset: Dataset) -> None:
     )
     train = DataLoader(Items(dataset.train), BATCH, shuffle=True)
     validation = DataLoader(Items(dataset.validation), BATCH)
-    plain_loop(network, lambda: train, lambda: validation)
+    yield from plain_loop(network, lambda: train, lambda: validation)
 
 
-def bare(architecture: PaperCNN, dataset: Dataset) -> None:
-    """The limit: deferkit's own network, layout and allocator, with nothing around the steps."""
+def resident(cases: Cases) -> Batches:
+    pixels = torch.from_numpy(np.ascontiguousarray(cases.inputs.transpose(0, 2, 3, 1)))
+    pixels, labels = pixels.to(DEVICE), torch.from_numpy(cases.labels).to(DEVICE)
 
-    def resident(cases: Cases) -> Batches:
-        pixels = torch.from_numpy(np.ascontiguousarray(cases.inputs.transpose(0, 2, 3, 1)))
-        pixels, labels = pixels.to(DEVICE), torch.from_numpy(cases.labels).to(DEVICE)
+    def batches() -> Iterator[tuple[Tensor, Tensor]]:
+        for rows in torch.randperm(len(labels), device=DEVICE).split(BATCH):
+            yield pixels.index_select(0, rows).permute(0, 3, 1, 2), labels[rows]
 
-        def batches() -> Iterator[tuple[Tensor, Tensor]]:
-            for rows in torch.randperm(len(labels), device=DEVICE).split(BATCH):
-                yield pixels.index_select(0, rows).permute(0, 3, 1, 2), labels[rows]
+    return batches
 
-        return batches
 
+def network_of(architecture: PaperCNN, dataset: Dataset) -> nn.Module:
     task = Task((3, 32, 32), dataset.classes, mean=(128.0,) * 3, std=(64.0,) * 3)
-    network = architecture.classifier(task)
+    return architecture.classifier(task)
+
+
+def bare(architecture: PaperCNN, dataset: Dataset) -> Iterator[None]:
+    """The limit: deferkit's own network, layout and allocator, with nothing around the steps."""
+    train, validation = resident(dataset.train), resident(dataset.validation)
+    yield from plain_loop(network_of(architecture, dataset), train, validation, tuned=True)
+
+
+def lightning(architecture: PaperCNN, dataset: Dataset) -> None:
+    """The bare loop's work in the least LightningModule, with no logs, callbacks or scheduler."""
+
+    class Least(LightningModule):
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network_of(architecture, dataset)
+
+        def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+            return cross_entropy(self.network(batch[0]), batch[1])
+
+        def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
+            (self.network(batch[0]).argmax(1) == batch[1]).sum()
+
+        def configure_optimizers(self) -> torch.optim.Optimizer:
+            return torch.optim.AdamW(self.parameters(), fused=True)
+
+    class Loader:
+        def __init__(self, cases: Cases) -> None:
+            self.batches, self.length = resident(cases), -(-len(cases) // BATCH)
+
+        def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+            return iter(self.batches())
+
+        def __len__(self) -> int:
+            return self.length
+
     with keeping_freed_memory():
-        plain_loop(network, resident(dataset.train), resident(dataset.validation), tuned=True)
+        trainer = plain_trainer(precision=precision_for(Hardware(), DEVICE))
+        trainer.fit(Least(), Loader(dataset.train), Loader(dataset.validation))
+
+
+def plain_trainer(**flags: str) -> Trainer:
+    return Trainer(max_epochs=EPOCHS, devices=1, num_sanity_val_steps=0, **QUIET, **flags)
 
 
 def deferkit(architecture: PaperCNN, dataset: Dataset) -> None:
@@ -150,14 +192,9 @@ def module_against_its_bare_loop(name: str, folder: Path, cases: int, repeats: i
         )
 
     def in_a_trainer() -> None:
-        flags = dict.fromkeys(
-            ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
-        )
-        Trainer(max_epochs=EPOCHS, devices=1, num_sanity_val_steps=0, **flags).fit(
-            module(), datamodule=data
-        )
+        plain_trainer().fit(module(), datamodule=data)
 
-    def in_a_loop() -> None:
+    def in_a_loop() -> Iterator[None]:
         trained = module().to(DEVICE)
         optimiser = torch.optim.AdamW(trained.parameters(), fused=True)
         for _ in range(EPOCHS):
@@ -165,34 +202,39 @@ def module_against_its_bare_loop(name: str, folder: Path, cases: int, repeats: i
                 optimiser.zero_grad()
                 trained.per_case_loss(batch).mean().backward()
                 optimiser.step()
+                yield
             with torch.no_grad():
                 sum(float(trained.per_case_loss(batch).sum()) for batch in data.val_dataloader())
 
-    turns = [
-        [timeit(loop, number=1) for loop in (in_a_trainer, in_a_loop)] for _ in range(repeats + 1)
-    ]
-    return [bare_seconds / seconds for seconds, bare_seconds in turns[1:]]
+    side_by_side(in_a_trainer, in_a_loop())
+    ours, theirs = steady(lambda: side_by_side(in_a_trainer, in_a_loop()), repeats).T
+    return (theirs / ours).tolist()
 
 
 def samples_per_second(
-    name: str, whole: Dataset, cases: int, repeats: int
-) -> dict[str, np.ndarray]:
+    fit: Callable, rival: Callable, name: str, whole: Dataset, cases: int, repeats: int
+) -> np.ndarray:
+    """(repeats, 2), for the fit and its rival."""
     architecture = chosen("model", name, Architecture)
 
     def first(count: int) -> Dataset:
         train, validation = whole.train.take(slice(count)), whole.validation.take(slice(count // 9))
         return replace(whole, train=train, validation=validation)
 
-    dataset, seconds = first(cases), {loop: [] for loop in (conventional, bare, deferkit)}
-    for loop in seconds:
-        loop(architecture, first(BATCH))
-    for _ in range(repeats):
-        for loop, times in seconds.items():
-            started = time.perf_counter()
-            loop(architecture, dataset)
-            times.append(time.perf_counter() - started)
-    samples = EPOCHS * len(dataset.train)
-    return {loop.__name__: samples / np.array(times) for loop, times in seconds.items()}
+    def pair(dataset: Dataset) -> tuple[float, float]:
+        return side_by_side(partial(fit, architecture, dataset), rival(architecture, dataset))
+
+    pair(first(BATCH))
+    dataset = first(cases)
+    return EPOCHS * len(dataset.train) / steady(partial(pair, dataset), repeats)
+
+
+def loop_rows() -> Iterator[tuple[str, str, Callable, Callable]]:
+    """Each row's words, network, fit and rival."""
+    yield "Lightning alone on cnn-1, in speed against the bare loop", "cnn-1", lightning, bare
+    for name in CPU_CASES:
+        yield f"{name}, in speed against the authors' kind of loop", name, deferkit, conventional
+        yield f"{name}, in speed against the bare loop", name, deferkit, bare
 
 
 def main() -> int:
@@ -209,20 +251,18 @@ def main() -> int:
         rows += benchmark_commands.rows(options.data.resolve(), options.repeats, options.only)
     # A plain script would not have imported Lightning, and so would not be slowed by this.
     os.environ.pop(ASK_THE_DRIVER, None)
-    speeds = {}
-    for name, on_cpu in CPU_CASES.items():
-        works = {loop: f"{name}, in speed against {words}" for loop, words in RIVALS.items()}
-        works = {loop: work for loop, work in works.items() if options.only in work}
-        if not works:
+    speeds: dict[str, dict[str, float]] = {}
+    for work, name, *loops in loop_rows():
+        if options.only not in work:
             continue
         whole = Cifar10(root=str(options.data), download=False).load(0)
-        cases = options.cases or (on_cpu if DEVICE.type == "cpu" else len(whole.train))
-        speeds[name] = samples_per_second(name, whole, cases, options.repeats)
-        for loop, work in works.items():
-            ratios = speeds[name]["deferkit"] / speeds[name][loop]
-            rates = (np.median(speeds[name][each]) for each in ("deferkit", loop))
-            detail = "{:,.0f} images a second against {:,.0f}".format(*rates)
-            rows.append(benchmark_commands.Row(work, ratios.tolist(), "×", detail))
+        cases = options.cases or (CPU_CASES[name] if DEVICE.type == "cpu" else len(whole.train))
+        rates = samples_per_second(*loops, name, whole, cases, options.repeats)
+        medians = np.median(rates, axis=0)
+        for loop, median in zip(loops, medians, strict=True):
+            speeds.setdefault(name, {})[loop.__name__] = median
+        detail = "{:,.0f} images a second against {:,.0f}".format(*medians)
+        rows.append(benchmark_commands.Row(work, (rates[:, 0] / rates[:, 1]).tolist(), "×", detail))
     for name in ("StagedModule", "the K + 1 network"):
         work = f"{name}, in speed against its bare loop"
         if options.only in work:
@@ -232,8 +272,7 @@ def main() -> int:
     require(rows, f"No row has {options.only!r} in its name. Try --only 'live DoD', for example.")
     machine = {"device": DEVICE.type, "threads": torch.get_num_threads()}
     if options.json:
-        medians = {n: {loop: np.median(v) for loop, v in s.items()} for n, s in speeds.items()}
-        found = {"samples_per_second": medians, "rows": [row._asdict() for row in rows]}
+        found = {"samples_per_second": speeds, "rows": [row._asdict() for row in rows]}
         print(json.dumps({"format": 2, **machine, **found}, indent=1))
     else:
         print(f"On {machine['device']}, with {machine['threads']} thread(s):", *rows, sep="\n")

@@ -1,5 +1,6 @@
 """The part of benchmark.py that times what people wait for around training."""
 
+import itertools
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from scripts.benchmark_turns import steady
 
 DEFERKIT = [sys.executable, "-m", "deferkit"]
 ROWS = 30_000
@@ -101,10 +104,16 @@ def rows(cifar: Path, repeats: int, only: str = "") -> Iterator[Row]:
             return folder / "router"
 
         def ratio(first: Callable, second: Callable) -> Figures:
-            turns = np.array([(first(), second()) for _ in range(repeats)])
-            (seconds, memory), (other, _) = np.median(turns, axis=0)
-            detail = f"{seconds:.1f} s and {memory:.2f} GB, against {other:.1f} s"
-            return (turns[:, 0, 0] / turns[:, 1, 0]).tolist(), "×", detail
+            peaks = []
+
+            def pair() -> tuple[float, float]:
+                seconds, memory = first()
+                peaks.append(memory)
+                return seconds, second()[0]
+
+            turns = steady(pair, repeats)
+            seconds, other = np.median(turns, axis=0)
+            return _ratios(turns, f"{seconds:.1f} s and {max(peaks):.2f} GB, against {other:.1f} s")
 
         def alone(command: Callable, times: int = repeats) -> Figures:
             seconds, memory = zip(*(command() for _ in range(times)), strict=True)
@@ -142,7 +151,9 @@ def rows(cifar: Path, repeats: int, only: str = "") -> Iterator[Row]:
                 f"{words.split()[0]} on {10 * ROWS:,} rows": partial(alone, ours(words), 1)
                 for words in large
             },
-            "one case through a loaded router": lambda: one_case(router(), repeats),
+            "one case through a loaded router, against its model alone": lambda: one_case(
+                router(), repeats
+            ),
             asking: partial(asked_against_given, folder, repeats),
         }
         for work, measure in measures.items():
@@ -156,9 +167,17 @@ def one_case(folder: Path, repeats: int) -> Figures:
     router, case = Deferrer.load(folder), table(1)
     inputs, model = router.transform_inputs(case), router.policy_.classifier
     calls = partial(router.should_defer, case), partial(model.outputs, inputs)
-    turns = [[10 * timeit(call, number=100) for call in calls] for _ in range(repeats)]
-    whole, own = np.transpose(turns)
-    return whole.tolist(), " ms", f"the model's own time is {np.median(own):.2f} ms"
+
+    def pair() -> tuple[float, float]:
+        """Milliseconds for one call."""
+        return np.sum([[timeit(call, number=50) for call in calls] for _ in range(20)], axis=0)
+
+    turns = steady(pair, repeats)
+    return _ratios(turns, "{:.2f} ms against {:.2f} ms".format(*np.median(turns, axis=0)))
+
+
+def _ratios(turns: np.ndarray, detail: str) -> Figures:
+    return (turns[:, 0] / turns[:, 1]).tolist(), "×", detail
 
 
 def embeddings() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -180,11 +199,16 @@ def asked_against_given(folder: Path, repeats: int) -> Figures:
     given = np.where(np.arange(len(y)) < BUDGET, answers, np.nan)
     # The first fit of a process imports Lightning.
     Deferrer(epochs=1).fit(X, y, given)
-    turns = []
-    for turn in range(repeats):
-        asking = Deferrer(label_budget=BUDGET, answers_file=folder / f"answers-{turn}.json")
-        fits = partial(asking.fit, X, y, answers.__getitem__), partial(Deferrer().fit, X, y, given)
-        turns.append([timeit(fit, number=1) for fit in fits])
+    stores = (folder / f"answers-{turn}.json" for turn in itertools.count())
+    asking = None
+
+    def pair() -> tuple[float, float]:
+        nonlocal asking
+        asking = Deferrer(label_budget=BUDGET, answers_file=next(stores))
+        asked = timeit(partial(asking.fit, X, y, answers.__getitem__), number=1)
+        return asked, timeit(partial(Deferrer().fit, X, y, given), number=1)
+
+    turns = steady(pair, repeats)
     seconds, other = np.median(turns, axis=0)
     detail = f"{seconds:.1f} s for {len(asking.answers_)} answers, against {other:.1f} s"
-    return [first / second for first, second in turns], "×", detail
+    return _ratios(turns, detail)

@@ -1,4 +1,4 @@
-"""The figures and tables of scripts/reproduce, from its table of runs alone.
+"""The paper's figures in scripts/reproduce: their rows from runs, and plots and tables from those.
 
 Each quantity is a frame of percentages or points, with a row for each seed and a column for each
 classifier size or label fraction. Subtracting two of them pairs the runs by seed.
@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 from scipy import stats
 
+from deferkit.report.runs import Run
+
 KEYS = ["data", "method", "parameters", "label_fraction", "seed"]
 TITLES = {"fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10", "digits": "Digits"}
 GAP = "Joint − staged"
@@ -28,7 +30,50 @@ METHODS = {
     SEMI: "semi_supervised",
     PRETRAINED: "semi_supervised_pretrained",
 }
+COLUMNS = ("system_accuracy", "classifier_accuracy", "oracle_accuracy", "coverage")
 Frames = dict[str, pd.DataFrame]
+
+
+def table_of(runs: list[Run]) -> pd.DataFrame:
+    table = pd.DataFrame(map(_row, runs))
+    # Only the two pretrainings are compared on validation.
+    semi = table[table["method"].str.startswith("semi_supervised")]
+    compared = semi.index[semi.duplicated(["data", "label_fraction", "seed"], keep=False)]
+    scores = {row: validation_accuracy(runs[row]) for row in compared}
+    return table.assign(validation_accuracy=pd.Series(scores, dtype=float))
+
+
+def _row(run: Run) -> dict[str, object]:
+    settings, method = run.settings, run.settings["method"]
+    if settings.get("method.calibrate"):
+        method += "_calibrated"
+    if settings.get("method.pretrain_rejector"):
+        method += "_pretrained"
+    model = settings["model"]
+    return {
+        "data": "cifar10" if settings["data"] == "image_folder" else settings["data"],
+        "method": method,
+        "model": f"{model}-{settings['model.width']}" if "model.width" in settings else model,
+        "parameters": run.record["parameters"]["classifier"],
+        "label_fraction": settings["label_fraction"],
+        "seed": run.seed,
+        **{name: run.record["test"][name] for name in COLUMNS},
+    }
+
+
+def validation_accuracy(run: Run) -> float:
+    """With the simulated expert's answer to every validation case; the run itself saw only some."""
+    from deferkit.core.components import build
+    from deferkit.experts import Expert
+    from deferkit.runs.finished import FinishedRun
+
+    finished = FinishedRun(run.folder)
+    dataset, policy = finished.dataset(), finished.policy
+    expert = build(finished.record["config"]["expert"], Expert, "expert", may_import=False)
+    answers = expert.answers(dataset, "validation", run.seed)[:, 0]
+    output = policy.predict(dataset.validation)
+    decisions = np.where(policy.rule.route(output.gain) >= 0, answers, output.prediction)
+    return np.mean(decisions == dataset.validation.labels)
 
 
 def by_seed(
@@ -91,13 +136,17 @@ def _interval(estimate: float, margin: float, sign: int) -> list[str]:
     return [f"{estimate:+.2f}", span, verdict(estimate, margin, sign)]
 
 
+def margin_of(values: pd.Series) -> float:
+    """Half the width of the mean's 95% interval."""
+    return stats.t.ppf(0.975, values.count() - 1) * values.sem()
+
+
 def judged(values: pd.Series, sign: int) -> list[str]:
     """The number of seeds, the mean, its 95% interval, and whether it has the claimed sign."""
     values = values.dropna()
     if values.empty:
         return ["0", "–", "–", "Not run"]
-    margin = stats.t.ppf(0.975, len(values) - 1) * values.sem()
-    return [str(len(values)), *_interval(values.mean(), margin, sign)]
+    return [str(len(values)), *_interval(values.mean(), margin_of(values), sign)]
 
 
 def claims(runs: pd.DataFrame) -> Iterator[list[str]]:
@@ -139,27 +188,28 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([head, "|---" * len(header) + "|", *body])
 
 
-def _table(title: str, frames: Frames, columns: Sequence[str]) -> str:
-    def cell(values: pd.Series) -> str:
-        if not values.count():
-            return "–"
-        spread = f" ± {values.std():.1f}" if values.count() > 1 else ""
-        return f"{values.mean():z.1f}{spread} ({values.count()})"
+def summary(values: pd.Series) -> str:
+    if not values.count():
+        return "–"
+    spread = f" ± {values.std():.1f}" if values.count() > 1 else ""
+    return f"{values.mean():z.1f}{spread} ({values.count()})"
 
-    rows = ([name, *(cell(frame[x]) for x in frame)] for name, frame in frames.items())
+
+def _table(title: str, frames: Frames, columns: Sequence[str]) -> str:
+    rows = ([name, *(summary(frame[x]) for x in frame)] for name, frame in frames.items())
     return markdown([title, *columns], rows)
 
 
-def tables(runs: pd.DataFrame, curves: pd.DataFrame) -> dict[str, str]:
+def claims_table(runs: pd.DataFrame, curves: pd.DataFrame) -> str:
     header = ["Claim", "Study", "Seeds", "Points", "95% interval", "Finding"]
+    return markdown(header, [*claims(runs), *figure4_claims(curves)])
+
+
+def tables(runs: pd.DataFrame) -> dict[str, str]:
     names = dict(zip(runs["parameters"], runs["model"], strict=True))
     sizes = [_table(t, f, [f"`{names[n]}`, {n:,}" for n in f[GAP]]) for t, f in figure2(runs)]
     fractions = [_table(t, f, [f"{100 * x:g}%" for x in f["Joint"]]) for t, f in figure3(runs)]
-    return {
-        "claims": markdown(header, [*claims(runs), *figure4_claims(curves)]),
-        "figure2": "\n\n".join(sizes),
-        "figure3": "\n\n".join(fractions),
-    }
+    return {"figure2": "\n\n".join(sizes), "figure3": "\n\n".join(fractions)}
 
 
 def draw(runs: pd.DataFrame, folder: Path) -> None:
@@ -172,14 +222,14 @@ def draw(runs: pd.DataFrame, folder: Path) -> None:
         for position, (title, frames) in enumerate(panels, 1):
             axes = figure.add_subplot(1, len(panels), position, xscale="log", ylabel=y)
             axes.set(title=title, xlabel=f"{x} (log scale)")
-            _plot(axes, {line: frames[line] for line in lines})
+            plot(axes, {line: frames[line] for line in lines})
             if name == "figure2":
                 axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
                 axes.axhline(0, color="#8a939e", linewidth=1, zorder=1)
         figure.savefig(folder / f"{name}.png")
 
 
-def _plot(axes: Axes, frames: Frames) -> None:
+def plot(axes: Axes, frames: Frames) -> None:
     looks = zip(("#0072b2", "#d55e00", "#009e73", "#cc79a7"), "os^v", strict=True)
     for (name, frame), (colour, marker) in zip(frames.items(), looks, strict=False):
         seeds = frame.count()[frame.count() > 0]
