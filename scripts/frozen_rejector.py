@@ -31,8 +31,7 @@ def embed(images: Tensor) -> Tensor:
     for start in range(0, len(new), 64):
         rows = new[start : start + 64]
         larger = nn.functional.interpolate(images[rows], SIZE, mode="bicubic")
-        with torch.autocast("cpu", torch.bfloat16):
-            vectors = _encoder()(larger).pooler_output.float()
+        vectors = _encoder()(larger).pooler_output.float()
         _vectors.update(zip([keys[row] for row in rows], vectors, strict=True))
     return torch.stack([_vectors[key] for key in keys])
 

@@ -7,6 +7,6 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      seed: range(5)
+      seed: range(3)
       model: cnn-1,cnn-20
       alpha: 0,0.1,0.5,1

@@ -4,7 +4,7 @@ defaults:
   - override /data: cifar10
   - override /rejector: cnn-20
 
-epochs: 10
+epochs: 8
 batch_size: 128
 learning_rate: 0.001
 alpha: 0.1
@@ -15,7 +15,7 @@ hydra:
   sweeper:
     params:
       seed: range(3)
-      model: cnn-1,cnn-4,cnn-20,cnn-100
+      model: cnn-1,cnn-4,cnn-12,cnn-50
       method: joint,staged
       # As in the paper.
       method.calibrate if method=staged: false
