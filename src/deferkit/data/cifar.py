@@ -73,11 +73,8 @@ class Cifar(Benchmark):
     def load(self, seed: int) -> Dataset:
         files = self._files()
         test_files = [path for path in files if path.name.startswith("test")]
-        known, test = (
-            self._cases("train", files[: -len(test_files)]),
-            self._cases("test", test_files),
-        )
-        known = known.take(slice(self.train_cases))
+        known = self._cases("train", files[: -len(test_files)]).take(slice(self.train_cases))
+        test = self._cases("test", test_files)
         rows = stratified_rows(known.labels, (self.validation_share,), seed)
         show = partial(_show, {"train": known.inputs, "test": test.inputs})
         embedding = None

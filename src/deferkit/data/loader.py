@@ -94,7 +94,8 @@ class ResidentInputs:
         if not isinstance(stored, np.memmap):
             stored = np.require(stored, requirements=["C", "W"])
         self._tensor = torch.from_numpy(stored)
-        if _fits(stored.nbytes, device):
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else np.inf
+        if stored.nbytes < _SHARE_OF_FREE_MEMORY * free:
             self._tensor = self._tensor.to(device)
 
     def batches(self, rows: Sequence[np.ndarray], seed: int) -> Iterator[Tensor]:
@@ -107,6 +108,7 @@ class ResidentInputs:
             yield batch.permute(0, 3, 1, 2) if self._is_images else batch
 
 
+@dataclass(eq=False, repr=False)
 class BatchLoader:
     """This rank's part of each batch. No case is repeated to even out the ranks.
 
@@ -114,34 +116,27 @@ class BatchLoader:
     gives an epoch's rows in place of a shuffle.
     """
 
-    def __init__(
-        self,
-        inputs: ResidentInputs | LazyInputs,
-        labels: np.ndarray,
-        device: torch.device,
-        feedback: Callable[[np.ndarray], Feedback],
-        rows: np.ndarray,
-        batch_size: int,
-        *,
-        shuffle_seed: int | None = None,
-        augment: bool = False,
-        smallest: int = 0,
-        pairs: bool = False,
-        contiguous: bool = False,
-        drop_last: bool = False,
-        sample: Callable[[int], np.ndarray] | None = None,
-    ) -> None:
-        self._inputs, self._labels, self._feedback = inputs, labels, feedback
-        self._device = device
-        least = smallest * parallel.world_size()
-        self._rows = np.resize(rows, least) if len(rows) < least else rows
-        starts = range(batch_size, len(self._rows) - max(least - 1, 0), batch_size)
-        self._sizes = np.diff([0, *starts, len(self._rows)]).tolist() if len(rows) else []
-        if drop_last and self._sizes[-1] < batch_size < len(self._rows):
+    inputs: ResidentInputs | LazyInputs
+    labels: np.ndarray
+    device: torch.device
+    feedback: Callable[[np.ndarray], Feedback]
+    rows: np.ndarray
+    batch_size: int
+    shuffle_seed: int | None = None
+    augment: bool = False
+    smallest: int = 0
+    pairs: bool = False
+    contiguous: bool = False
+    drop_last: bool = False
+    sample: Callable[[int], np.ndarray] | None = None
+
+    def __post_init__(self) -> None:
+        least = self.smallest * parallel.world_size()
+        self.rows = np.resize(self.rows, max(len(self.rows), least))
+        starts = range(self.batch_size, len(self.rows) - max(least - 1, 0), self.batch_size)
+        self._sizes = np.diff([0, *starts, len(self.rows)]).tolist() if len(self.rows) else []
+        if self.drop_last and self._sizes[-1] < self.batch_size < len(self.rows):
             self._sizes.pop()
-        self._sample = sample
-        self._seed, self._augment, self._pairs = shuffle_seed, augment, pairs
-        self._contiguous = contiguous or pairs or device.type in WITHOUT_CHANNELS_LAST
         self._epoch = 0
         # Lightning announces each epoch to `loader.batch_sampler.sampler.set_epoch`.
         self.batch_sampler = SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
@@ -154,47 +149,38 @@ class BatchLoader:
 
     def __iter__(self) -> Iterator[Any]:
         rank, ranks = parallel.rank(), parallel.world_size()
-        order, seed = self._rows, 0
+        order, seed = self.rows, 0
         generator = torch.Generator()
-        if self._seed is not None:
-            order = stream(self._seed, "shuffle", self._epoch).permutation(order)
-            if self._sample:
-                order = np.resize(self._sample(self._epoch), len(order))
-            generator.manual_seed(stream_seed(self._seed, "augment", self._epoch, rank))
-            seed = stream_seed(self._seed, "transforms", self._epoch)
+        if self.shuffle_seed is not None:
+            order = stream(self.shuffle_seed, "shuffle", self._epoch).permutation(order)
+            if self.sample:
+                order = np.resize(self.sample(self._epoch), len(order))
+            generator.manual_seed(stream_seed(self.shuffle_seed, "augment", self._epoch, rank))
+            seed = stream_seed(self.shuffle_seed, "transforms", self._epoch)
+        wholes = np.split(order, np.cumsum(self._sizes, dtype=int))[:-1]
         # A rank that has no case of a batch gets its first as a stand-in.
-        fractions = [slice(rank, None, ranks) if rank < size else slice(1) for size in self._sizes]
-        wholes = np.split(order, np.cumsum(self._sizes, dtype=int))
-        read = self._inputs.batches(
-            [whole[mine] for whole, mine in zip(wholes, fractions, strict=False)], seed
-        )
-        for size, mine, columns, inputs in zip(
-            self._sizes, fractions, self._columns(order), read, strict=True
-        ):
-            rows, labels, correct, observed, answers = (
-                columns if ranks == 1 else (part[mine] for part in columns)
-            )
-            inputs = mapped(lambda each: _sent(each, self._device), inputs)
-            if self._augment:
+        parts = [whole[rank::ranks] if rank < len(whole) else whole[:1] for whole in wholes]
+        batches = zip(self._columns(parts), self.inputs.batches(parts, seed), strict=True)
+        for size, (columns, inputs) in zip(self._sizes, batches, strict=True):
+            rows, labels, correct, observed, answers = columns
+            inputs = mapped(lambda each: _sent(each, self.device), inputs)
+            if self.augment:
                 inputs = flip_and_shift(inputs, generator)
-            if self._contiguous:
+            if self.contiguous or self.pairs or self.device.type in WITHOUT_CHANNELS_LAST:
                 inputs = mapped(Tensor.contiguous, inputs)
             weight = ranks / size if rank < size else 0.0
-            yield (
-                (inputs, labels)
-                if self._pairs
-                else Batch(inputs, labels, correct, observed, answers, rows, weight)
-            )
+            batch = Batch(inputs, labels, correct, observed, answers, rows, weight)
+            yield batch[:2] if self.pairs else batch
 
-    def _columns(self, order: np.ndarray) -> Iterator[tuple[Tensor, ...]]:
+    def _columns(self, parts: list[np.ndarray]) -> Iterator[tuple[Tensor, ...]]:
         """Each batch's rows, labels and feedback."""
-        cells = max(self._sizes, default=1) * self._feedback(order[:1]).correct.shape[1]
-        step, done = max(1, _FEEDBACK_CELLS // cells), 0
-        for start in range(0, len(self), step):
-            sizes = self._sizes[start : start + step]
-            rows, done = order[done : done + sum(sizes)], done + sum(sizes)
-            arrays = rows, self._labels[rows], *self._feedback(rows)
-            columns = (torch.as_tensor(array, device=self._device) for array in arrays)
+        cells = self.batch_size * self.feedback(self.rows[:1]).correct.shape[1]
+        step = max(1, _FEEDBACK_CELLS // cells)
+        for start in range(0, len(parts), step):
+            some = parts[start : start + step]
+            rows, sizes = np.concatenate(some), [*map(len, some)]
+            arrays = rows, self.labels[rows], *self.feedback(rows)
+            columns = (torch.as_tensor(array, device=self.device) for array in arrays)
             yield from zip(*(column.split(sizes) for column in columns), strict=True)
 
 
@@ -216,12 +202,6 @@ def _sent(batch: Tensor, device: torch.device) -> Tensor:
     if batch.is_cpu and device.type == "cuda":
         return batch.pin_memory().to(device, non_blocking=True)
     return batch.to(device)
-
-
-def _fits(size: int, device: torch.device) -> bool:
-    return (
-        device.type != "cuda" or size < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
-    )
 
 
 def flip_and_shift(images: Tensor, generator: torch.Generator) -> Tensor:

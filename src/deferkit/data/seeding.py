@@ -2,8 +2,9 @@
 
 import gc
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
@@ -27,17 +28,12 @@ def seed_globals(seed: int, device: torch.device | None = None) -> None:
 @contextmanager
 def own_random_state(device: torch.device | None = None, own: Sequence[Any] = ()) -> Iterator[None]:
     """The caller's generators are as they were afterwards, whatever happens in the block."""
-    before = np.random.get_state(), random.getstate()
-    states = [*map(_state_of, own)]
     devices = [] if device is None or device.type == "cpu" else [device]
-    try:
-        with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
-            yield
-    finally:
-        np.random.set_state(before[0])
-        random.setstate(before[1])
-        for generator, state in zip(own, states, strict=True):
-            _set_state(generator, state)
+    kind = devices[0].type if devices else "cuda"
+    with torch.random.fork_rng(devices, device_type=kind), ExitStack() as undo:
+        for generator in (np.random, random, *own):
+            undo.callback(_restorer(generator))
+        yield
 
 
 def generators_in(dataset: Any) -> tuple[Any, ...]:
@@ -54,7 +50,7 @@ def generators_in(dataset: Any) -> tuple[Any, ...]:
 
 def seed_generator(generator: Any, seed: int) -> None:
     if isinstance(generator, np.random.Generator):
-        _set_state(generator, type(generator.bit_generator)(seed).state)
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
     else:
         getattr(generator, "manual_seed", generator.seed)(seed % 2**32)
 
@@ -71,16 +67,10 @@ def _parts(value: Any) -> Any:
     return [*methods, *vars(value).values()]
 
 
-def _state_of(generator: Any) -> Any:
+def _restorer(generator: Any) -> Callable[[], Any]:
+    """A function that puts the generator back in its present state."""
     if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate(state)
-    else:
-        generator.set_state(state)
+        return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+    if hasattr(generator, "getstate"):
+        return partial(generator.setstate, generator.getstate())
+    return partial(generator.set_state, generator.get_state())

@@ -1,7 +1,6 @@
 """CIFAR-10H: people's votes on the test images (Peterson et al., 2019; CC BY-NC-SA 4.0)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -15,10 +14,8 @@ from deferkit.experts.cifar10_people import Cifar10People
 class Cifar10H(Cifar10People):
     """People's votes on CIFAR-10's test images. The answer is one of them, drawn by the seed."""
 
-    published: ClassVar[PublishedFile] = PublishedFile(
-        "cifar10h", "cifar10h-counts.npy", "jcpeterson/cifar-10h"
-    )
-    official_split: ClassVar[str] = "test"
+    published = PublishedFile("cifar10h", "cifar10h-counts.npy", "jcpeterson/cifar-10h")
+    official_split = "test"
 
     def answers(self, dataset: Dataset, split: str, seed: int) -> np.ndarray:
         cases = dataset.split(split)

@@ -1,7 +1,7 @@
 """CIFAR-10N: crowd workers' answers to the training images (Wei et al., 2022; CC BY-NC 4.0)."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,10 +22,8 @@ class Cifar10N(Cifar10People):
         "random_label1", "random_label2", "random_label3", "aggre_label", "worse_label"
     ] = "random_label1"
 
-    published: ClassVar[PublishedFile] = PublishedFile(
-        "cifar10n", "CIFAR-10_human.pt", "UCSC-REAL/cifar-10-100n"
-    )
-    official_split: ClassVar[str] = "train"
+    published = PublishedFile("cifar10n", "CIFAR-10_human.pt", "UCSC-REAL/cifar-10-100n")
+    official_split = "train"
 
     def answers(self, dataset: Dataset, split: str, seed: int) -> np.ndarray:
         cases = dataset.split(split)

@@ -7,10 +7,9 @@ import numpy as np
 
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
+from deferkit.core.large_arrays import chunk_by_chunk
 from deferkit.core.streams import stream
 from deferkit.experts.base import SimulatedExpert, chance, right_where
-
-_BLOCK_ROWS = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,5 +51,4 @@ class RegionExpert(SimulatedExpert):
 
 
 def _project(inputs: np.ndarray, normal: np.ndarray) -> np.ndarray:
-    blocks = (inputs[start : start + _BLOCK_ROWS] for start in range(0, len(inputs), _BLOCK_ROWS))
-    return np.concatenate([np.tensordot(block, normal, axes=normal.ndim) for block in blocks])
+    return chunk_by_chunk(lambda chunk: [np.tensordot(chunk, normal, normal.ndim)], inputs)[0]

@@ -36,6 +36,7 @@ _VOTE = Doubt(
 class Entries:
     """A table's cases. `sheet` has a row for each, and `cases` is the case of each row of `log`."""
 
+    seed: int
     log: Sheet
     cases: np.ndarray
     sheet: Sheet
@@ -62,6 +63,10 @@ class Entries:
     def train(self) -> np.ndarray:
         return self.splits[0]
 
+    @property
+    def is_answered(self) -> np.ndarray:
+        return np.isin(np.arange(len(self.ids)), self.answers.rows)
+
     @cached_property
     def order(self) -> np.ndarray:
         return np.concatenate(self.splits)
@@ -77,14 +82,16 @@ def read_entries(
 ) -> Entries:
     """`trained` are the classes of a policy. Without them, the table says what they are."""
     log, notes = without_drafts(log, table.answer_columns)
-    entries = _labelled(table, log, trained, every_case or not table.label)
+    entries = _labelled(table, log, seed, trained, every_case or not table.label)
     entries = replace(entries, notes=entries.notes + notes)
     if table.answer_columns:
-        entries = _with_answers(table, entries, seed, bool(trained))
+        entries = _with_answers(table, entries, bool(trained))
     return _with_a_row_each(table, entries, ignored)
 
 
-def _labelled(table: TableFile, log: Sheet, trained: tuple[str, ...], every_case: bool) -> Entries:
+def _labelled(
+    table: TableFile, log: Sheet, seed: int, trained: tuple[str, ...], every_case: bool
+) -> Entries:
     # A row that was cut short must not pass for one whose outcome is not known.
     log.require_whole(table.roles()["label"])
     id_columns = table.id_columns(log)
@@ -110,6 +117,7 @@ def _labelled(table: TableFile, log: Sheet, trained: tuple[str, ...], every_case
         log = log.take(np.flatnonzero(kept[cases]))
         cases = (np.cumsum(kept) - 1)[cases[kept[cases]]]
     return Entries(
+        seed=seed,
         log=log,
         cases=cases,
         sheet=sheet,
@@ -125,12 +133,12 @@ def _labelled(table: TableFile, log: Sheet, trained: tuple[str, ...], every_case
     )
 
 
-def _with_answers(table: TableFile, entries: Entries, seed: int, is_trained: bool) -> Entries:
+def _with_answers(table: TableFile, entries: Entries, is_trained: bool) -> Entries:
     experts = tuple(map(entries.log.require, table.answer_columns))
     columns = (_said(table, entries, name, is_trained) for name in experts)
     if table.reviewer:
         said, doubts = _without_second_opinions(table, entries, next(columns))
-        experts, answers, notes = _of_log(table, entries, said, seed)
+        experts, answers, notes = _of_log(table, entries, said)
     else:
         answers, doubts = Answers.from_columns(columns), []
         counts = zip(experts, np.bincount(answers.experts, minlength=len(experts)), strict=True)
@@ -222,7 +230,7 @@ def _majorities(said: np.ndarray, cases: np.ndarray, classes: int) -> np.ndarray
 
 
 def _of_log(
-    table: TableFile, entries: Entries, said: np.ndarray, seed: int
+    table: TableFile, entries: Entries, said: np.ndarray
 ) -> tuple[tuple[str, ...], Answers, list[str]]:
     column, rows = entries.log.require(str(table.reviewer)), np.flatnonzero(said != NO_ANSWER)
     kept = np.flatnonzero(_is_first_answer(table, entries.log, entries.cases)[rows])
@@ -241,7 +249,7 @@ def _of_log(
         )
     # Which of a case's answers judges the pool goes by the seed, and not by the rows' order.
     voices = case_keys(ids)[cases[kept]] ^ case_keys([*keys, ""])[reviewers[kept]]
-    kept = kept[np.argsort(case_uniforms(voices, seed, "pool"), kind="stable")]
+    kept = kept[np.argsort(case_uniforms(voices, entries.seed, "pool"), kind="stable")]
     experts = (POOL,) if table.pool else names
     answers = Answers.of(
         (len(ids), len(experts)), cases[kept], 0 if table.pool else reviewers[kept], said[kept]

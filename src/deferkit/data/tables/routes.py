@@ -11,6 +11,7 @@ from deferkit.core.answers import NO_ANSWER
 from deferkit.core.cases import KEPT, Cases
 from deferkit.core.errors import UserError, require
 from deferkit.core.task import Task
+from deferkit.data.tables.entries import Entries
 from deferkit.sheets.labels import Names
 from deferkit.sheets.reading import read_sheet
 from deferkit.sheets.sheet import Sheet
@@ -39,14 +40,9 @@ class Routes:
 
     @classmethod
     def read(
-        cls,
-        paths: Sequence[str | Path],
-        ids: np.ndarray,
-        has_ids: bool,
-        answered: np.ndarray,
-        outputs: Outputs | None = None,
+        cls, paths: Sequence[str | Path], log: Entries, outputs: Outputs | None = None
     ) -> Self:
-        """The log's `answered` cases, and any router's `outputs` for it, must bear the join out.
+        """The log's answers, and any router's `outputs` for it, must bear the join out.
 
         Of a case that was routed twice with the same outputs, the later route counts.
         """
@@ -55,7 +51,7 @@ class Routes:
             np.concatenate, zip(*map(_columns, sheets), strict=True)
         )
         find = Names(routed.tolist()).find
-        rows = np.array([-1 if (row := find(case)) is None else row for case in ids])
+        rows = np.array([-1 if (row := find(case)) is None else row for case in log.ids])
         latest = np.array([*map(find, routed)], int)
         differs = (prediction != prediction[latest]) | (
             abs(confidence - confidence[latest]) > _ROUNDING
@@ -83,6 +79,7 @@ class Routes:
             "blank outcome where it is not known, or the results would describe only the others.",
         )
         files = np.repeat(np.arange(len(sheets)), [*map(len, sheets)])[rows]
+        has_ids, answered = bool(log.id_columns), log.is_answered
         for file, sheet in enumerate(sheets):
             own = listed & (files == file)
             mine = outputs and (outputs[0][own], outputs[1][own])

@@ -26,7 +26,7 @@ _MOST_VALUES = 12
 _BLANK, _OTHER = "(blank)", "(other)"
 
 
-def divide(table: TableFile, entries: Entries, seed: int) -> np.ndarray:
+def divide(table: TableFile, entries: Entries) -> np.ndarray:
     """Each case's split. One that the table's column lacks is drawn from training.
 
     A stable split follows from the seed and the case's name alone, whatever other rows there are.
@@ -62,9 +62,9 @@ def divide(table: TableFile, entries: Entries, seed: int) -> np.ndarray:
         wanted = [shares[split - 1] for split in lacking]
         # Where the table itself names the test cases, those stay put anyway.
         if not is_stable or lacking == [1]:
-            _, *drawn = stratified_rows(strata, wanted, seed)
+            _, *drawn = stratified_rows(strata, wanted, entries.seed)
         else:
-            lots = case_uniforms(case_keys(names[first[free]]), seed, "split")
+            lots = case_uniforms(case_keys(names[first[free]]), entries.seed, "split")
             drawn = _by_lot(lots, strata, wanted)
         for split, chosen in zip(lacking, drawn, strict=True):
             of_group[free[chosen]] = split

@@ -52,7 +52,7 @@ class TableSource(TableFile):
     def dataset(self, sheet: Sheet, seed: int) -> Dataset:
         """The one step from a table to cases and answers, for a file and a data frame alike."""
         entries = read_entries(self, sheet, seed)
-        of_case, doubts = self._splits(entries, seed)
+        of_case, doubts = self._splits(entries)
         splits = [np.flatnonzero(of_case == split) for split in range(len(SPLITS))]
         named = {sheet.find(n) for names in (*self.roles().values(), ["id"]) for n in names}
         others = [name for name in sheet.names if name not in named]
@@ -63,7 +63,7 @@ class TableSource(TableFile):
         cases = Cases(entries.ids[order], inputs.values, labels[order], groups, inputs.weights)
         whole_test = None
         if self.needs_test_cases and (entries.set_aside or self.routes):
-            cases, whole_test = self._with_the_unlabelled(sheet, seed, cases, entries, inputs)
+            cases, whole_test = self._with_the_unlabelled(sheet, cases, entries, inputs)
         ends = np.cumsum([0, *map(len, splits)])
         train, validation, test = (cases.take(slice(*span)) for span in itertools.pairwise(ends))
         recorded = zip(SPLITS, map(entries.answers.take, splits), strict=True)
@@ -92,15 +92,15 @@ class TableSource(TableFile):
         names = [*map(sheet.require, as_names(self.slices))]
         return {name: sliced(sheet.select([name]).take(rows), name) for name in names}
 
-    def _splits(self, entries: Entries, seed: int) -> tuple[np.ndarray, list[str]]:
+    def _splits(self, entries: Entries) -> tuple[np.ndarray, list[str]]:
         """Each case's split, and any warning about them."""
-        return divide_by_time(self, entries) if self.time else (divide(self, entries, seed), [])
+        return divide_by_time(self, entries) if self.time else (divide(self, entries), [])
 
     def _with_the_unlabelled(
-        self, sheet: Sheet, seed: int, cases: Cases, entries: Entries, inputs: Inputs
+        self, sheet: Sheet, cases: Cases, entries: Entries, inputs: Inputs
     ) -> tuple[Cases, tuple[Cases, Slices] | None]:
         """The labelled cases with their review probabilities, and `Dataset.whole_test`."""
-        tested = slice(len(cases) - len(entries.splits[-1]), None)
+        tested, seed = slice(len(cases) - len(entries.splits[-1]), None), entries.seed
         try:
             everyone = read_entries(self, sheet, seed, entries.classes, every_case=True)
             labels, lots = everyone.labels, case_uniforms(case_keys(everyone.ids), seed, "split")
@@ -114,10 +114,7 @@ class TableSource(TableFile):
             return cases, None
         positions, probability = np.flatnonzero(labels >= 0)[entries.order], None
         if self.routes:
-            answered = np.isin(np.arange(len(labels)), everyone.answers.rows)
-            routes = Routes.read(
-                as_names(self.routes), everyone.ids, bool(everyone.id_columns), answered
-            )
+            routes = Routes.read(as_names(self.routes), everyone)
             probability, usable = routes.sample(labels >= 0)
             labels = np.where(usable, labels, NO_ANSWER)
             # An outcome that is no random sample gets no weight.

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from deferkit.core.answers import NO_ANSWER
-from deferkit.core.cases import Dataset, Reference
+from deferkit.core.cases import Reference
 from deferkit.core.errors import require
 from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.tables import targets
@@ -16,6 +16,7 @@ from deferkit.data.tables.entries import Entries
 from deferkit.data.tables.routes import Routes
 from deferkit.data.tables.table import Table
 from deferkit.data.tables.table_file import Labels, as_names
+from deferkit.data.tables.table_source import Inputs
 from deferkit.preprocessing.tables.probabilities import classes_without_cases
 from deferkit.sheets.labels import Names, canonical, sorted_names
 from deferkit.sheets.sheet import Sheet
@@ -62,21 +63,19 @@ class UnlabelledTable(Table):
     def labels(self, sheet: Sheet, trained: tuple[str, ...]) -> Labels:
         return trained or self._classes(sheet), np.full(len(sheet), NO_ANSWER), []
 
-    def dataset(self, sheet: Sheet, seed: int) -> Dataset:
-        dataset = super().dataset(sheet, seed)
+    def inputs(self, entries: Entries) -> Inputs:
+        inputs = super().inputs(entries)
         if not self.routes:
-            return dataset
-        ids = np.concatenate([dataset.train.ids, dataset.validation.ids])
-        said = np.full(len(ids), NO_ANSWER)
-        if self.expert:
-            said = np.append(dataset.recorded["train"], dataset.recorded["validation"])
-        lots = case_uniforms(case_keys(ids), seed, "labelled")
-        answered = said != NO_ANSWER
-        routes = Routes.read(as_names(self.routes), ids, bool(self.id_columns(sheet)), answered)
-        return replace(dataset, random_sample=routes.uniform_sample(answered, lots))
+            return inputs
+        routes = Routes.read(as_names(self.routes), entries)
+        lots = case_uniforms(case_keys(entries.ids), entries.seed, "labelled")
+        sample = routes.uniform_sample(entries.is_answered, lots)[entries.order]
+        return replace(inputs, details=inputs.details | {"random_sample": sample})
 
-    def _splits(self, entries: Entries, seed: int) -> tuple[np.ndarray, list[str]]:
-        splits = (case_uniforms(case_keys(entries.names), seed, "split") < _HELD_OUT).astype(int)
+    def _splits(self, entries: Entries) -> tuple[np.ndarray, list[str]]:
+        splits = (
+            case_uniforms(case_keys(entries.names), entries.seed, "split") < _HELD_OUT
+        ).astype(int)
         require(np.ptp(splits), f"{entries.sheet.source} has too few cases or groups. Add more.")
         return splits, []
 
