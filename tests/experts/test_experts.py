@@ -118,7 +118,7 @@ def test_an_expert_that_does_not_fit_says_so(make, phrase):
 def test_on_half_spaces_a_linear_team_can_be_perfect():
     from sklearn.svm import SVC
 
-    from deferkit.experts.half_space import sides
+    from deferkit.experts.simulated import sides
 
     dataset = HalfSpaces(cases=6000, features=5).load(0)
     train, said = dataset.train, experts.HalfSpaceExpert().answers(dataset, "train", 0)[:, 0]

@@ -18,6 +18,7 @@ from deferkit.core.hashing import array_digest, digest
 from deferkit.core.task import Costs
 from deferkit.data.datamodule import DeferralDataModule
 from deferkit.data.lightning_packages import Callback
+from deferkit.data.short_epochs import served_batches
 from deferkit.data.spawning import ReturnsState, return_to_parent
 from deferkit.data.wrapped_datamodule import deferral_datamodule
 from deferkit.deferral.answers_file import AnswersFile
@@ -315,11 +316,7 @@ def _planned_epochs(trainer: Trainer, data: DeferralDataModule) -> float:
     """Infinite if only a time limit or early stopping will end the fit."""
     limits = [trainer.max_epochs] if (trainer.max_epochs or -1) > 0 else []
     if trainer.max_steps > 0:
-        batches = math.ceil(len(data.train) / data.batch_size)
-        fraction = trainer.limit_train_batches
-        batches = (
-            min(batches, fraction) if isinstance(fraction, int) else max(1, int(batches * fraction))
-        )
+        batches = served_batches(trainer, math.ceil(len(data.train) / data.batch_size))
         steps = math.ceil(batches / trainer.accumulate_grad_batches)
         limits.append(math.ceil(trainer.max_steps / steps))
     return min(filter(None, limits), default=math.inf)

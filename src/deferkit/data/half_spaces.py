@@ -10,7 +10,7 @@ from deferkit.core.errors import require
 from deferkit.core.streams import stream
 from deferkit.data.source import DataSource
 from deferkit.data.splitting import numbered_ids
-from deferkit.experts.half_space import sides
+from deferkit.experts.simulated import sides
 
 _CLUSTERS = 15
 

@@ -1,17 +1,17 @@
 """Experts, simulated and real. Each has one fixed answer to a case."""
 
+from deferkit.experts.asked import FunctionExpert, Person
 from deferkit.experts.base import Expert, SimulatedExpert, chance
-from deferkit.experts.cifar10h import Cifar10H
-from deferkit.experts.cifar10n import Cifar10N
-from deferkit.experts.class_subset import ClassSubsetExpert
+from deferkit.experts.cifar10_people import Cifar10H, Cifar10N
 from deferkit.experts.column import ColumnExpert
-from deferkit.experts.confusion import ConfusionExpert
-from deferkit.experts.function import FunctionExpert
-from deferkit.experts.half_space import HalfSpaceExpert
-from deferkit.experts.interval import IntervalExpert
-from deferkit.experts.person import Person
-from deferkit.experts.region import RegionExpert
-from deferkit.experts.subclass import SubclassExpert
+from deferkit.experts.simulated import (
+    ClassSubsetExpert,
+    ConfusionExpert,
+    HalfSpaceExpert,
+    IntervalExpert,
+    RegionExpert,
+    SubclassExpert,
+)
 from deferkit.experts.team import Team
 
 __all__ = [

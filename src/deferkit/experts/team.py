@@ -9,7 +9,7 @@ from deferkit.core.errors import require
 from deferkit.core.hashing import digest
 from deferkit.core.streams import stream_seed
 from deferkit.experts.base import Expert
-from deferkit.experts.class_subset import ClassSubsetExpert
+from deferkit.experts.simulated import ClassSubsetExpert
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,6 +71,10 @@ class Entries:
     def order(self) -> np.ndarray:
         return np.concatenate(self.splits)
 
+    def lots(self, names: np.ndarray, purpose: str = "split") -> np.ndarray:
+        """A draw from [0, 1) for each name, fixed by that and the seed."""
+        return case_uniforms(case_keys(names), self.seed, purpose)
+
 
 def read_entries(
     table: TableFile,

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from deferkit.core.errors import require
-from deferkit.core.streams import case_keys, case_uniforms
+from deferkit.core.streams import case_keys
 from deferkit.data.splitting import stratified_rows
 from deferkit.data.tables.entries import Entries
 from deferkit.data.tables.table_file import TableFile
@@ -64,8 +64,7 @@ def divide(table: TableFile, entries: Entries) -> np.ndarray:
         if not is_stable or lacking == [1]:
             _, *drawn = stratified_rows(strata, wanted, entries.seed)
         else:
-            lots = case_uniforms(case_keys(names[first[free]]), entries.seed, "split")
-            drawn = _by_lot(lots, strata, wanted)
+            drawn = _by_lot(entries.lots(names[first[free]]), strata, wanted)
         for split, chosen in zip(lacking, drawn, strict=True):
             of_group[free[chosen]] = split
     return of_group[groups]

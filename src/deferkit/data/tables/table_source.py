@@ -12,7 +12,6 @@ import numpy as np
 from deferkit.core.answers import NO_ANSWER, AnswersBySplit
 from deferkit.core.cases import Cases, Dataset, Slices
 from deferkit.core.errors import UserError
-from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.tables.answer_metadata import filled_in_review
 from deferkit.data.tables.entries import Entries, copied_labels, read_entries
 from deferkit.data.tables.routes import Routes
@@ -100,10 +99,10 @@ class TableSource(TableFile):
         self, sheet: Sheet, cases: Cases, entries: Entries, inputs: Inputs
     ) -> tuple[Cases, tuple[Cases, Slices] | None]:
         """The labelled cases with their review probabilities, and `Dataset.whole_test`."""
-        tested, seed = slice(len(cases) - len(entries.splits[-1]), None), entries.seed
+        tested = slice(len(cases) - len(entries.splits[-1]), None)
         try:
-            everyone = read_entries(self, sheet, seed, entries.classes, every_case=True)
-            labels, lots = everyone.labels, case_uniforms(case_keys(everyone.ids), seed, "split")
+            everyone = read_entries(self, sheet, entries.seed, entries.classes, every_case=True)
+            labels, lots = everyone.labels, everyone.lots(everyone.ids)
             is_drawn = (labels < 0) & (lots > 1 - len(entries.splits[-1]) / len(cases))
             drawn = everyone.sheet.take(np.flatnonzero(is_drawn))
             values = inputs.preprocessor.transform(drawn)  # type: ignore[union-attr]

@@ -10,7 +10,6 @@ import numpy as np
 from deferkit.core.answers import NO_ANSWER
 from deferkit.core.cases import Reference
 from deferkit.core.errors import require
-from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.data.tables import targets
 from deferkit.data.tables.entries import Entries
 from deferkit.data.tables.routes import Routes
@@ -68,14 +67,12 @@ class UnlabelledTable(Table):
         if not self.routes:
             return inputs
         routes = Routes.read(as_names(self.routes), entries)
-        lots = case_uniforms(case_keys(entries.ids), entries.seed, "labelled")
+        lots = entries.lots(entries.ids, "labelled")
         sample = routes.uniform_sample(entries.is_answered, lots)[entries.order]
         return replace(inputs, details=inputs.details | {"random_sample": sample})
 
     def _splits(self, entries: Entries) -> tuple[np.ndarray, list[str]]:
-        splits = (
-            case_uniforms(case_keys(entries.names), entries.seed, "split") < _HELD_OUT
-        ).astype(int)
+        splits = (entries.lots(entries.names) < _HELD_OUT).astype(int)
         require(np.ptp(splits), f"{entries.sheet.source} has too few cases or groups. Add more.")
         return splits, []
 

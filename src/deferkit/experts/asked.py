@@ -1,26 +1,66 @@
-"""A Python function as the expert, such as one that calls a large model."""
+"""Experts whose answers are not at hand: a person, or a function such as one that calls a model."""
 
 import importlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from deferkit.core.cases import Dataset
+from deferkit.core.cases import NO_ANSWER, Dataset
 from deferkit.core.code_digests import users_digest
 from deferkit.core.errors import UserError, reason_of, require
 from deferkit.experts.base import Expert
-from deferkit.experts.person import Person
 
 
 @dataclass(frozen=True, kw_only=True)
-class FunctionExpert(Expert):
-    """A function from a data frame of cases to an answer for each. Every answer is stored.
+class _Asked(Expert):
+    """One expert, whom the run asks. `answers` gives only what the table already holds."""
 
-    `answers` gives only what the table already holds.
+    test_answers: int = 0
+
+    usual_name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        require(self.test_answers >= 0, "expert.test_answers must be 0 or more.")
+
+    def names(self, dataset: Dataset) -> tuple[str, ...]:
+        require(
+            len(dataset.recorded_experts) <= 1,
+            "A person or a function is one expert. Name at most one column in data.expert.",
+        )
+        return dataset.recorded_experts or (self.usual_name,)
+
+    def answers(self, dataset: Dataset, split: str, seed: int) -> np.ndarray:
+        if dataset.recorded_experts:
+            return dataset.recorded[split]
+        return np.full((len(dataset.split(split)), 1), NO_ANSWER)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Person(_Asked):
+    """A real person, for whose answers the run asks and waits.
+
+    Args:
+        test_answers: How many random test cases to ask about, beyond the budget, to score the team.
+        test_on: Whether those are drawn from the `deferred` cases, which is all that the team's
+            result needs, or from `all`, which also scores the threshold and the expert alone.
+        question: What the person is asked about each case.
+        guidance: The team's own rules for answering, shown with it.
+    """
+
+    test_on: Literal["deferred", "all"] = "deferred"
+    question: str | None = None
+    guidance: str | None = None
+
+    usual_name = "person"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionExpert(_Asked):
+    """A function from a data frame of cases to an answer for each. Every answer is stored.
 
     Args:
         function: Its dotted name. The module is in the current folder, or on `PYTHONPATH`.
@@ -32,12 +72,13 @@ class FunctionExpert(Expert):
 
     function: str | None = None
     batch: int = 10
-    test_answers: int = 0
     keep_answers: bool = False
 
+    usual_name = "expert"
+
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(self.batch >= 1, "expert.batch must be 1 or more.")
-        require(self.test_answers >= 0, "expert.test_answers must be 0 or more.")
 
     def load(self) -> Callable[[Any], Any]:
         """Import the function."""
@@ -61,16 +102,6 @@ class FunctionExpert(Expert):
         """Of the function's modules, so that a finished run does not outlive an edit."""
         _import_from_here()
         return users_digest([self.function or ""]) or ""
-
-    def names(self, dataset: Dataset) -> tuple[str, ...]:
-        require(
-            len(dataset.recorded_experts) <= 1,
-            "A function is one expert. Name at most one column in data.expert.",
-        )
-        return dataset.recorded_experts or ("expert",)
-
-    def answers(self, dataset: Dataset, split: str, seed: int) -> np.ndarray:
-        return Person().answers(dataset, split, seed)
 
 
 def _import_from_here() -> None:
