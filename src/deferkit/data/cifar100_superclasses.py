@@ -1,10 +1,11 @@
 """CIFAR-100 (Krizhevsky, 2009), labelled with its 20 superclasses."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from deferkit.core.cases import Cases, Dataset
+from deferkit.core.cases import Dataset
 from deferkit.core.hashing import digest
 from deferkit.data.cifar100 import CLASSES, SUPERCLASSES, Cifar100
 
@@ -28,17 +29,9 @@ class Cifar100Superclasses(Cifar100):
     def load(self, seed: int) -> Dataset:
         fine = super().load(seed)
         subclasses: dict[str, int] = {}
-        for cases in (fine.train, fine.validation, fine.test):
+        splits: dict[str, Any] = {}
+        for name in ("train", "validation", "test"):
+            cases = fine.split(name)
             subclasses.update(zip(cases.ids, cases.labels.tolist(), strict=True))
-        return replace(
-            fine,
-            train=_coarse(fine.train),
-            validation=_coarse(fine.validation),
-            test=_coarse(fine.test),
-            classes=tuple(SUPERCLASSES),
-            subclasses=subclasses,
-        )
-
-
-def _coarse(cases: Cases) -> Cases:
-    return replace(cases, labels=_SUPERCLASS_OF[cases.labels])
+            splits[name] = replace(cases, labels=_SUPERCLASS_OF[cases.labels])
+        return replace(fine, classes=tuple(SUPERCLASSES), subclasses=subclasses, **splits)

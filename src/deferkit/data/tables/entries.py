@@ -13,8 +13,7 @@ from deferkit.core.streams import case_keys, case_uniforms
 from deferkit.core.verdict import Doubt
 from deferkit.data.tables import targets
 from deferkit.data.tables.answer_metadata import without_drafts
-from deferkit.data.tables.checks import repeats_warning
-from deferkit.data.tables.repeats import first_filled, one_row_each, repeated_rows
+from deferkit.data.tables.repeats import first_filled, one_row_each, repeated_rows, repeats_warning
 from deferkit.data.tables.second_opinions import second_opinions
 from deferkit.data.tables.table_file import TableFile
 from deferkit.preprocessing.tables.answer_columns import read_answers

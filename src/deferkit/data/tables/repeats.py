@@ -94,6 +94,17 @@ def repeated_rows(
     return _in_multiples(rows if may_differ else kinds, [*map(sheet.codes, answers), kinds])
 
 
+def repeats_warning(sheet: Sheet, twins: np.ndarray, split: str | None) -> str:
+    later = np.flatnonzero(twins != np.arange(len(twins)))
+    first, second = sheet.row_numbers[[twins[later[0]], later[0]]]
+    where = f"the earliest split that {split!r} gives any of them" if split else "one split"
+    return (
+        f"{len(later):,} rows repeat the inputs of an earlier one, such as rows {first} and "
+        f"{second}. They are kept in {where}. If there is a row for each answer, name the case's "
+        "column with data.id and who answered with data.reviewer."
+    )
+
+
 def _holds_text(sheet: Sheet, column: str) -> bool:
     """Rounded numbers repeat by chance, whether or not the file stores them as text."""
     values = sheet.distinct(column)[0][:_FEWEST_DISTINCT_ROWS]

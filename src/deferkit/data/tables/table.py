@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,11 +13,10 @@ from deferkit.core.errors import log, require
 from deferkit.core.verdict import Doubt, Misread
 from deferkit.data.tables import targets
 from deferkit.data.tables.answer_metadata import named_for_review
-from deferkit.data.tables.checks import grading_columns, leaking_columns
 from deferkit.data.tables.entries import Entries
-from deferkit.data.tables.giveaways import giveaways
+from deferkit.data.tables.giveaways import giveaways, grading_columns, leaking_columns
 from deferkit.data.tables.table_file import Columns, as_names
-from deferkit.data.tables.table_source import Inputs, TableSource
+from deferkit.data.tables.table_source import Inputs, Show, TableSource
 from deferkit.preprocessing.tables.column_encoders import (
     CategoryEncoder,
     NumberEncoder,
@@ -174,7 +173,7 @@ class Table(TableSource):
         profile = profile_of(preprocessor.codings, sheet, *entries.splits[:2])
         preprocessor, train = replace(preprocessor, profile=profile), values[: len(labels)]
         leaks = leaking_columns(preprocessor, train, labels) if self.label else {}
-        show = partial(_cells, sheet, self._shown(entries, preprocessor, given, leaks))
+        show = self._show(entries, preprocessor, leaks)
         warnings = [_leak_warning(name, rate, given) for name, rate in leaks.items()]
         warnings += [_OF_THE_REVIEW.format(listed([*dict.fromkeys(late)]))] if late else []
         if self.label:
@@ -206,28 +205,27 @@ class Table(TableSource):
         further = classes_without_cases(as_names(self.probabilities), classes)
         return sorted_names([*classes, *further]) if further else classes
 
-    def _shown(
-        self,
-        entries: Entries,
-        fitted: TablePreprocessor,
-        given: _Given | None,
-        leaks: dict[str, float],
-    ) -> Callable[[], list[str]]:
-        """The columns that any expert sees. They are worked out only if one is asked."""
+    def _show(self, entries: Entries, fitted: TablePreprocessor, leaks: dict[str, float]) -> Show:
+        """The cells that any expert sees. Their columns are worked out only if one is asked."""
         sheet, rows = entries.sheet, entries.train
         chosen = [*map(sheet.require, as_names(self.show))]
         require(sheet.find(str(self.label)) not in chosen, "Leave the label out of data.show.")
 
         @cache
         def usual() -> list[str]:
-            own, labels = [each for each in fitted.codings if each is not given], entries.labels
-            hidden = giveaways(sheet.take(rows), own, labels[rows], entries.classes, leaks)
+            own = [each for each in fitted.codings if not isinstance(each, _Given)]
+            hidden = giveaways(sheet.take(rows), own, entries.labels[rows], entries.classes, leaks)
             if reasons := listed([f"{name} ({reason})" for name, reason in hidden.items()]):
                 log.warning(_HIDDEN.format(reasons))
             seen = {each.column for each in own} - hidden.keys()
             return [name for name in sheet.names if name in seen]
 
-        return lambda: chosen or usual()
+        def show(positions: np.ndarray) -> list[dict[str, Any]]:
+            some = sheet.select(chosen or usual()).take(positions)
+            columns = {name: some.text(name) for name in some.names}
+            return [{n: cells[row] for n, cells in columns.items()} for row in range(len(some))]
+
+        return show
 
     def _given(self, entries: Entries) -> _Given | None:
         sheet, classes, rows = entries.sheet, entries.classes, entries.train
@@ -244,14 +242,6 @@ class Table(TableSource):
         return given.fitted(sheet.take(rows), entries.labels[rows])
 
 
-def _cells(
-    sheet: Sheet, shown: Callable[[], list[str]], positions: np.ndarray
-) -> list[dict[str, Any]]:
-    rows = sheet.select(shown()).take(positions)
-    columns = {name: rows.text(name) for name in rows.names}
-    return [{name: cells[row] for name, cells in columns.items()} for row in range(len(rows))]
-
-
 def _notes(preprocessor: TablePreprocessor, ignored: list[str]) -> list[str]:
     by_kind = defaultdict(list)
     for encoder in preprocessor.codings:
@@ -260,9 +250,8 @@ def _notes(preprocessor: TablePreprocessor, ignored: list[str]) -> list[str]:
             case WeightEncoder():
                 by_kind["stakes"].append(name)
             case PredictionEncoder():
-                by_kind[
-                    "the model's answer and score" if encoder.score else "the model's answer"
-                ] = encoder.columns()
+                kind = "the model's answer and score" if encoder.score else "the model's answer"
+                by_kind[kind] = encoder.columns()
             case NumberEncoder():
                 by_kind["dates" if encoder.is_date else "numbers"].append(name)
             case CategoryEncoder():
