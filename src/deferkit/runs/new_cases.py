@@ -82,8 +82,7 @@ def evaluate(
     if routes:
         output = policy.predict(cases)
         outputs = named(task.classes, output.prediction), output.model_confidence
-        answered = np.isin(np.arange(len(cases)), entries.answers.rows)
-        routed = Routes.read(routes, entries.ids, has_ids, answered, outputs)
+        routed = Routes.read(routes, entries, outputs)
     seen = _seen(policy, run, cases, has_ids)
     if against:
         theirs = replace(cases_in(against[0], sheet, entries.ids, others), labels=cases.labels)
