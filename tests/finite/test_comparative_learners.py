@@ -30,8 +30,8 @@ def labelled_by(hypothesis, weights):
 
 
 def outputs(name, pair, sample, truth=None, repeats=400):
-    repeated = Labelled(sample.columns, sample.labels, np.tile(sample.weights[:, None], repeats))
-    predictions = make_learner(name, pair).learn(repeated, np.random.default_rng(0), truth)
+    counts = np.tile(sample.weights[:, None], repeats)
+    predictions = make_learner(name, pair).learn(truth or sample, counts, np.random.default_rng(0))
     return Counter(rows_of(HypothesisClass(predictions, pair.points)))
 
 

@@ -15,7 +15,7 @@ OUTCOMES = [("a", 0, 0, 0.1), ("a", 1, 0, 0.3), ("b", 1, 1, 0.4), ("c", 0, 1, 0.
 
 def test_undefined_is_wrong_whatever_the_label():
     partial = HypothesisClass.from_rows(["0*2", [0, 1, 2]], "abc")
-    assert (partial.is_total, partial.is_binary, partial.label_count) == (False, False, 3)
+    assert (partial.is_total, partial.labels, partial.label_count) == (False, {0, 1, 2}, 3)
     mistakes = partial.mistakes(np.array([1, 1, 1]), np.array([0, 1, 2]))
     assert mistakes.tolist() == [[True, True, True], [True, False, True]]
     assert partial.disagreement().tolist() == [False, True, False]

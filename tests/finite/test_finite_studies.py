@@ -9,7 +9,7 @@ from deferkit.cli.composing import HydraCommand, config_folder
 from deferkit.cli.exact import plan_of
 from deferkit.core.components import build
 from deferkit.core.run_folder import CONFIG_FILE, RESULT_FILE
-from deferkit.finite.studies import cal_failure
+from deferkit.finite.studies import cal_failure, interval
 from deferkit.finite.study import Study, store
 
 pytestmark = pytest.mark.slow
@@ -65,7 +65,7 @@ def test_interval_agrees_with_an_independent_estimate():
 
 @pytest.mark.parametrize(("boundary", "noise"), [(0.3, 0), (0.437, 0.1)])
 def test_interval_losses_match_the_integral(boundary, noise):
-    study = configured("interval", f"boundary={boundary}", f"expert_noise={noise}").study
+    systems, population = interval.construction(boundary, 100, noise)
     classifier, rejector = np.meshgrid(*[np.arange(1, 101) / 100] * 2, indexing="ij")
     expected = (
         noise * np.minimum(rejector, boundary)
@@ -73,7 +73,7 @@ def test_interval_losses_match_the_integral(boundary, noise):
         + 0.5 * np.maximum(boundary - rejector, 0)
         + np.maximum(classifier - np.maximum(rejector, boundary), 0)
     )
-    np.testing.assert_allclose(study.systems.losses(study.population), expected, atol=1e-12)
+    np.testing.assert_allclose(systems.losses(population), expected, atol=1e-12)
 
 
 def test_a_noisy_interval_says_that_the_version_space_emptied():

@@ -20,7 +20,8 @@ def assign(gain: np.ndarray, total: int | None, capacities: np.ndarray | None = 
     if capacities is not None and gain.shape[1] == 1:
         total, capacities = min(total, int(capacities[0])), None
     assigned[np.argsort(-best, kind="stable")[total:]] = KEPT
-    if capacities is None or (_loads(assigned, gain.shape[1]) <= capacities).all():
+    loads = np.bincount(assigned[assigned != KEPT], minlength=gain.shape[1])
+    if capacities is None or (loads <= capacities).all():
         return assigned
     return _optimal(gain.astype(float), total, capacities)
 
@@ -52,7 +53,3 @@ def _optimal(gain: np.ndarray, total: int, capacities: np.ndarray) -> np.ndarray
     assigned = np.full(count, KEPT)
     assigned[cases[taken]] = handlers[taken]
     return assigned
-
-
-def _loads(assigned: np.ndarray, experts: int) -> np.ndarray:
-    return np.bincount(assigned[assigned != KEPT], minlength=experts)

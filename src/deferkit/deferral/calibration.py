@@ -77,12 +77,14 @@ def fit_correction(
     folds = folds_of(labels, groups, 0, _FOLDS)
     if len(labels) < _FEWEST_CASES or len(folds) < _FOLDS:
         return correction, 1.0, best.name
-    problem = _Problem(logits, components, labels, keeps_class)
+    centred = (logits - logits.mean(axis=1, keepdims=True)).astype(float)
+    top = np.eye(logits.shape[1])[logits.argmax(axis=1)]
+    problem = _Problem(centred, np.column_stack([np.ones(len(labels)), components]), top, labels)
 
     def held_out(form: _Form) -> np.ndarray:
         losses = np.empty(len(labels))
         for fold in folds:
-            losses[fold] = problem.losses(problem.fit(form, ~fold), fold)
+            losses[fold] = problem.take(fold).losses(problem.take(~fold).fit(form), keeps_class)
         return losses
 
     least = plain = held_out(best)
@@ -100,9 +102,9 @@ def fit_correction(
         return correction, 1.0, best.name
     if not (best.bias or keeps_class):
         # Rescaling the confidence tips toss-ups over, which must be shown to put classes right.
-        put_right = [problem.put_right(problem.fit(best, ~fold), fold) for fold in folds]
+        put_right = [problem.take(fold).put_right(problem.take(~fold).fit(best)) for fold in folds]
         keeps_class = not _is_clear(np.concatenate(put_right), _CLEARLY_RIGHT)
-    sharpening, by_class, of_top = problem.parts(problem.fit(best, slice(None)))
+    sharpening, by_class, of_top = problem.parts(problem.fit(best))
     spread = np.eye(1 + len(used))[:, np.concatenate([[True], used])]
     of_top = np.concatenate([spread @ of_top[: len(by_class)], of_top[len(by_class) :]])
     flag = np.ones(int(keeps_class))
@@ -114,82 +116,68 @@ def _is_clear(gain: np.ndarray, standard_errors: float) -> bool:
     return bool(gain.mean() > standard_errors * gain.std() / math.sqrt(len(gain)))
 
 
-class _Problem:
+class _Problem(NamedTuple):
     """Penalised log loss in the weights of a correction and the log of a sharpening."""
 
-    def __init__(
-        self, logits: np.ndarray, components: np.ndarray, labels: np.ndarray, keeps_class: bool
-    ) -> None:
-        self.keeps_class = keeps_class
-        self.logits = (logits - logits.mean(axis=1, keepdims=True)).astype(float)
-        self.labels, self.top = labels, np.eye(logits.shape[1])[logits.argmax(axis=1)]
-        self.case = np.column_stack([np.ones(len(labels)), components])
+    logits: np.ndarray
+    case: np.ndarray  # a constant, and the components
+    top: np.ndarray  # 1 at the predicted class
+    labels: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "_Problem":
+        return _Problem(*(array[rows] for array in self))
 
     def parts(self, weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         width, classes = self.case.shape[1], self.top.shape[1]
         by_class, of_top = np.split(weights[1:], [width * classes])
         return weights[0], by_class.reshape(width, classes), of_top
 
-    def losses(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        cases = self.logits[rows], self.case[rows], self.top[rows]
-        found = self._log_chances(weights, *cases, self.keeps_class)
-        return -found[np.arange(len(found)), self.labels[rows]]
+    def losses(self, weights: np.ndarray, keeps_class: bool) -> np.ndarray:
+        return -self.log_chances(weights, keeps_class)[np.arange(len(self.labels)), self.labels]
 
-    def put_right(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def put_right(self, weights: np.ndarray) -> np.ndarray:
         """1 where the correction puts a case's class right, and −1 where it puts one wrong."""
-        logits, labels = self.logits[rows], self.labels[rows]
-        found = self._log_chances(weights, logits, self.case[rows], self.top[rows])
-        return 1.0 * (found.argmax(axis=1) == labels) - (logits.argmax(axis=1) == labels)
+        before, after = self.logits.argmax(axis=1), self.log_chances(weights).argmax(axis=1)
+        return 1.0 * (after == self.labels) - (before == self.labels)
 
-    def fit(self, form: _Form, rows: np.ndarray | slice) -> np.ndarray:
+    def fit(self, form: _Form) -> np.ndarray:
         from scipy.optimize import minimize
 
-        logits, case, top = self.logits[rows], self.case[rows], self.top[rows]
-        truth = np.eye(top.shape[1])[self.labels[rows]]
+        logits, case, top, labels = self
         width, classes = case.shape[1], top.shape[1]
+        truth = np.eye(classes)[labels]
         top_bias = _BIAS_DEVIATION if form.of_top else 0.0
         kinds = [0.3, form.bias, form.by_class, top_bias, form.of_top]
         deviations = np.repeat(kinds, [1, classes, (width - 1) * classes, 1, width - 1 + classes])
         # The search runs in units in which the curvature is about 1.
-        probabilities = np.exp(self._log_chances(0 * deviations, logits, case, top))
+        probabilities = np.exp(self.log_chances(0 * deviations))
         doubt = probabilities * (1 - probabilities)
         spread = logits - (probabilities * logits).sum(axis=1, keepdims=True)
-        curvature = self._sums(doubt, spread**2, case**2, top)
+        curvature = _sums(doubt, spread**2, case**2, top)
         units = deviations / np.sqrt(1 + curvature * deviations**2)
         precision = (units / np.maximum(deviations, 1e-9)) ** 2
 
         def objective(steps: np.ndarray) -> tuple[float, np.ndarray]:
             weights = steps * units
-            found = self._log_chances(weights, logits, case, top)
-            slope = self._sums(np.exp(found) - truth, logits * math.exp(weights[0]), case, top)
+            found = self.log_chances(weights)
+            slope = _sums(np.exp(found) - truth, logits * math.exp(weights[0]), case, top)
             penalty = precision * steps
             return penalty @ steps / 2 - (found * truth).sum(), slope * units + penalty
 
         options = {"maxiter": 60, "gtol": 0.03, "ftol": 1e-6}
-        return (
-            units * minimize(objective, 0 * units, jac=True, method="L-BFGS-B", options=options).x
-        )
+        best = minimize(objective, 0 * units, jac=True, method="L-BFGS-B", options=options)
+        return units * best.x
 
-    def _log_chances(
-        self,
-        weights: np.ndarray,
-        logits: np.ndarray,
-        case: np.ndarray,
-        top: np.ndarray,
-        is_held: bool = False,
-    ) -> np.ndarray:
+    def log_chances(self, weights: np.ndarray, keeps_class: bool = False) -> np.ndarray:
         sharpening, by_class, of_top = self.parts(weights)
-        lift = case @ of_top[: len(by_class)] + top @ of_top[len(by_class) :]
-        logits = logits * math.exp(sharpening)
-        lift = np.maximum(lift, least_lift(logits, top)) if is_held else lift
-        corrected = logits + case @ by_class + top * lift[:, None]
-        return log_softmax(corrected, axis=1)
+        lift = self.case @ of_top[: len(by_class)] + self.top @ of_top[len(by_class) :]
+        logits = self.logits * math.exp(sharpening)
+        lift = np.maximum(lift, least_lift(logits, self.top)) if keeps_class else lift
+        return log_softmax(logits + self.case @ by_class + self.top * lift[:, None], axis=1)
 
-    @staticmethod
-    def _sums(
-        each: np.ndarray, logits: np.ndarray, case: np.ndarray, top: np.ndarray
-    ) -> np.ndarray:
-        """For each weight, the sum over cases and classes of `each` times its feature."""
-        on_top = (each * top).sum(axis=1)
-        parts = [(each * logits).sum()], (case.T @ each).ravel(), on_top @ case, on_top @ top
-        return np.concatenate(parts)
+
+def _sums(each: np.ndarray, logits: np.ndarray, case: np.ndarray, top: np.ndarray) -> np.ndarray:
+    """For each weight, the sum over cases and classes of `each` times its feature."""
+    on_top = (each * top).sum(axis=1)
+    parts = [(each * logits).sum()], (case.T @ each).ravel(), on_top @ case, on_top @ top
+    return np.concatenate(parts)

@@ -79,11 +79,9 @@ def _prior_of_errors(
     others = wrong[experts, labels] - own
     favourites = _favourites(wrong.sum(axis=1)[experts] - own, labels)
     grid = np.array(list(itertools.product(np.array(_STRENGTHS) * wrong.shape[1], _TILTS)))
-    fits = []
+    plausible, fits = np.maximum(probabilities, SMALLEST_CHANCE), []
     for strength, tilt in grid:
-        fractions = (others + strength * favourites) * np.maximum(
-            probabilities, SMALLEST_CHANCE
-        ) ** tilt
+        fractions = (others + strength * favourites) * plausible**tilt
         fits.append(np.log((fractions * own).sum(axis=1) / fractions.sum(axis=1)).sum())
     weights = softmax(fits)
     return float(np.exp(weights @ np.log(grid[:, 0]))), float(weights @ grid[:, 1])

@@ -77,16 +77,16 @@ def fit_head(
 ) -> ExpertModel:
     """Each answer has a row of `features`, the position of its expert, and whether it was right.
 
-    `widths` are those of the groups of features. A seventh group holds a table's own columns.
+    `widths` are those of the seven groups of features. The last holds a table's own columns.
     """
     ends = np.bincount(experts, minlength=team_size).cumsum()
     by_expert = np.split(experts.argsort(kind="stable"), ends[:-1])
-    search = _Search(features, right, (*widths, 0, 0)[:_GROUPS], _sample(by_expert))
+    search = _Search(features, right, (*widths, 0), _sample(by_expert))
     search.climb(_STARTS)
     odds = _odds_of_curves(search) if team_size <= _MOST_CURVED_EXPERTS else {}
     prior, sites = search.averaged(), search.fits[search.best].sites
     fractions = dict(zip(odds, softmax([*odds.values(), 0.0]), strict=False))
-    rbf = rbf_over(fractions, search.widths[6], DEVIATION)
+    rbf = rbf_over(fractions, search.widths[6])
     if odds:
         starts, search = (search.best, _BARE, _SHARP), search.with_rbf_features(rbf)
         # Weak evidence gets a small prior variance: it guides queries, and hardly moves a route.
@@ -187,7 +187,7 @@ def _odds_of_curves(straight: _Search) -> dict[Grid, float]:
     for curve in curves[:_CURVES_TRIED]:
         if curve.log_odds > max(_UNLIKELY, curves[0].log_odds + 2 * _UNLIKELY):
             inputs = curve.grid._replace(inputs=tuple(numeric[list(curve.grid.inputs)].tolist()))
-            curved = straight.with_rbf_features(rbf_over({inputs: 1.0}, width, DEVIATION))
+            curved = straight.with_rbf_features(rbf_over({inputs: 1.0}, width))
             priors = straight.best._replace(rbf=2.0), _SHARP
             evidence = max(curved.fit(prior).log_evidence for prior in priors)
             odds[inputs] = evidence - straight.fits[straight.best].log_evidence + curve.log_prior

@@ -196,19 +196,18 @@ def is_about_a_copy(
 
 
 def random_questions(
-    available: np.ndarray | tuple[np.ndarray, np.ndarray],
+    available: tuple[np.ndarray, np.ndarray],
     keys: np.ndarray,
     training_cases: int,
     count: int,
     seed: int,
-    is_copy: np.ndarray | bool = False,
+    is_copy: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows and experts of `count` answers, shared in proportion between training and validation.
 
-    `available` is a mask or its rows and experts. With one seed, a smaller count picks a
-    subset of a larger one.
+    With one seed, a smaller count picks a subset of a larger one.
     """
-    rows, experts = available if isinstance(available, tuple) else np.nonzero(available)
+    rows, experts = available
     # Every case's first answer comes before any second one.
     draws = repeats(rows, experts).astype(float) + is_copy
     for expert in np.unique(experts).tolist():

@@ -18,7 +18,13 @@ from deferkit.core.large_arrays import chunk_by_chunk, holds_ids
 from deferkit.deferral.calibration import no_correction, temperature
 from deferkit.deferral.head_fitting import fit_head
 from deferkit.deferral.ledger import Feedback
-from deferkit.deferral.summariser import Pool, embedding_components, fit_summariser, within_classes
+from deferkit.deferral.summariser import (
+    Pool,
+    calibrated,
+    embedding_components,
+    fit_projections,
+    within_classes,
+)
 from deferkit.formulas.arrays import Summary, Weights
 from deferkit.formulas.expert import (
     ExpertModel,
@@ -73,23 +79,25 @@ class PoolView:
 
             logits = chunk_by_chunk(model.outputs, validation.inputs[:2])[0]
             require_width("classifier", logits.shape, len(data.task.classes))
-        self.summariser, self.calibration = fit_summariser(
-            model,
-            train,
-            validation,
-            len(data.task.experts),
-            corrects,
-            getattr(data, "text_features", ()),
-            data.task.stakes[:1] if data.task.stakes else (),
-            changes_class,
-        )
+        self.summariser = parallel.from_first_rank(lambda: fit_projections(model, train, data))
 
         def describe(inputs: np.ndarray, given: np.ndarray | None) -> list[np.ndarray]:
             logits, *views = outputs_of(model, inputs, given)
             return [logits, components_of(self.summariser, *views)]
 
-        parts = [parallel.shared_out(describe, c.inputs, c.logits) for c in (train, validation)]
+        splits = train, validation
+        parts = [parallel.shared_out(describe, cases.inputs, cases.logits) for cases in splits]
         self._hold(*map(np.concatenate, zip(*parts, strict=True)))
+        if corrects:
+            described = [(cases, *part) for cases, part in zip(splits, parts, strict=True)]
+            unseen = described[1:] if train.logits is None else described
+            # Changing a network's predicted class would make a hidden second classifier.
+            keeps_class = train.logits is None and not changes_class
+            self.summariser, self.calibration = parallel.from_first_rank(
+                lambda: calibrated(self.summariser, unseen, keeps_class)
+            )
+        else:
+            self._temper()
 
     @classmethod
     def of_inputs(cls, data: Pool) -> Self:
@@ -102,18 +110,13 @@ class PoolView:
 
     def updated(self, logits: np.ndarray, embedding: np.ndarray) -> Self:
         """The same pool under a classifier that now gives these outputs. No input is read."""
-        view, train, before = copy.copy(self), len(self.data.train), self.summariser
-        fitted = {
-            "of_embedding": parallel.from_first_rank(lambda: embedding_components(embedding)),
-            "temperature": np.float32(temperature(logits[train:], self.data.labels[train:])),
-            "correction": no_correction(),
-        }
+        view, before = copy.copy(self), self.summariser
         vars(view).pop("without_embedding", None)
-        view.summariser, view.calibration = Weights(**vars(before) | fitted), "temperature"
+        of_embedding = parallel.from_first_rank(lambda: embedding_components(embedding))
+        view.summariser = Weights(**vars(before) | {"of_embedding": of_embedding})
         of_input = self._components[:, before.of_embedding.basis.shape[1] :]
-        view._hold(
-            logits, np.hstack([projected(view.summariser.of_embedding, embedding), of_input])
-        )
+        view._hold(logits, np.hstack([projected(of_embedding, embedding), of_input]))
+        view._temper()
         return view
 
     @cached_property
@@ -125,6 +128,12 @@ class PoolView:
         self.summariser.within = parallel.from_first_rank(
             lambda: within_classes(self.summariser, components, self.data)
         )
+
+    def _temper(self) -> None:
+        train = len(self.data.train)
+        found = temperature(self._logits[train:], self.data.labels[train:])
+        self.summariser.temperature, self.summariser.correction = np.float32(found), no_correction()
+        self.calibration = "temperature"
 
     def summary(self, rows: np.ndarray | slice) -> Summary:
         parts = summary_from(self.summariser, self._logits[rows], self._components[rows])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deferkit.formulas.arrays import Weights
+from deferkit.formulas.expert import DEVIATION
 
 # By the number of inputs in a set, the rows of centres that are tried along each: their count, and
 # in standard deviations their reach and width. One centre tells usual cases from unusual ones, and
@@ -57,14 +58,14 @@ class Curve(NamedTuple):
     log_prior: float
 
 
-def rbf_over(grids: dict[Grid, float], width: int, deviation: float) -> Weights:
-    """Each grid comes with its fraction of the prior variance. `deviation` is a component's."""
+def rbf_over(grids: dict[Grid, float], width: int) -> Weights:
+    """Each grid comes with its fraction of the prior variance."""
     parts = [(np.zeros((0, width)), np.zeros((0, width)), np.zeros(0))]
     for grid, fraction in grids.items():
         points = np.array([*itertools.product(grid.places(), repeat=len(grid.inputs))])
         centres, precisions = np.zeros((2, len(points), width))
-        centres[:, grid.inputs] = points * deviation
-        precisions[:, grid.inputs] = (grid.width * deviation) ** -2
+        centres[:, grid.inputs] = points * DEVIATION
+        precisions[:, grid.inputs] = (grid.width * DEVIATION) ** -2
         height = math.sqrt(fraction) * grid.height()
         parts.append((centres, precisions, np.full(len(points), height)))
     centres, precisions, heights = map(np.concatenate, zip(*parts, strict=True))
@@ -77,7 +78,7 @@ def screened(values: np.ndarray, residuals: np.ndarray, by_expert: list[np.ndarr
     step = math.ceil(sum(map(len, busiest)) / _ANSWERS_SCREENED) or 1
     parts = [rows[::step] for rows in busiest if len(rows) >= _FEWEST_ANSWERS * step]
     count = values.shape[1]
-    if not parts or not count:
+    if not parts:
         return []
 
     def judged(sets: list[tuple[int, ...]]) -> list[Curve]:

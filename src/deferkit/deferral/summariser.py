@@ -6,21 +6,18 @@ brightness, and an expert's errors may depend on just that.
 """
 
 import math
-from collections.abc import Sequence
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from deferkit import parallel
 from deferkit.classifiers.base import outputs_of
 from deferkit.core.cases import Cases
 from deferkit.core.large_arrays import chunk_by_chunk
 from deferkit.core.task import Task
-from deferkit.deferral.calibration import fit_correction, no_correction, temperature
+from deferkit.deferral.calibration import fit_correction, temperature
 from deferkit.deferral.ledger import Ledger
 from deferkit.formulas.arrays import Weights
-from deferkit.formulas.expert import DEVIATION, components_of
+from deferkit.formulas.expert import DEVIATION
 
 # The leading components set the scale, and only they calibrate the classifier.
 _LEADING = 16
@@ -52,86 +49,55 @@ class Pool(Protocol):
     seed: int
 
 
-def fit_summariser(
-    classifier: Any,
-    train: Cases,
-    validation: Cases,
-    experts: int = 1,
-    corrects: bool = True,
-    text_features: Sequence[int] = (),
-    unbounded_features: Sequence[int] = (),
-    changes_class: bool = False,
+def fit_projections(classifier: Any, train: Cases, pool: Pool) -> Weights:
+    """The part of the summariser that gives a case's components. No label or answer is used."""
+    values = max(1, math.prod(train.inputs.shape[1:]))
+    size = min(_SAMPLE_CASES, max(64, _SAMPLE_VALUES // values))
+    sample = train.take(slice(None, None, math.ceil(len(train) / size)))
+    embedded, flat = chunk_by_chunk(
+        lambda *chunk: outputs_of(classifier, *chunk)[1:], sample.inputs, sample.logits
+    )
+    fitted = Weights(of_embedding=embedding_components(embedded))
+    # A sample weight far beyond those in training must not carry the components away.
+    bounded = flat
+    if pool.task.stakes:
+        bounded = flat.copy()
+        bounded[:, pool.task.stakes[0]] = 0
+    most = int(
+        np.clip((_MOST_COVARIANCES / len(pool.task.experts)) ** 0.5, _LEADING, _MOST_COLUMNS)
+    )
+    is_table = train.inputs.ndim == 2
+    # A narrow table is seen whole through its columns.
+    count = _LEADING if is_table and values <= most else min(most, _BASIS_VALUES // values)
+    fitted.of_input = _principal_components(bounded, max(_LEADING, count))
+    # A text's many features would drown a category's few, so they count as components only.
+    flat[:, getattr(pool, "text_features", [])] = 0
+    fitted.columns = _columns(flat if is_table else flat[:, :0], most)
+    return Weights.of(fitted.flat())
+
+
+def calibrated(
+    projections: Weights, unseen: list[tuple[Cases, np.ndarray, np.ndarray]], keeps_class: bool
 ) -> tuple[Weights, str]:
-    """No expert's answer is used.
+    """With a temperature and a correction, and the name of its form.
 
-    Without `corrects`, the calibration is a temperature alone. It leaves a network's predicted
-    class as it is, unless `changes_class`, since it would then be a hidden second classifier.
+    `unseen` are the splits that the classifier was not fitted to, with logits and components.
     """
-    outputs: Any = partial(outputs_of, classifier)
-    (logits,) = parallel.shared_out(
-        lambda *chunk: outputs(*chunk)[:1], validation.inputs, validation.logits
-    )
-
-    def fit() -> tuple[Weights, str]:
-        values = max(1, math.prod(train.inputs.shape[1:]))
-        size = min(_SAMPLE_CASES, max(64, _SAMPLE_VALUES // values))
-        sample = train.take(slice(None, None, math.ceil(len(train) / size)))
-        embedded, flat = chunk_by_chunk(
-            lambda *chunk: outputs(*chunk)[1:], sample.inputs, sample.logits
-        )
-        fitted = Weights(of_embedding=embedding_components(embedded), correction=no_correction())
-        # A sample weight far beyond those in training must not carry the components away.
-        bounded = flat.copy() if unbounded_features else flat
-        bounded[:, list(unbounded_features)] = 0
-        most = int(np.clip((_MOST_COVARIANCES / experts) ** 0.5, _LEADING, _MOST_COLUMNS))
-        is_table = train.inputs.ndim == 2
-        # A narrow table is seen whole through its columns.
-        count = _LEADING if is_table and values <= most else min(most, _BASIS_VALUES // values)
-        fitted.of_input = _principal_components(bounded, max(_LEADING, count))
-        # A text's many features would drown a category's few, so they count as components only.
-        flat[:, list(text_features)] = 0
-        fitted.columns = _columns(flat if is_table else flat[:, :0], most)
-        name = "temperature"
-        if corrects:
-            unseen = [validation] if train.logits is None else [train, validation]
-            keeps_class = train.logits is None and not changes_class
-            name = _correct(fitted, outputs, unseen, logits.shape[1], keeps_class)
-        else:
-            fitted.temperature = temperature(logits, validation.labels)
-        return Weights.of(fitted.flat()), name
-
-    return parallel.from_first_rank(fit)
-
-
-def _correct(
-    summariser: Weights, outputs: Any, unseen: list[Cases], classes: int, keeps_class: bool
-) -> str:
-    """Calibrates it on cases that the classifier was not fitted to, and names the form."""
-
-    def described(inputs: np.ndarray, given: np.ndarray | None) -> list[np.ndarray]:
-        logits, *views = outputs(inputs, given)
-        return [logits, components_of(summariser, *views)]
-
-    most = min(_CASES_FOR_CORRECTING, _LOGITS_FOR_CORRECTING // classes)
-    step = math.ceil(sum(map(len, unseen)) / most)
-    samples = [cases.take(slice(None, None, step)) for cases in unseen]
-    parts = [(*chunk_by_chunk(described, c.inputs, c.logits), c.labels) for c in samples]
-    logits, components, labels = map(np.concatenate, zip(*parts, strict=True))
-    groups = [cases.groups for cases in samples if cases.groups is not None]
+    most = min(_CASES_FOR_CORRECTING, _LOGITS_FOR_CORRECTING // unseen[0][1].shape[1])
+    step = math.ceil(sum(len(cases) for cases, *_ in unseen) / most)
+    samples = [[part[::step] for part in (cases.labels, *outputs)] for cases, *outputs in unseen]
+    labels, logits, components = map(np.concatenate, zip(*samples, strict=True))
+    groups = [cases.groups[::step] for cases, *_ in unseen if cases.groups is not None]
     first = temperature(logits, labels)
-    views = summariser.of_embedding, summariser.of_input
+    views = projections.of_embedding, projections.of_input
     leading = [np.arange(view.basis.shape[1]) < _LEADING for view in views]
-    used = np.concatenate([*leading, np.ones(len(summariser.columns.places), bool)])
-    summariser.correction, factor, name = fit_correction(
-        logits / first,
-        components,
-        labels,
-        np.concatenate(groups) if groups else None,
-        keeps_class,
-        used,
+    used = np.concatenate([*leading, np.ones(len(projections.columns.places), bool)])
+    together = np.concatenate(groups) if groups else None
+    correction, factor, name = fit_correction(
+        logits / first, components, labels, together, keeps_class, used
     )
-    summariser.temperature = first * factor
-    return name
+    fitted = Weights(correction=correction, temperature=first * factor)
+    return Weights.of(projections.flat() | fitted.flat()), name
 
 
 def embedding_components(embedding: np.ndarray) -> Weights:

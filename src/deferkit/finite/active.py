@@ -12,11 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from deferkit.core.errors import require
-from deferkit.finite.erm import BestClassifiers
+from deferkit.finite.erm import TOLERANCE, BestClassifiers, least, random_member
 from deferkit.finite.hypotheses import HypothesisClass
 from deferkit.finite.population import Answered, Labelled, Population
 from deferkit.finite.systems import Pair, Systems
-from deferkit.finite.ties import TOLERANCE, least, random_member
 
 
 class EmptyVersionSpaceWarning(UserWarning):
@@ -57,13 +56,11 @@ def dod(
         losses = best.losses + systems.deferred_losses(labelled, imputed)
         return best.random_pair(least(losses), random)
 
-    search = _Search(
-        error_predictors,
-        candidates=np.ones(len(error_predictors), dtype=bool),
-        refuted=lambda asked: error_predictors.mistakes(asked.columns, asked.expert_wrong),
-        choose=choose,
-    )
-    return search.run(population, random, batch, rounds)
+    def refuted(asked: Answered) -> np.ndarray:
+        return error_predictors.mistakes(asked.columns, asked.expert_wrong)
+
+    mistakes = np.zeros(len(error_predictors))
+    return _search(error_predictors, mistakes, refuted, choose, population, random, batch, rounds)
 
 
 def rejector_disagreement(
@@ -81,56 +78,50 @@ def rejector_disagreement(
     `population.without_answers()`), and drops those that defer a case the expert gets wrong.
     """
     best = BestClassifiers(systems, labelled)
-    search = _Search(
-        systems.rejectors,
-        candidates=least(best.losses),
-        refuted=lambda asked: systems.rejectors.table[:, asked.columns] * asked.expert_wrong,
-        choose=lambda survivors: best.random_pair(survivors, random),
-        starts_empty=bool(best.losses.min() > TOLERANCE),
-    )
-    return search.run(population, random, batch, rounds)
+
+    def choose(survivors: np.ndarray) -> Pair:
+        return best.random_pair(survivors, random)
+
+    def refuted(asked: Answered) -> np.ndarray:
+        return systems.rejectors.table[:, asked.columns] * asked.expert_wrong
+
+    # If even the best pairs misclassify a case that they keep, each starts out refuted.
+    mistakes = np.where(least(best.losses), float(best.losses.min() > TOLERANCE), np.inf)
+    return _search(systems.rejectors, mistakes, refuted, choose, population, random, batch, rounds)
 
 
-@dataclass(frozen=True)
-class _Search:
-    """The loop that both learners share."""
-
-    hypotheses: HypothesisClass
-    candidates: np.ndarray
-    refuted: Callable[[Answered], np.ndarray]  # (hypothesis, case): 1 where the answer refutes it
-    choose: Callable[[np.ndarray], Pair]
-    starts_empty: bool = False
-
-    def run(
-        self, population: Population, random: np.random.Generator, batch: int, rounds: int
-    ) -> list[Round]:
-        require(batch >= 1, f"batch is {batch}, but a round must ask at least one question.")
-        require(rounds >= 0, f"rounds is {rounds}, but it cannot be negative.")
-        self.hypotheses.require_points(population.points, "hypotheses")
-        # Every candidate's count is kept, so one that noise removed can come back.
-        mistakes = np.where(self.candidates, 0, np.inf)
-        history: list[Round] = []
-        asked = None
-        for number in range(rounds + 1):
-            fewest = mistakes.min()
-            survivors = mistakes == fewest
-            region = self.hypotheses.disagreement(survivors)
-            mass = float(population.point_masses @ region)
-            emptied = self.starts_empty or bool(fewest > 0)
-            pair = self.choose(survivors)
-            history.append(Round(asked, number * batch, survivors, mass, emptied, pair))
-            if mass == 0 or number == rounds:
-                break
-            asked = population.draw(batch, random, region)
-            mistakes += self.refuted(asked).sum(axis=1)
-        if history[-1].emptied:
-            warnings.warn(
-                "The version space emptied, so the learner went on with the hypotheses that err "
-                "least.",
-                EmptyVersionSpaceWarning,
-                stacklevel=3,
-            )
-        return history
+def _search(
+    hypotheses: HypothesisClass,
+    mistakes: np.ndarray,
+    refuted: Callable[[Answered], np.ndarray],  # (hypothesis, case): 1 where the answer refutes it
+    choose: Callable[[np.ndarray], Pair],
+    population: Population,
+    random: np.random.Generator,
+    batch: int,
+    rounds: int,
+) -> list[Round]:
+    """Each hypothesis's count of `mistakes` is kept, so one that noise removed can come back."""
+    require(batch >= 1, f"batch is {batch}, but a round must ask at least one question.")
+    require(rounds >= 0, f"rounds is {rounds}, but it cannot be negative.")
+    hypotheses.require_points(population.points, "hypotheses")
+    history: list[Round] = []
+    asked = None
+    for number in range(rounds + 1):
+        survivors, emptied = least(mistakes), bool(mistakes.min() > 0)
+        region = hypotheses.disagreement(survivors)
+        mass = float(population.point_masses @ region)
+        history.append(Round(asked, number * batch, survivors, mass, emptied, choose(survivors)))
+        if mass == 0 or number == rounds:
+            break
+        asked = population.draw(batch, random, region)
+        mistakes = mistakes + refuted(asked).sum(axis=1)
+    if emptied:
+        warnings.warn(
+            "The version space emptied, so the learner went on with the hypotheses that err least.",
+            EmptyVersionSpaceWarning,
+            stacklevel=3,
+        )
+    return history
 
 
 def after(history: list[Round], rounds: int) -> Round:

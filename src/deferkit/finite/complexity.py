@@ -8,7 +8,7 @@ import pandas as pd
 from deferkit.core.errors import require
 from deferkit.finite.erm import erm, joint_erm
 from deferkit.finite.hypotheses import HypothesisClass
-from deferkit.finite.population import Answered, Population
+from deferkit.finite.population import Answered, Labelled, Population
 from deferkit.finite.systems import Pair, Systems
 
 
@@ -20,7 +20,8 @@ def coefficients(
 ) -> dict[str, float]:
     """Θ around a best pair, and Θ₂ around a best predictor of the expert's errors."""
     best_pair = joint_erm(systems, population, random)
-    best_predictor = erm(predictors, population.expert_errors(), random)
+    errors = Labelled(population.columns, population.expert_wrong, population.weights)
+    best_predictor = erm(predictors, errors, random)
     return {
         "theta": rejector_coefficient(systems, population, best_pair),
         "theta_2": disagreement_coefficient(predictors, population, best_predictor),

@@ -1,21 +1,38 @@
-"""Empirical risk minimisers (section 4). Given a population, they return its exact optimum."""
+"""Empirical risk minimisers (section 4). Given a population, they return its exact optimum.
+
+Ties are broken uniformly at random, so that no learner depends on the order of a table's rows.
+"""
 
 import numpy as np
 
 from deferkit.finite.hypotheses import HypothesisClass
 from deferkit.finite.population import Answered, Labelled
 from deferkit.finite.systems import Pair, Systems
-from deferkit.finite.ties import least, random_member, random_minimiser
+
+# Sums of the same probabilities in another order differ by rounding, and must still tie.
+TOLERANCE = 1e-12
+
+
+def least(losses: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """A mask of the minimisers."""
+    return losses <= losses.min(axis=axis, keepdims=True) + TOLERANCE
+
+
+def random_member(mask: np.ndarray, random: np.random.Generator) -> int:
+    """The flat position of one of a mask's true cells."""
+    (positions,) = mask.ravel().nonzero()
+    return int(positions[int(random.random() * len(positions))])
 
 
 def erm(hypotheses: HypothesisClass, cases: Labelled, random: np.random.Generator) -> int:
     """The row of a hypothesis that errs least."""
     losses = hypotheses.mistakes(cases.columns, cases.labels) @ cases.weights
-    return random_minimiser(losses, random)
+    return random_member(least(losses), random)
 
 
 def joint_erm(systems: Systems, answered: Answered, random: np.random.Generator) -> Pair:
-    return Pair(*divmod(random_minimiser(systems.losses(answered), random), len(systems.rejectors)))
+    best = random_member(least(systems.losses(answered)), random)
+    return Pair(*divmod(best, len(systems.rejectors)))
 
 
 def staged_erm(
@@ -32,7 +49,7 @@ def add_rejector(
     classifier_wrong = systems.classifiers.table[classifier, answered.columns] != answered.labels
     # What deferring each case adds to the classifier's own loss, which all rejectors share.
     added = answered.expert_wrong.astype(float) - classifier_wrong
-    return Pair(classifier, random_minimiser(systems.deferred_losses(answered, added), random))
+    return Pair(classifier, random_member(least(systems.deferred_losses(answered, added)), random))
 
 
 class BestClassifiers:

@@ -70,10 +70,6 @@ class HypothesisClass:
     def label_count(self) -> int:
         return max(2, int(self.table.max()) + 1)
 
-    @property
-    def is_binary(self) -> bool:
-        return self.label_count == 2
-
     @cached_property
     def labels(self) -> frozenset[int]:
         """The labels that some hypothesis gives."""
@@ -103,7 +99,9 @@ class HypothesisClass:
         )
 
     def require_total_binary(self, role: str) -> None:
-        require(self.is_total and self.is_binary, f"The {role} must be 0 or 1 at every point.")
+        require(
+            self.is_total and self.label_count == 2, f"The {role} must be 0 or 1 at every point."
+        )
 
 
 def numbered_points(count: int) -> tuple[str, ...]:

@@ -37,10 +37,6 @@ class Answered(Labelled):
     def without_answers(self) -> Labelled:
         return Labelled(self.columns, self.labels, self.weights)
 
-    def expert_errors(self) -> Labelled:
-        """The cases labelled as an error predictor should: 1 where the expert is wrong."""
-        return Labelled(self.columns, self.expert_wrong, self.weights)
-
 
 @dataclass(frozen=True, eq=False)
 class Population(Answered):

@@ -62,36 +62,32 @@ class Study(ABC):
 
 def store(study: Study, findings: Findings, folder: Path) -> list[Path]:
     """Write the three files, and return their paths."""
-    table, figure = folder / f"{findings.name}.csv", folder / f"{findings.name}.png"
+    table, picture = folder / f"{findings.name}.csv", folder / f"{findings.name}.png"
     record = folder / STUDY_FILE
     # The record goes first and comes back last, so it never describes another run's files.
     record.unlink(missing_ok=True)
     header = findings.header
     write_csv(table, header, ([row[name] for name in header] for row in findings.rows))
-    _save_figure(study, findings, figure)
-    write_json(
-        record,
-        {
-            "format": STUDY_FORMAT,
-            "config": describe(study),
-            "versions": {"deferkit": __version__, "numpy": np.__version__},
-            "files": [table.name, figure.name],
-            "summary": dict(findings.summary),
-            "warnings": list(findings.warnings),
-        },
-    )
-    return [table, figure, record]
-
-
-def _save_figure(study: Study, findings: Findings, target: Path) -> None:
     # Without pyplot, no display is needed.
     figure = Figure(figsize=(6.4, 3.8), dpi=100, layout="constrained")
     study.draw(findings, figure)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-    with atomic_path(target) as scratch:
+    with atomic_path(picture) as scratch:
         figure.savefig(scratch)
+    write_json(
+        record,
+        {
+            "format": STUDY_FORMAT,
+            "config": describe(study),
+            "versions": {"deferkit": __version__, "numpy": np.__version__},
+            "files": [table.name, picture.name],
+            "summary": dict(findings.summary),
+            "warnings": list(findings.warnings),
+        },
+    )
+    return [table, picture, record]
 
 
 def require_range(key: str, value: float, low: float, high: float | None = None) -> None:

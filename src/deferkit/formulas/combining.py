@@ -28,22 +28,16 @@ def confusion_of(combiner: Any, beliefs: Probabilities) -> Array:
     if right is None:
         right = xp.broadcast_to(combiner.accuracy, (classes.shape[0], *combiner.accuracy.shape))
         if beliefs.experts is not None:
-            usual = classes @ combiner.accuracy.T
-            shift = curves.logit(beliefs.experts.clip(*_SUREST)) - curves.logit(
-                usual.clip(*_SUREST)
-            )
-            right = curves.expit(
-                curves.logit(right) + combiner.heed * xp.nan_to_num(shift)[..., None]
-            )
+            usual = curves.logit((classes @ combiner.accuracy.T).clip(*_SUREST))
+            shift = xp.nan_to_num(curves.logit(beliefs.experts.clip(*_SUREST)) - usual)
+            right = curves.expit(curves.logit(right) + combiner.heed * shift[..., None])
     plausible = classes.clip(min=SMALLEST_CHANCE) ** combiner.tilt
     errors = combiner.errors * plausible[:, None, None]
     errors = errors * ((1 - right) / errors.sum(3))[..., None]
     return errors + right[..., None] * (combiner.errors[0] == 0)
 
 
-def _losses(combiner: Any, probabilities: Probabilities, costs: Costs) -> Array:
+def _losses(combiner: Any, beliefs: Probabilities, costs: Costs) -> Array:
     """By answer and then by decision, its cost times the answer's probability, up to a constant."""
-    joint = (
-        probabilities.classes[:, None, :, None] * confusion_of(combiner, probabilities)
-    ).swapaxes(2, 3)
+    joint = (beliefs.classes[:, None, :, None] * confusion_of(combiner, beliefs)).swapaxes(2, 3)
     return -joint if costs.matrix is None else joint @ constant(costs.matrix, joint)

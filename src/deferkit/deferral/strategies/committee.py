@@ -11,7 +11,8 @@ from deferkit.core.answers import Answers
 from deferkit.core.errors import require
 from deferkit.core.streams import stream
 from deferkit.deferral.pool_view import PoolView
-from deferkit.deferral.strategies.base import Committee, QueryStrategy, Questions
+from deferkit.deferral.strategies.base import Committee, Questions
+from deferkit.deferral.strategies.random import RandomQueries
 from deferkit.losses import Probabilities
 
 _PRIOR_DEVIATION = 2.0
@@ -19,7 +20,7 @@ _NEWTON_STEPS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class RejectorCommittee(QueryStrategy):
+class RejectorCommittee(RandomQueries):
     """Asks where several rejectors, each of which fits the answers so far, disagree on deferring.
 
     A head is a logistic regression on what the classifier makes of a case, without its label. Each
@@ -35,14 +36,11 @@ class RejectorCommittee(QueryStrategy):
         super().__post_init__()
         require(self.heads >= 2, "active.heads must be 2 or more.")
 
-    def scorer(self, committee: Committee) -> Callable[[Questions], Tensor]:
-        """With no answers to fit, any question is as good as another."""
-        return lambda questions: questions.lot
-
     def scorer_with(
         self, committee: Committee, view: PoolView, answers: Answers
     ) -> Callable[[Questions], Tensor]:
         if not len(answers):
+            # With no answers to fit, any question is as good as another.
             return self.scorer(committee)
         weights = torch.stack([self.fit_heads(view, answers, e) for e in range(answers.shape[1])])
 
@@ -70,9 +68,8 @@ class RejectorCommittee(QueryStrategy):
         weights = torch.zeros_like(priors)
         for _ in range(_NEWTON_STEPS):
             probabilities = (weights @ features.T).sigmoid()
-            gradient = (counts * (probabilities - right)) @ features + (
-                weights - priors
-            ) @ precision
+            pull = (weights - priors) @ precision
+            gradient = (counts * (probabilities - right)) @ features + pull
             curvature = counts * probabilities * (1 - probabilities)
             hessian = (features.T * curvature[:, None]) @ features + precision
             weights = weights - torch.linalg.solve(hessian, gradient)

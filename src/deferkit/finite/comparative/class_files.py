@@ -1,7 +1,7 @@
 """Classes in files: a header that names the points, and a hypothesis in each row."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,14 +35,12 @@ def read_pair(source_path: Path, benchmark_path: Path, encoding: str | None = No
             "must be headed hypothesis.",
         )
     sheets = [source, benchmark.select(source.names)]
-    spellings = _spellings(sheets)
-    keys = in_order(spellings)
-    codes = {key: code for code, key in enumerate(keys)}
-    codes |= dict.fromkeys(_UNDEFINED_MARKS, UNDEFINED)
+    keys = _keys(sheets)
+    codes = {key: code for code, key in enumerate(in_order(set(keys.values())))}
     first, second = (HypothesisClass(_table(sheet, codes), source.names) for sheet in sheets)
-    return ClassPair(
-        first, second, tuple(key if is_numeral(key) else spellings[key] for key in keys)
-    )
+    # A word is named by its first spelling.
+    spellings = {key: key if is_numeral(key) else text for text, key in reversed(keys.items())}
+    return ClassPair(first, second, tuple(spellings[key] for key in codes))
 
 
 def write_pair(pair: ClassPair, source_path: Path, benchmark_path: Path) -> None:
@@ -75,47 +73,36 @@ def _read(path: Path, encoding: str | None, expected: Sequence[str] = ()) -> She
     return sheet.select(points)
 
 
-def _spellings(sheets: Sequence[Sheet]) -> dict[str, str]:
-    """Each label's key and its first spelling. A stray cell would change every dimension."""
-    spellings: dict[str, str] = {}
-    # The count of cells that hold numbers, and of those that hold words, with the first of each.
-    cells: Counter[bool] = Counter()
-    firsts: dict[bool, tuple[Sheet, int, str]] = {}
-    for sheet in sheets:
-        for point in sheet.names:
-            texts, rows = sheet.distinct(point)
-            _, positions, counts = np.unique(rows, return_index=True, return_counts=True)
-            for text, position, count in zip(texts, positions, counts, strict=True):
-                key = canonical(text)
-                if key in _GAPS:
-                    fix = f"Write {UNDEFINED_MARK} where a hypothesis is undefined"
-                    raise sheet.fault(position, point, f"is not a label. {fix}")
-                if key not in _UNDEFINED_MARKS:
-                    spellings.setdefault(key, text)
-                    cells[is_numeral(key)] += count
-                    firsts.setdefault(is_numeral(key), (sheet, position, point))
-    if len(cells) > 1:
-        rarer_is_number = cells[True] < cells[False]
-        sheet, position, point = firsts[rarer_is_number]
-        raise sheet.fault(
-            position,
-            point,
-            f"is {'a' if rarer_is_number else 'not a'} number, unlike most labels. Use numbers "
-            "for all labels of both files, or words for all",
-        )
-    points = [canonical(point) for point in sheets[0].names]
+def _keys(sheets: Sequence[Sheet]) -> dict[str, str]:
+    """The key of each spelling of a label. A stray cell would change every dimension."""
+    columns = [(sheet, point) for sheet in sheets for point in sheet.names]
+    cells = Counter(text for sheet, point in columns for text in sheet.text(point))
+    keys = {text: canonical(text) for text in cells if canonical(text) not in _UNDEFINED_MARKS}
+
+    def refuse(texts: Collection[str], problem: str) -> None:
+        for sheet, point in columns:
+            sheet.refuse(np.array([text in texts for text in sheet.text(point)]), point, problem)
+
+    if gaps := {text for text in keys if keys[text] in _GAPS}:
+        refuse(gaps, f"is not a label. Write {UNDEFINED_MARK} where a hypothesis is undefined")
+    numbers = Counter({text: cells[text] for text in keys if is_numeral(keys[text])})
+    words = Counter({text: cells[text] for text in keys if text not in numbers})
+    if numbers and words:
+        rarer, kind = (numbers, "a") if numbers.total() < words.total() else (words, "not a")
+        fix = "Use numbers for all labels of both files, or words for all"
+        refuse(rarer, f"is {kind} number, unlike most labels. {fix}")
     # The reader takes a row that equals a header of words for a repeated header, and drops it.
     require(
-        any(is_numeral(point) or point not in spellings for point in points),
+        not {*map(canonical, sheets[0].names)} <= {*map(canonical, words)},
         f"Every point of {sheets[0].source} has the name of a label. Add a header row, or rename "
         "the points.",
     )
-    return spellings
+    return keys
 
 
 def _table(sheet: Sheet, codes: dict[str, int]) -> np.ndarray:
-    columns = []
-    for point in sheet.names:
-        texts, rows = sheet.distinct(point)
-        columns.append(np.array([codes[canonical(text)] for text in texts])[rows])
+    columns = [
+        np.array([codes.get(key, UNDEFINED) for key in keys])[rows]
+        for keys, rows in map(sheet.keys, sheet.names)
+    ]
     return np.column_stack(columns)

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import require
 from deferkit.finite.comparative.completion import completed
 from deferkit.finite.comparative.dimensions import find_dimensions
 from deferkit.finite.comparative.pair import ClassPair
 from deferkit.finite.comparative.rates import fast_rate_dimensions
+from deferkit.finite.erm import least
 from deferkit.finite.hypotheses import HypothesisClass
 from deferkit.finite.population import Labelled
-from deferkit.finite.ties import least, random_members
 
 WORST_TIES = "_worst"
 
@@ -26,51 +26,39 @@ class Learner:
     memorises: bool = False
     worst_ties: bool = False
 
-    def learn(
-        self, samples: Labelled, random: np.random.Generator, truth: Labelled | None = None
-    ) -> np.ndarray:
-        """A row of predictions for each sample.
+    def learn(self, truth: Labelled, counts: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """A row of predictions for each sample. `counts[case, sample]` are its draws of each case.
 
-        `samples.weights[case, sample]` counts the draws of a case; a single sample may be a plain
-        vector. The distribution, `truth`, is read only to break ties in the worst way.
+        The distribution's own weights are read only to break ties in the worst way.
         """
-        counts = samples.weights if samples.weights.ndim == 2 else samples.weights[:, None]
         if self.judged is None:
             tied = np.ones((len(self.outputs), counts.shape[1]), dtype=bool)
         else:
-            mistakes = self.judged.mistakes(samples.columns, samples.labels)
+            mistakes = self.judged.mistakes(truth.columns, truth.labels)
             tied = least(mistakes.astype(float) @ counts, axis=0)
         if self.worst_ties:
-            rows = np.where(tied, self._true_losses(samples, counts, truth), -1).argmax(axis=0)
+            rows = np.where(tied, self._true_losses(truth, counts), -1).argmax(axis=0)
         else:
-            rows = random_members(tied, random)
+            ranks = tied.cumsum(axis=0, dtype=np.int32)
+            rows = (ranks > random.integers(ranks[-1])).argmax(axis=0)
         predictions = self.outputs.table[rows]
         if self.memorises:
             cases, sample = counts.nonzero()
-            predictions[sample, samples.columns[cases]] = samples.labels[cases]
+            predictions[sample, truth.columns[cases]] = truth.labels[cases]
         return predictions
 
-    def _true_losses(
-        self, samples: Labelled, counts: np.ndarray, truth: Labelled | None
-    ) -> np.ndarray:
+    def _true_losses(self, truth: Labelled, counts: np.ndarray) -> np.ndarray:
         """(row, sample): the loss of returning that row, once any memorising has corrected it."""
-        if truth is None:
-            raise UserError("Worst-case ties need the true distribution. Pass it as truth.")
         weights = truth.weights[:, None]
         if self.memorises:
             seen = np.zeros((len(self.outputs.points), counts.shape[1]))
-            np.add.at(seen, samples.columns, counts)
+            np.add.at(seen, truth.columns, counts)
             weights = weights * (seen[truth.columns] == 0)
         return self.outputs.mistakes(truth.columns, truth.labels) @ weights
 
 
 def _erm(hypotheses: HypothesisClass) -> Learner:
     return Learner(hypotheses, hypotheses)
-
-
-def _memorising(hypotheses: HypothesisClass) -> Learner:
-    """Theorem 12: the sample's own labels, and an arbitrary hypothesis on the points not seen."""
-    return Learner(hypotheses, None, memorises=True)
 
 
 def _agreement_loss_erm(pair: ClassPair, *, returns_source: bool) -> Learner:
@@ -99,9 +87,10 @@ LEARNERS: Mapping[str, Callable[[ClassPair], Learner]] = {
     "agreement_loss_source_erm": lambda pair: _agreement_loss_erm(pair, returns_source=True),
     "source_erm": lambda pair: _erm(pair.source),
     "source_completion": lambda pair: _erm(completed(pair.source)),
-    "memorising": lambda pair: _memorising(pair.benchmark),
+    # Theorem 12: the sample's own labels, and an arbitrary hypothesis on the points not seen.
+    "memorising": lambda pair: Learner(pair.benchmark, None, memorises=True),
     "memorising_erm": lambda pair: replace(_erm(pair.benchmark), memorises=True),
-    "agreement_memorising": lambda pair: _memorising(pair.agreement_class),
+    "agreement_memorising": lambda pair: Learner(pair.agreement_class, None, memorises=True),
     "agreement_completion": lambda pair: _erm(completed(pair.agreement_class)),
     "fast_rate": _fast_rate,
 }

@@ -10,10 +10,10 @@ import numpy as np
 from deferkit.core.errors import require
 from deferkit.core.streams import stream
 from deferkit.finite.comparative.learners import Learner
+from deferkit.finite.erm import TOLERANCE
 from deferkit.finite.hypotheses import HypothesisClass
 from deferkit.finite.population import Labelled
 from deferkit.finite.study import require_fraction, require_range
-from deferkit.finite.ties import TOLERANCE
 
 MAX_SAMPLES = 2**50
 _CELLS_AT_ONCE = 2**20
@@ -41,7 +41,7 @@ def excess_losses(
     losses = []
     for done in range(0, trials, at_once):
         counts = random.multinomial(size, truth.weights, min(at_once, trials - done))
-        predictions = learner.learn(Labelled(truth.columns, truth.labels, counts.T), random, truth)
+        predictions = learner.learn(truth, counts.T, random)
         losses.append((predictions[:, truth.columns] != truth.labels) @ truth.weights)
     return np.concatenate(losses) - best
 

@@ -3,7 +3,6 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +14,7 @@ from deferkit.finite import families
 from deferkit.finite.active import EmptyVersionSpaceWarning, after, dod, rejector_disagreement
 from deferkit.finite.complexity import coefficients, rademacher_complexity
 from deferkit.finite.erm import add_rejector, erm, joint_erm
-from deferkit.finite.hypotheses import HypothesisClass
+from deferkit.finite.hypotheses import HypothesisClass, numbered_points
 from deferkit.finite.population import Population
 from deferkit.finite.study import Findings, Study, require_fraction, require_range
 from deferkit.finite.systems import Pair, Systems
@@ -23,10 +22,28 @@ from deferkit.finite.systems import Pair, Systems
 LEARNERS = ("joint", "staged", "dod", "rejector_disagreement")
 
 
+def construction(boundary: float, thresholds: int, noise: float) -> tuple[Systems, Population]:
+    """Above the boundary y = 1 and the expert is wrong. Below, y is a coin and they are right.
+
+    The classifiers, 1[x ≥ t], also serve to predict the expert's errors.
+    """
+    cuts = np.arange(1, thresholds + 1) / thresholds
+    # Nothing changes between two edges, so a point for each cell makes the losses exact.
+    edges = np.union1d(cuts, [0, boundary])
+    points, outcomes = numbered_points(len(edges) - 1), []
+    for point, (low, high) in zip(points, pairwise(edges), strict=True):
+        labels, chance_wrong = ((1,), 1 - noise) if low >= boundary else ((0, 1), noise)
+        mass = (high - low) / len(labels)
+        for label in labels:
+            outcomes.append((point, label, label, mass * (1 - chance_wrong)))
+            outcomes.append((point, label, 1 - label, mass * chance_wrong))
+    steps = families.thresholds(edges[:-1], cuts, points)
+    systems = Systems(steps, HypothesisClass(1 - steps.table, points))
+    return systems, Population.from_outcomes(points, outcomes)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Interval(Study):
-    """Above the boundary y = 1 and the expert is wrong. Below, y is a coin and they are right."""
-
     trials: int
     boundary: float
     thresholds: int
@@ -44,52 +61,20 @@ class Interval(Study):
         require_range("batch", self.batch, 1, self.max_budget)
         require_range("expert_noise", self.expert_noise, 0, 0.5)
 
-    @cached_property
-    def _cuts(self) -> np.ndarray:
-        return np.arange(1, self.thresholds + 1) / self.thresholds
-
-    @cached_property
-    def _edges(self) -> np.ndarray:
-        # Nothing changes between two edges, so a point for each cell makes the losses exact.
-        return np.union1d(self._cuts, [0, self.boundary])
-
-    @cached_property
-    def population(self) -> Population:
-        points, outcomes = [], []
-        for low, high in pairwise(self._edges):
-            point = f"[{low}, {high})"
-            points.append(point)
-            above = low >= self.boundary
-            labels = (1,) if above else (0, 1)
-            chance_wrong = 1 - self.expert_noise if above else self.expert_noise
-            mass = (high - low) / len(labels)
-            for label in labels:
-                outcomes.append((point, label, label, mass * (1 - chance_wrong)))
-                outcomes.append((point, label, 1 - label, mass * chance_wrong))
-        return Population.from_outcomes(points, outcomes)
-
-    @cached_property
-    def steps(self) -> HypothesisClass:
-        """1[x ≥ t]: both the classifiers and the predictors of the expert's errors."""
-        return families.thresholds(self._edges[:-1], self._cuts, self.population.points)
-
-    @cached_property
-    def systems(self) -> Systems:
-        return Systems(self.steps, HypothesisClass(1 - self.steps.table, self.steps.points))
-
     @property
     def budgets(self) -> range:
         return range(1, self.max_budget + 1)
 
     def run(self) -> Findings:
-        losses = self.systems.losses(self.population)
+        systems, population = construction(self.boundary, self.thresholds, self.expert_noise)
+        losses = systems.losses(population)
         errors = np.empty((self.trials, len(LEARNERS) * self.max_budget))
         emptied: Counter[str] = Counter()
         with warnings.catch_warnings():
             # Said once below, with a count.
             warnings.simplefilter("ignore", EmptyVersionSpaceWarning)
             for trial in range(self.trials):
-                pairs, emptied_learners = self._trial(trial)
+                pairs, emptied_learners = self._trial(systems, population, trial)
                 errors[trial] = [losses[pair] for learner in LEARNERS for pair in pairs[learner]]
                 emptied.update(emptied_learners)
         columns = pd.MultiIndex.from_product([LEARNERS, self.budgets], names=["learner", "budget"])
@@ -97,11 +82,15 @@ class Interval(Study):
         curves = pd.DataFrame({"mean_error": by_trial.mean(), "std_error": by_trial.sem()})
         rows = curves.reset_index().to_dict("records")
         shown = {self.max_budget // 4, self.max_budget // 2, self.max_budget}
+        steps, random = systems.classifiers, stream(self.seed, "complexity")
+        thetas = coefficients(systems, steps, population, random)
+        rademacher, spread = rademacher_complexity(steps, population, self.max_budget, random)
+        complexities = thetas | {"rademacher": rademacher, "rademacher_std_error": spread}
         return Findings(
             "curves",
             rows,
             headline=[row for row in rows if row["budget"] in shown],
-            summary={"best_error": float(losses.min()), **self._complexities()},
+            summary={"best_error": float(losses.min()), **complexities},
             warnings=[
                 f"The version space of {learner} emptied in {count} of {self.trials} trials. "
                 "Those went on with the hypotheses that err least."
@@ -109,9 +98,10 @@ class Interval(Study):
             ],
         )
 
-    def _trial(self, trial: int) -> tuple[dict[str, list[Pair]], list[str]]:
+    def _trial(
+        self, systems: Systems, population: Population, trial: int
+    ) -> tuple[dict[str, list[Pair]], list[str]]:
         """Each learner's pair at each budget, and the learners whose version space emptied."""
-        systems, population = self.systems, self.population
         random = {name: stream(self.seed, name, trial) for name in ("cases", *LEARNERS)}
         labelled = population.draw_labelled(self.labelled_cases, random["cases"])
         answered = population.draw(self.max_budget, random["cases"])
@@ -126,7 +116,7 @@ class Interval(Study):
         limits = {"batch": self.batch, "rounds": self.max_budget // self.batch}
         all_labels = population.without_answers()
         histories = {
-            "dod": dod(systems, self.steps, population, labelled, random["dod"], **limits),
+            "dod": dod(systems, systems.classifiers, population, labelled, random["dod"], **limits),
             "rejector_disagreement": rejector_disagreement(
                 systems, population, all_labels, random["rejector_disagreement"], **limits
             ),
@@ -134,12 +124,6 @@ class Interval(Study):
         for name, history in histories.items():
             pairs[name] = [after(history, budget // self.batch).pair for budget in self.budgets]
         return pairs, [name for name, history in histories.items() if history[-1].emptied]
-
-    def _complexities(self) -> dict[str, float]:
-        population, random = self.population, stream(self.seed, "complexity")
-        thetas = coefficients(self.systems, self.steps, population, random)
-        rademacher, spread = rademacher_complexity(self.steps, population, self.max_budget, random)
-        return thetas | {"rademacher": rademacher, "rademacher_std_error": spread}
 
     def draw(self, findings: Findings, figure: Figure) -> None:
         axes = figure.subplots()

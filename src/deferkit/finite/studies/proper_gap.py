@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from deferkit.core.errors import require
@@ -40,17 +41,13 @@ class ProperGap(RateStudy):
                 # The learners treat all halves alike, so one of them stands for the rest.
                 yield Problem(size, epsilon, pair, [hard_distributions.lemma_7(pair, 0, epsilon)])
 
-    def fitted_on(self) -> Mapping[str, Any]:
-        return {"size": max(self.sizes)}
-
     def is_headline(self, row: Mapping[str, Any]) -> bool:
         return row["epsilon"] == min(self.epsilons)
 
     def draw(self, findings: Findings, figure: Figure) -> None:
         by_size, by_epsilon = figure.subplots(1, 2)
-        self.draw_needs(findings, by_size, "size", {"epsilon": min(self.epsilons)})
+        self.draw_needs(findings, pd.DataFrame(findings.headline), by_size, "size")
         by_size.set(title=f"ε = {min(self.epsilons):g}", xlabel="Size d", xticks=self.sizes)
         self.draw_rates(findings, by_epsilon)
         by_epsilon.set(title=f"d = {max(self.sizes)}", ylabel="")
         figure.suptitle(f"{self.title}, δ = {self.delta:g}")
-        self.draw_legend(by_size, figure)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Any, ClassVar, NamedTuple
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -52,21 +53,15 @@ class RateStudy(Study):
     @abstractmethod
     def problems(self) -> Iterator[Problem]: ...
 
-    def fitted_on(self) -> Mapping[str, Any]:
-        """The columns' values in the rows from which exponents are fitted."""
-        return {}
-
     def is_headline(self, row: Mapping[str, Any]) -> bool:
         return row["epsilon"] in (min(self.epsilons), max(self.epsilons))
 
     def run(self) -> Findings:
         problems = list(self.problems())
         rows = [row for name in self.learners for row in self._measure(name, problems)]
-        table = Findings("needs", rows, [row for row in rows if self.is_headline(row)])
         summary = {}
-        for name in self.learners:
-            where = {"learner": name, **self.fitted_on()}
-            exponent = fitted_exponent(*(table.column(c, **where) for c in ("epsilon", "samples")))
+        for name, needs in _at_largest_size(rows).groupby("learner", sort=False):
+            exponent = fitted_exponent(needs["epsilon"].to_numpy(), needs["samples"].to_numpy())
             if exponent is not None:
                 summary[f"exponent_{name}"] = exponent
         warnings = []
@@ -75,7 +70,7 @@ class RateStudy(Study):
                 f"{self.trials} trials are too few to measure a failure chance of {self.delta:g}. "
                 f"Use trials={10 / self.delta:.0f} or more."
             )
-        return Findings(table.name, rows, table.headline, summary, warnings)
+        return Findings("needs", rows, list(filter(self.is_headline, rows)), summary, warnings)
 
     def _measure(self, name: str, problems: Sequence[Problem]) -> Iterator[dict[str, Any]]:
         pairs = dict.fromkeys(problem.pair for problem in problems)
@@ -96,13 +91,16 @@ class RateStudy(Study):
         axes = figure.subplots()
         self.draw_rates(findings, axes)
         axes.set_title(f"{self.title}, δ = {self.delta:g}")
-        self.draw_legend(axes, figure)
 
     def draw_rates(self, findings: Findings, axes: Axes) -> None:
-        self.draw_needs(findings, axes, "epsilon", self.fitted_on())
+        needs = _at_largest_size(findings.rows)
+        self.draw_needs(findings, needs, axes, "epsilon")
+        axes.figure.legend(
+            handles=axes.lines, loc="outside lower center", ncols=2, frameon=False, fontsize="small"
+        )
         axes.set(xscale="log", xlabel="Tolerance ε")
         # Linear below 1, so that a need of 0 shows on a logarithmic axis.
-        if findings.column("low", **self.fitted_on()).all():
+        if needs["low"].all():
             axes.set_yscale("log")
         else:
             axes.set_yscale("symlog", linthresh=1, linscale=0.5)
@@ -111,22 +109,17 @@ class RateStudy(Study):
         axes.set_xticks([], minor=True)
         axes.invert_xaxis()
 
-    def draw_needs(
-        self, findings: Findings, axes: Axes, against: str, where: Mapping[str, Any]
-    ) -> None:
+    def draw_needs(self, findings: Findings, needs: pd.DataFrame, axes: Axes, against: str) -> None:
         for name, marker in zip(self.learners, cycle("os^Dvx+")):
-            columns = [
-                findings.column(column, learner=name, **where)
-                for column in (against, "samples", "low", "high")
-            ]
-            x, samples, low, high = (column[columns[0].argsort()] for column in columns)
+            own = needs[needs["learner"] == name].set_index(against).sort_index()
             exponent = findings.summary.get(f"exponent_{name}")
             label = name if exponent is None else f"{name} (exponent {exponent:.2f})"
-            axes.plot(x, samples, marker=marker, markersize=5, fillstyle="none", label=label)
-            axes.fill_between(x, low, high, alpha=0.2)
+            axes.plot(own["samples"], marker=marker, markersize=5, fillstyle="none", label=label)
+            axes.fill_between(own.index, own["low"], own["high"], alpha=0.2)
         axes.set_ylabel("Cases needed")
 
-    def draw_legend(self, axes: Axes, figure: Figure) -> None:
-        figure.legend(
-            handles=axes.lines, loc="outside lower center", ncols=2, frameon=False, fontsize="small"
-        )
+
+def _at_largest_size(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """The rows that show the rate: for each ε, those of the largest construction."""
+    needs = pd.DataFrame(rows)
+    return needs[needs["size"] == needs.groupby("epsilon")["size"].transform("max")]
