@@ -127,7 +127,8 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(path):
     path.write_text('Title\n\nid,note\n1,"two\nlines"\n\n2\n')
     sheet = read_sheet(path, expected=["id"])
     assert [sheet.where(0), sheet.where(1)] == ["cases.csv, row 4", "cases.csv, row 6"]
-    assert sheet.short.nonzero()[0].tolist() == [1]
+    with pytest.raises(UserError, match="row 6 ends before the column 'note'"):
+        sheet.require_whole(["id", "note"])
 
 
 def test_what_we_write_reads_back(path):

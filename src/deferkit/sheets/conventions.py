@@ -27,7 +27,7 @@ Learnt = Mapping[str, Mapping[str, Any]]
 
 class Conventions:
     def __init__(self, first_rows: pa.Table, separator: str | None = None) -> None:
-        self._sample, self._separator = first_rows.slice(0, _SAMPLE_ROWS), separator
+        self._sample, self.separator = first_rows.slice(0, _SAMPLE_ROWS), separator
         self._shown: dict[str, dict[str, Any]] = {sign: {} for sign in _SIGNS}
         self._common: dict[str, Any] = {}
         self._is_whole: list[bool] = []
@@ -45,7 +45,7 @@ class Conventions:
 
     def notation(self, column: str) -> Notation:
         mark, learnt = self._settled("mark", column), self.learnt.get(column, {})
-        may_group = self._separator == ";" or (self._separator == "\t" and mark == ",")
+        may_group = self.separator == ";" or (self.separator == "\t" and mark == ",")
         if may_group and not learnt.get("points_may_group", True):
             # Training's file had commas between its cells, so this one is from another locale.
             mark = self._own("mark", column) or self._of_the_file("mark")[0]

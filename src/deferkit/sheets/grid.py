@@ -63,9 +63,9 @@ def blocks(
         following = list(itertools.islice(remaining, size))
         if block and not following:
             _refuse_totals(block, source)
-        table, short = layout.table(block)
+        table = layout.table(block)
         numbers = np.array([number for number, _ in block], dtype=np.int64)
-        yield Sheet(table, source, numbers, short, Conventions(table, separator))
+        yield Sheet(table, source, numbers, Conventions(table, separator))
         if not following:
             return
         block = following
@@ -88,21 +88,17 @@ class _Layout:
             if self._unnamed[place] and all(is_blank(row[place : place + 1]) for row in rows):
                 del self._names[place]
 
-    def table(self, block: list[Numbered]) -> tuple[pa.Table, np.ndarray]:
+    def table(self, block: list[Numbered]) -> pa.Table:
+        """The cells that a short row lacks are null."""
         width = self._width
         cells: list[str | None] = []
-        short = np.zeros(len(block), dtype=bool)
-        for position, (number, row) in enumerate(block):
+        for number, row in block:
             if len(row) > width:
                 self._check_spare_cells(number, row)
-                row = row[:width]
-            cells += row
-            if len(row) < width:
-                cells += [None] * (width - len(row))
-                short[position] = self._is_text
+            cells += row if len(row) == width else [*row, *[None] * width][:width]
         flat = pa.array(cells, pa.string())
         starts = np.arange(len(block)) * width
-        return pa.table({name: flat.take(starts + at) for at, name in self._names.items()}), short
+        return pa.table({name: flat.take(starts + at) for at, name in self._names.items()})
 
     def _check_spare_cells(self, number: int, row: Row) -> None:
         if not is_blank(row[self._width :]) or (self._is_text and len(row) > self._longest):

@@ -90,5 +90,4 @@ def _joined(parts: list[Sheet]) -> Sheet:
         parts[0],
         table=pa.concat_tables(part.table for part in parts),
         row_numbers=np.concatenate([part.row_numbers for part in parts]),
-        short=np.concatenate([part.short for part in parts]),
     )

@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -32,15 +32,13 @@ _CHARACTERS_QUOTED = 60
 class Sheet:
     """Methods take a column's name in any letter case. Positions count data rows from 0.
 
-    `row_numbers` are the rows as a spreadsheet numbers them. `short` marks the rows of a text file
-    that ended before the header did; their last cells read as blank. `folder` is where the paths
-    in its cells start from. `categories` are the columns whose type says that they are.
+    `row_numbers` are the rows as a spreadsheet numbers them. `folder` is where the paths in its
+    cells start from. `categories` are the columns whose type says that they are.
     """
 
     table: pa.Table = field(repr=False)
     source: str
     row_numbers: np.ndarray = field(repr=False)
-    short: np.ndarray = field(repr=False)
     conventions: Conventions = field(repr=False)
     folder: Path = Path()
     categories: frozenset[str] = frozenset()
@@ -50,16 +48,17 @@ class Sheet:
         cls, table: pa.Table, source: str, first: int, categories: frozenset[str] = frozenset()
     ) -> Self:
         """Whole rows, numbered from `first`."""
-        numbers, short = first + np.arange(len(table)), np.zeros(len(table), bool)
-        return cls(table, source, numbers, short, Conventions(table), categories=categories)
+        numbers = np.arange(first, first + len(table))
+        return cls(table, source, numbers, Conventions(table), categories=categories)
 
     @classmethod
     def from_frame(cls, dataframe: "pd.DataFrame", source: str = "X") -> Self:
         """Rows are numbered from 0, as `iloc` takes them."""
-        names = column_names([str(name) for name in dataframe.columns], source)
-        columns = [series for _, series in dataframe.items()]
-        table = pa.Table.from_arrays([*map(cells_of, columns)], names)
-        categories = frozenset(n for n, s in zip(names, columns, strict=True) if is_category(s))
+        names = column_names([str(name) for name in dataframe.columns.tolist()], source)
+        # The public `items` makes a Series of each column, which doubles the time for one case.
+        columns = dict(zip(names, dataframe._iter_column_arrays(), strict=True))
+        table = pa.Table.from_arrays([*map(cells_of, columns.values())], names)
+        categories = frozenset(name for name in names if is_category(columns[name].dtype))
         return cls.of(table, source, 0, categories)
 
     def knowing(self, learnt: Learnt) -> Self:
@@ -104,7 +103,8 @@ class Sheet:
     def require_whole(self, columns: Iterable[str]) -> None:
         """Refuse a row that ends before one of these columns, as in a file that was cut short."""
         for name in map(self.require, columns):
-            if self.short.any() and self.table[name].null_count:
+            # In a text file, only such a row has cells that are null.
+            if self.conventions.separator and self.table[name].null_count:
                 position = pc.index(self.table[name].is_null(), True).as_py()
                 raise UserError(
                     f"{self.where(position)} ends before the column {name!r}. Give the row a "
@@ -128,15 +128,19 @@ class Sheet:
         if rows.any():
             raise self.fault(int(rows.argmax()), column, problem)
 
+    def refuse_among(self, cells: np.ndarray, columns: Sequence[str], problem: str) -> None:
+        """The same for a mask in the shape of `measures`."""
+        if cells.any():
+            place = cells.any(axis=1).argmax()
+            self.refuse(cells[place], columns[place], problem)
+
     def sample(self, most: int) -> Self:
         """Evenly spaced rows."""
         return self.take(np.arange(0, len(self), 1 + len(self) // most))
 
     def take(self, rows: np.ndarray | slice) -> Self:
         table = self.table[rows] if isinstance(rows, slice) else self.table.take(rows)
-        return replace(
-            self, table=table, row_numbers=self.row_numbers[rows], short=self.short[rows]
-        )
+        return replace(self, table=table, row_numbers=self.row_numbers[rows])
 
     def with_columns(self, texts: dict[str, np.ndarray]) -> Self:
         table = self.table
@@ -154,7 +158,7 @@ class Sheet:
 
     def distinct(self, column: str) -> tuple[list[str], np.ndarray]:
         """The different texts in order of appearance, and which of them each row holds."""
-        encoded = self._cells(column).cast(pa.large_string()).combine_chunks().dictionary_encode()
+        encoded = self._cells(column).combine_chunks().dictionary_encode()
         values = [
             unguard(text if text.isascii() else unicodedata.normalize("NFC", text)).strip()
             for text in encoded.dictionary.to_pylist()
@@ -173,7 +177,7 @@ class Sheet:
         return self._cells(column).combine_chunks().dictionary_encode().indices.to_numpy()
 
     def blanks(self, column: str) -> np.ndarray:
-        return pc.equal(self._cells(column), "").to_numpy()
+        return pc.binary_length(self._cells(column)).to_numpy() == 0
 
     def holds_numbers(self, column: str) -> bool:
         """Whether the column is stored as numbers, as Parquet files and data frames can."""
@@ -182,36 +186,46 @@ class Sheet:
 
     def numbers(self, column: str, limit: float = np.inf) -> np.ndarray:
         """Floats, with NaN for a blank or a mark such as `n/a`, clipped to the size `limit`."""
-        column, notation = self.require(column), self.conventions.notation
-        cells = self._in_its_unit(column)
-        if cells.type == pa.float64():
-            values = cells.to_numpy()
-        elif self.holds_numbers(column) or cells.type in (pa.int64(), pa.bool_()):
-            values = cells.cast(pa.float64(), safe=False).to_numpy()
-        elif (values := parse_plain(self._cells(column), notation(column))) is None:
-            values = self._parsed(column, lambda texts: parse_each(texts, notation(column)))
+        return self.measures([column], limit=limit)[0]
+
+    def measures(
+        self, columns: Sequence[str], dates: Container[str] = (), limit: float = np.inf
+    ) -> np.ndarray:
+        """(columns, rows): each column's `numbers`, or its day numbers if it is among `dates`."""
+        values = np.empty((len(columns), len(self)))
+        for place, name in enumerate(columns):
+            values[place] = self.dates(name) if name in dates else self._floats(self.require(name))
         values = values if limit == np.inf else values.clip(-limit, limit)
         problem = "is not a finite number. Correct it, or leave the cell blank"
-        self.refuse(np.isinf(values), column, problem)
-        return np.require(values, requirements="W")
+        self.refuse_among(np.isinf(values), columns, problem)
+        return values
 
     def dates(self, column: str) -> np.ndarray:
         """Day numbers, with NaN for a blank."""
         column, day_first = self.require(column), self.conventions.day_first
         return self._parsed(column, lambda texts: parse_dates(texts, day_first(column)))
 
-    def _in_its_unit(self, column: str) -> pa.ChunkedArray:
+    def _floats(self, column: str) -> np.ndarray:
         """A duration is counted in the unit that it had in training."""
         cells, learnt = self.table[column], self.conventions.learnt.get(column)
-        is_duration = pa.types.is_duration(cells.type)
-        require(
-            learnt is None or is_duration == ("unit" in learnt) or cells.null_count == len(cells),
-            f"The column {column!r} of {self.source} holds durations either here or in training, "
-            "but not in both. Store it in the same way.",
-        )
-        if is_duration and learnt:
-            cells = cells.cast(pa.duration(learnt["unit"]), safe=False)
-        return cells.cast(pa.int64()) if is_duration else cells
+        kind, is_duration = cells.type, pa.types.is_duration(cells.type)
+        if learnt is not None and is_duration != ("unit" in learnt):
+            require(
+                cells.null_count == len(cells),
+                f"The column {column!r} of {self.source} holds durations either here or in "
+                "training, but not in both. Store it in the same way.",
+            )
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+            return cells.to_numpy()
+        if is_duration:
+            unit = learnt["unit"] if learnt else kind.unit
+            return cells.cast(pa.duration(unit), safe=False).cast(pa.int64()).to_numpy()
+        if pa.types.is_decimal(kind) or pa.types.is_boolean(kind):
+            return cells.cast(pa.float64(), safe=False).to_numpy()
+        notation = self.conventions.notation
+        if (values := parse_plain(self._cells(column), notation(column))) is not None:
+            return values
+        return self._parsed(column, lambda texts: parse_each(texts, notation(column)))
 
     def _parsed(self, column: str, parse: Callable[[list[str]], np.ndarray]) -> np.ndarray:
         values, codes = self.distinct(column)
@@ -235,7 +249,7 @@ class Sheet:
                 f"The column {column!r} of {self.source} holds {kind} values. Store it as text "
                 "or numbers, as a flat export does, or leave it out."
             ) from None
-        return pc.utf8_trim(cells.fill_null(""), PADDING)
+        return pc.utf8_trim(cells.fill_null("") if cells.null_count else cells, PADDING)
 
 
 def listed(names: Sequence[str], most: int = _NAMES_LISTED) -> str:

@@ -63,9 +63,9 @@ class ColumnEncoder(ABC):
     def columns(self) -> list[str]:
         return [feature.column for feature in self.features()]
 
-    @abstractmethod
     def write(self, sheet: Sheet, out: np.ndarray) -> None:
-        """Fill `out`, which has a row for each case and starts as zeros."""
+        """Fill `out`, a row of zeros for each case. `NumberColumns` does this for numbers."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class NumberEncoder(ColumnEncoder):
     @classmethod
     def fit(cls, sheet: Sheet, column: str, rows: np.ndarray, is_date: bool) -> Self | None:
         """None if the column never varies in those rows."""
-        values = _values(sheet, column, is_date)[rows]
+        values = _values(sheet, [column], [column] if is_date else [])[0, rows]
         sentinels = usual_sentinels(values)
         known = values[~np.isnan(values) & ~np.isin(values, sentinels)]
         has_blanks = len(known) < len(values)
@@ -96,14 +96,6 @@ class NumberEncoder(ColumnEncoder):
         number = Feature(self.column, "number", None, *rule)
         return [number, Feature(self.column, "missing")] if self.flags_missing else [number]
 
-    def write(self, sheet: Sheet, out: np.ndarray) -> None:
-        values = _values(sheet, self.column, self.is_date)
-        blank = np.isnan(values) | np.isin(values, self.sentinels)
-        standard = (np.where(blank, self.fill, values) - self.centre) / self.scale
-        out[:, 0] = standard.clip(-LARGEST_FEATURE, LARGEST_FEATURE)
-        if self.flags_missing:
-            out[:, 1] = blank
-
 
 @dataclass(frozen=True)
 class WeightEncoder(NumberEncoder):
@@ -111,13 +103,37 @@ class WeightEncoder(NumberEncoder):
 
     @classmethod
     def of(cls, sheet: Sheet, column: str, rows: np.ndarray) -> Self:
-        size = float(np.sqrt(np.nanmean(np.square([*_values(sheet, column, False)[rows], 0]))))
+        size = float(np.sqrt(np.nanmean(np.square([*_values(sheet, [column])[0, rows], 0]))))
         return cls(column, 0.0, size or 1.0, 0.0, False, False)
 
+
+class NumberColumns:
+    """Writes all of a table's numbers and dates in one step. Each has its first feature's place."""
+
+    def __init__(self, placed: Sequence[tuple[NumberEncoder, int]]) -> None:
+        self._encoders = encoders = [encoder for encoder, _ in placed]
+        self._places = np.array([place for _, place in placed], dtype=int)
+        self._columns = [each.column for each in encoders]
+        self._dates = {each.column for each in encoders if each.is_date}
+        self._flagged = np.flatnonzero([each.flags_missing for each in encoders])
+        rules = np.array([(each.fill, each.centre, each.scale) for each in encoders])
+        self._fill, self._centre, self._scale = rules.reshape(-1, 3, 1).swapaxes(0, 1)
+
     def write(self, sheet: Sheet, out: np.ndarray) -> None:
-        problem = "needs the case's sample weight. Give every case a number, 0 or more"
-        sheet.refuse(~(sheet.numbers(self.column) >= 0), self.column, problem)
-        super().write(sheet, out)
+        values = _values(sheet, self._columns, self._dates)
+        blank = np.isnan(values)
+        for row, encoder in enumerate(self._encoders):
+            if type(encoder) is WeightEncoder:
+                problem = "needs the case's sample weight. Give every case a number, 0 or more"
+                sheet.refuse(~(values[row] >= 0), encoder.column, problem)
+            if encoder.sentinels:
+                blank[row] |= np.isin(values[row], encoder.sentinels)
+        # In place, since a chunk of wide rows is large.
+        np.copyto(values, self._fill, where=blank)
+        values -= self._centre
+        values /= self._scale
+        out[:, self._places] = values.clip(-LARGEST_FEATURE, LARGEST_FEATURE, out=values).T
+        out[:, self._places[self._flagged] + 1] = blank[self._flagged].T
 
 
 @dataclass(frozen=True)
@@ -220,8 +236,8 @@ def places_among(names: list[str] | tuple[str, ...], sheet: Sheet, column: str) 
     return np.array([-1 if place is None else place for place in found], dtype=np.int64)[codes]
 
 
-def _values(sheet: Sheet, column: str, is_date: bool) -> np.ndarray:
-    values = sheet.dates(column) if is_date else sheet.numbers(column)
+def _values(sheet: Sheet, columns: Sequence[str], dates: Container[str] = ()) -> np.ndarray:
+    values = sheet.measures(columns, dates)
     problem = "is too large to be a measurement. Correct it, or leave the cell blank"
-    sheet.refuse(np.abs(values) > _LARGEST_NUMBER, column, problem)
+    sheet.refuse_among(np.abs(values) > _LARGEST_NUMBER, columns, problem)
     return values

@@ -14,6 +14,7 @@ from deferkit.preprocessing.tables.column_encoders import (
     CategoryEncoder,
     ColumnEncoder,
     Feature,
+    NumberColumns,
     NumberEncoder,
     WeightEncoder,
 )
@@ -161,6 +162,13 @@ class TablePreprocessor(Preprocessor):
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for encoder in self.codings for name in encoder.columns()))
 
+    @cached_property
+    def _writers(self) -> list[tuple[NumberColumns | ColumnEncoder, slice]]:
+        placed = list(zip(self.codings, self.spans, strict=True))
+        numbers = [(each, span.start) for each, span in placed if isinstance(each, NumberEncoder)]
+        others = [(each, span) for each, span in placed if not isinstance(each, NumberEncoder)]
+        return [(NumberColumns(numbers), slice(None)), *others]
+
     def weights(self, sheet: Sheet) -> np.ndarray | None:
         """Each row's sample weight, if a column holds them."""
         first = self.codings[0]
@@ -183,8 +191,8 @@ class TablePreprocessor(Preprocessor):
         for start in range(0, len(sheet), size):
             chunk = sheet if len(sheet) <= size else sheet.take(slice(start, start + size))
             block = np.zeros((len(chunk), width), dtype=np.float32)
-            for encoder, span in zip(self.codings, self.spans, strict=True):
-                encoder.write(chunk, block[:, span])
+            for writer, span in self._writers:
+                writer.write(chunk, block[:, span])
             matrix[places[start : start + size]] = block
         return matrix
 

@@ -185,6 +185,7 @@ def unusually_blank(sheet: Sheet, names: Sequence[str], profile: Profile | None)
 def _all_blank(sheet: Sheet, names: Sequence[str]) -> np.ndarray:
     blank = np.full(len(sheet), bool(names))
     for name in names:
-        if blank.any():
-            blank &= sheet.blanks(name)
+        blank &= sheet.blanks(name)
+        if not blank.any():
+            break
     return blank
