@@ -57,8 +57,7 @@ def _is_quoted(lines: list[str], separator: str) -> bool:
     if separator != "\t":
         return True
     try:
-        for _ in csv.reader(lines, delimiter=separator, strict=True):
-            pass
+        list(csv.reader(lines, delimiter=separator, strict=True))
     except csv.Error:
         return len({line.count(separator) for line in lines if line.strip()}) > 1
     return True

@@ -17,11 +17,11 @@ from deferkit.sheets.header import (
     column_names,
     find_header,
     is_blank,
+    is_units,
     reads_as_names,
 )
 from deferkit.sheets.numbers import readings
 from deferkit.sheets.sheet import Sheet
-from deferkit.sheets.units import is_units
 
 _BLOCK_ROWS = 5000
 _BLOCK_CELLS = 1_000_000
@@ -51,62 +51,46 @@ def blocks(
     header, body = top[start][1], top[start + 1 :]
     if body and is_units(body[0][1], [row for _, row in body[1:]]):
         del body[0]
-    layout = _Layout(header, [row for _, row in body], source, separator)
+    width = max(number for number, cell in enumerate(header, 1) if cell.strip(PADDING))
+    names = dict(enumerate(column_names(header[:width], source)))
+    # Some programs end every row with a separator. In a row on its own, a spare cell means that an
+    # unquoted separator has shifted the cells, even if the last of them is blank.
+    usual = statistics.median_low([len(row) for _, row in body] or [0])
+    longest = max(len(header), usual) if separator else None
     remaining = itertools.chain(body, remaining)
     if len(header) > 1 and reads_as_names(header):
         # Files that were joined end to end repeat their header.
         remaining = (entry for entry in remaining if entry[1] != header)
     size = max(1, min(_BLOCK_ROWS, _BLOCK_CELLS // len(header)))
     block = list(itertools.islice(remaining, size))
-    layout.drop_margins([row for _, row in block])
+    for place in range(width):
+        if is_blank([header[place]]) and all(is_blank(row[place : place + 1]) for _, row in block):
+            del names[place]  # a margin
     while True:
-        following = list(itertools.islice(remaining, size))
+        following = next(remaining, None)
         if block and not following:
             _refuse_totals(block, source)
-        table = layout.table(block)
+        cells, starts = _cells(block, width, longest, source), np.arange(len(block)) * width
+        table = pa.table({name: cells.take(starts + place) for place, name in names.items()})
         numbers = np.array([number for number, _ in block], dtype=np.int64)
         yield Sheet(table, source, numbers, Conventions(table, separator))
         if not following:
             return
-        block = following
+        block = [following, *itertools.islice(remaining, size - 1)]
 
 
-class _Layout:
-    """Which of a row's cells belong to which column."""
-
-    def __init__(self, header: Row, body: list[Row], source: str, separator: str | None) -> None:
-        self._source, self._is_text = source, separator is not None
-        self._unnamed = [not cell.strip(PADDING) for cell in header]
-        self._width = len(header) - self._unnamed[::-1].index(False)
-        self._names = dict(enumerate(column_names(header[: self._width], source)))
-        # Some programs end every row with a separator. In a row on its own, a spare cell means
-        # that an unquoted separator has shifted the cells, even if the last of them is blank.
-        self._longest = max(len(header), statistics.median_low(map(len, body or [header])))
-
-    def drop_margins(self, rows: list[Row]) -> None:
-        for place in range(self._width):
-            if self._unnamed[place] and all(is_blank(row[place : place + 1]) for row in rows):
-                del self._names[place]
-
-    def table(self, block: list[Numbered]) -> pa.Table:
-        """The cells that a short row lacks are null."""
-        width = self._width
-        cells: list[str | None] = []
-        for number, row in block:
-            if len(row) > width:
-                self._check_spare_cells(number, row)
-            cells += row if len(row) == width else [*row, *[None] * width][:width]
-        flat = pa.array(cells, pa.string())
-        starts = np.arange(len(block)) * width
-        return pa.table({name: flat.take(starts + at) for at, name in self._names.items()})
-
-    def _check_spare_cells(self, number: int, row: Row) -> None:
-        if not is_blank(row[self._width :]) or (self._is_text and len(row) > self._longest):
-            quote = "Put quotes around a cell that holds the separator, name" * self._is_text
+def _cells(block: list[Numbered], width: int, longest: int | None, source: str) -> pa.Array:
+    """Row after row, with nulls for those that a short row lacks. A worksheet has no `longest`."""
+    cells: list[str | None] = []
+    for number, row in block:
+        if len(row) > width and (not is_blank(row[width:]) or (longest and len(row) > longest)):
+            fix = "Put quotes around a cell that holds the separator, name" if longest else "Name"
             raise UserError(
-                f"{self._source}, row {number} has {len(row)} cells, but the header names "
-                f"{self._width}. {quote or 'Name'} the extra column, or remove the extra cell."
+                f"{source}, row {number} has {len(row)} cells, but the header names {width}. "
+                f"{fix} the extra column, or remove the extra cell."
             )
+        cells += row if len(row) == width else [*row, *[None] * width][:width]
+    return pa.array(cells, pa.string())
 
 
 def _refuse_totals(block: list[Numbered], source: str) -> None:

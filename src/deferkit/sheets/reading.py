@@ -61,7 +61,13 @@ def _blocks(path: Path, expected: Sequence[str], encoding: str | None) -> Iterat
 
 
 def _of_its_format(path: Path, expected: Sequence[str], encoding: str | None) -> Iterator[Sheet]:
-    signature = _signature(path)
+    require(not path.is_dir(), f"{path} is a folder. Give the file that holds the table.")
+    require(path.is_file(), f"There is no file {path}. Check the path.")
+    try:
+        with path.open("rb") as file:
+            signature = file.read(4)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     require(
         signature != _OLD_EXCEL,
         f"{path.name} is an old or password-protected Excel file. Save it as plain xlsx or as CSV.",
@@ -73,16 +79,6 @@ def _of_its_format(path: Path, expected: Sequence[str], encoding: str | None) ->
     if is_json(path, encoding):
         return json_blocks(path, encoding)
     return delimited_blocks(path, expected, encoding)
-
-
-def _signature(path: Path) -> bytes:
-    require(not path.is_dir(), f"{path} is a folder. Give the file that holds the table.")
-    require(path.is_file(), f"There is no file {path}. Check the path.")
-    try:
-        with path.open("rb") as file:
-            return file.read(4)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _joined(parts: list[Sheet]) -> Sheet:

@@ -55,7 +55,7 @@ class Sheet:
     def from_frame(cls, dataframe: "pd.DataFrame", source: str = "X") -> Self:
         """Rows are numbered from 0, as `iloc` takes them."""
         names = column_names([str(name) for name in dataframe.columns.tolist()], source)
-        # The public `items` makes a Series of each column, which doubles the time for one case.
+        # The public `items` makes a Series of each column, which adds a quarter to routing a case.
         columns = dict(zip(names, dataframe._iter_column_arrays(), strict=True))
         table = pa.Table.from_arrays([*map(cells_of, columns.values())], names)
         categories = frozenset(name for name in names if is_category(columns[name].dtype))
