@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -58,15 +57,16 @@ class ImageFiles:
 
     def pixels(self, rows: slice, size: int) -> np.ndarray:
         """(N, 3, size, size) bytes, stored channels-last. Images are stretched, never cropped."""
+
+        def square(position: int) -> Image.Image:
+            return self.open(position, 2 * size).resize((size, size), Image.Resampling.BICUBIC)
+
         positions = range(len(self))[rows]
         pixels = np.empty((len(positions), size, size, 3), dtype=np.uint8)
         with ThreadPoolExecutor(_THREADS) as pool:
-            for row, image in enumerate(pool.map(partial(self._square, size=size), positions)):
+            for row, image in enumerate(pool.map(square, positions)):
                 pixels[row] = np.asarray(image)
         return pixels.transpose(0, 3, 1, 2)
-
-    def _square(self, position: int, size: int) -> Image.Image:
-        return self.open(position, 2 * size).resize((size, size), Image.Resampling.BICUBIC)
 
     def _find(self, position: int, text: str) -> Path:
         for spelling in (text, text.replace("\\", "/")):

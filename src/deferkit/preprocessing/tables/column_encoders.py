@@ -10,7 +10,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from deferkit.preprocessing.tables.sentinels import usual_sentinels
 from deferkit.sheets.labels import TRUTH, Names, canonical, in_order, is_numeral, unlisted
 from deferkit.sheets.sheet import Sheet
 
@@ -18,6 +17,9 @@ Kind = Literal["number", "missing", "category", "word", "embedding", "length", "
 # Far beyond any real case, and small enough that a network's float32 sums stay finite.
 LARGEST_FEATURE = 1e12
 _LARGEST_NUMBER = 1e100
+# A sentinel, such as -9999 for no value, is over this many times the size of every real value.
+GAP = 5
+_USUAL_SENTINEL = re.compile(r"-?9{3,}|-99|-10{2,}")
 _FEW_CATEGORIES = 20
 # A value of up to so many letters may mean another thing in capitals, unless those are this rare.
 _SHORT, _STRAYS = 2, 0.1
@@ -64,7 +66,7 @@ class ColumnEncoder(ABC):
         return [feature.column for feature in self.features()]
 
     def write(self, sheet: Sheet, out: np.ndarray) -> None:
-        """Fill `out`, a row of zeros for each case. `NumberColumns` does this for numbers."""
+        """Fill `out`, a row of zeros for each case. `write_numbers` does this for numbers."""
         raise NotImplementedError
 
 
@@ -82,7 +84,7 @@ class NumberEncoder(ColumnEncoder):
     def fit(cls, sheet: Sheet, column: str, rows: np.ndarray, is_date: bool) -> Self | None:
         """None if the column never varies in those rows."""
         values = _values(sheet, [column], [column] if is_date else [])[0, rows]
-        sentinels = usual_sentinels(values)
+        sentinels = _usual_sentinels(values)
         known = values[~np.isnan(values) & ~np.isin(values, sentinels)]
         has_blanks = len(known) < len(values)
         if not len(known) or (np.ptp(known) == 0 and not has_blanks):
@@ -107,33 +109,43 @@ class WeightEncoder(NumberEncoder):
         return cls(column, 0.0, size or 1.0, 0.0, False, False)
 
 
-class NumberColumns:
-    """Writes all of a table's numbers and dates in one step. Each has its first feature's place."""
+def write_numbers(
+    placed: Sequence[tuple[NumberEncoder, int]], sheet: Sheet, out: np.ndarray
+) -> None:
+    """All of a table's numbers and dates in one step. Each comes with its first feature's place."""
+    encoders = [encoder for encoder, _ in placed]
+    dates = {each.column for each in encoders if each.is_date}
+    values = _values(sheet, [each.column for each in encoders], dates)
+    blank = np.isnan(values)
+    for row, (encoder, place) in enumerate(placed):
+        if type(encoder) is WeightEncoder:
+            problem = "needs the case's sample weight. Give every case a number, 0 or more"
+            sheet.refuse(~(values[row] >= 0), encoder.column, problem)
+        if encoder.sentinels:
+            blank[row] |= np.isin(values[row], encoder.sentinels)
+        if encoder.flags_missing:
+            out[:, place + 1] = blank[row]
+    rules = np.array([(each.fill, each.centre, each.scale) for each in encoders])
+    fill, centre, scale = rules.reshape(-1, 3, 1).swapaxes(0, 1)
+    # In place, since a chunk of wide rows is large.
+    np.copyto(values, fill, where=blank)
+    values -= centre
+    values /= scale
+    values.clip(-LARGEST_FEATURE, LARGEST_FEATURE, out=values)
+    out[:, [place for _, place in placed]] = values.T
 
-    def __init__(self, placed: Sequence[tuple[NumberEncoder, int]]) -> None:
-        self._encoders = encoders = [encoder for encoder, _ in placed]
-        self._places = np.array([place for _, place in placed], dtype=int)
-        self._columns = [each.column for each in encoders]
-        self._dates = {each.column for each in encoders if each.is_date}
-        self._flagged = np.flatnonzero([each.flags_missing for each in encoders])
-        rules = np.array([(each.fill, each.centre, each.scale) for each in encoders])
-        self._fill, self._centre, self._scale = rules.reshape(-1, 3, 1).swapaxes(0, 1)
 
-    def write(self, sheet: Sheet, out: np.ndarray) -> None:
-        values = _values(sheet, self._columns, self._dates)
-        blank = np.isnan(values)
-        for row, encoder in enumerate(self._encoders):
-            if type(encoder) is WeightEncoder:
-                problem = "needs the case's sample weight. Give every case a number, 0 or more"
-                sheet.refuse(~(values[row] >= 0), encoder.column, problem)
-            if encoder.sentinels:
-                blank[row] |= np.isin(values[row], encoder.sentinels)
-        # In place, since a chunk of wide rows is large.
-        np.copyto(values, self._fill, where=blank)
-        values -= self._centre
-        values /= self._scale
-        out[:, self._places] = values.clip(-LARGEST_FEATURE, LARGEST_FEATURE, out=values).T
-        out[:, self._places[self._flagged] + 1] = blank[self._flagged].T
+def are_far_out(values: np.ndarray) -> np.ndarray:
+    """Those beyond a wide gap in size. Each size counts once, since a sentinel may be common."""
+    sizes = np.unique(np.abs(values[~np.isnan(values)]))
+    upper = sizes[(len(sizes) - 1) // 2 :].clip(min=1)
+    return np.abs(values) >= upper[1:][upper[1:] > GAP * upper[:-1]].min(initial=np.inf)
+
+
+def _usual_sentinels(values: np.ndarray) -> list[float]:
+    """In a column of any meaning, a far value may be real unless it is also a usual mark."""
+    far = np.unique(values[are_far_out(values)]).tolist()
+    return [value for value in far if _USUAL_SENTINEL.fullmatch(f"{value:.1f}".removesuffix(".0"))]
 
 
 @dataclass(frozen=True)
@@ -167,11 +179,11 @@ class CategoryEncoder(ColumnEncoder):
         """Each row's position in `values`, or -1. A value is known however it has been stored."""
         texts, codes = sheet.distinct(self.column)
         names, meanings = self._lookup
-        found = [names.find(text) for text in texts]
         found = [
-            meanings.get(_meaning(t)) if n is None else n for t, n in zip(texts, found, strict=True)
+            meanings.get(_meaning(text), -1) if (place := names.find(text)) is None else place
+            for text in texts
         ]
-        return np.array([-1 if place is None else place for place in found], dtype=np.int64)[codes]
+        return np.array(found, dtype=np.int64)[codes]
 
     @cached_property
     def _lookup(self) -> tuple[Names, dict[str, int]]:
@@ -229,7 +241,7 @@ def spellings(
     return counts, names
 
 
-def places_among(names: list[str] | tuple[str, ...], sheet: Sheet, column: str) -> np.ndarray:
+def places_among(names: Sequence[str], sheet: Sheet, column: str) -> np.ndarray:
     """For each row, the position of its value among the names, or -1."""
     values, codes = sheet.distinct(column)
     found = map(Names(names).find, values)

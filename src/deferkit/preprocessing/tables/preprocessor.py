@@ -14,9 +14,9 @@ from deferkit.preprocessing.tables.column_encoders import (
     CategoryEncoder,
     ColumnEncoder,
     Feature,
-    NumberColumns,
     NumberEncoder,
     WeightEncoder,
+    write_numbers,
 )
 from deferkit.preprocessing.tables.kinds import ColumnKind, judge
 from deferkit.preprocessing.tables.predictions import PredictionEncoder
@@ -33,6 +33,7 @@ MAX_CATEGORIES = 200
 # Rare words and categories give way to keep the matrix near this size: 1 GB of float32.
 _MATRIX_CELLS = 250_000_000
 _MAX_MATRIX_CELLS = 4_000_000_000
+_CAN_SHRINK = CategoryEncoder | WordEncoder
 _FEWEST_VALUES = 16
 _CHUNK_CELLS = 25_000_000
 _CHUNK_ROWS = 25_000
@@ -107,7 +108,7 @@ class TablePreprocessor(Preprocessor):
         codings = {name: c for name in useful if (c := fitted(name, _MATRIX_CELLS))}
         most = _most_values(list(codings.values()), len(sheet))
         for name, found in codings.items():
-            if _can_shrink(found) and len(found.features()) > most:
+            if isinstance(found, _CAN_SHRINK) and len(found.features()) > most:
                 codings[name] = fitted(name, most) or found
         left_out = {
             name: "nothing to learn from" if name in useful else IDENTIFIER
@@ -162,13 +163,6 @@ class TablePreprocessor(Preprocessor):
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for encoder in self.codings for name in encoder.columns()))
 
-    @cached_property
-    def _writers(self) -> list[tuple[NumberColumns | ColumnEncoder, slice]]:
-        placed = list(zip(self.codings, self.spans, strict=True))
-        numbers = [(each, span.start) for each, span in placed if isinstance(each, NumberEncoder)]
-        others = [(each, span) for each, span in placed if not isinstance(each, NumberEncoder)]
-        return [(NumberColumns(numbers), slice(None)), *others]
-
     def weights(self, sheet: Sheet) -> np.ndarray | None:
         """Each row's sample weight, if a column holds them."""
         first = self.codings[0]
@@ -188,11 +182,15 @@ class TablePreprocessor(Preprocessor):
         matrix = np.empty((len(sheet), width), dtype=np.float32)
         places = np.arange(len(sheet)) if order is None else np.argsort(order)
         size = max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // width))
+        placed = list(zip(self.codings, self.spans, strict=True))
+        numbers = [(each, span.start) for each, span in placed if isinstance(each, NumberEncoder)]
+        others = [(each, span) for each, span in placed if not isinstance(each, NumberEncoder)]
         for start in range(0, len(sheet), size):
             chunk = sheet if len(sheet) <= size else sheet.take(slice(start, start + size))
             block = np.zeros((len(chunk), width), dtype=np.float32)
-            for writer, span in self._writers:
-                writer.write(chunk, block[:, span])
+            write_numbers(numbers, chunk, block)
+            for encoder, span in others:
+                encoder.write(chunk, block[:, span])
             matrix[places[start : start + size]] = block
         return matrix
 
@@ -211,14 +209,10 @@ def _fit_number(
         ) from None
 
 
-def _can_shrink(encoder: ColumnEncoder) -> bool:
-    return isinstance(encoder, CategoryEncoder | WordEncoder)
-
-
 def _most_values(codings: list[ColumnEncoder], rows: int) -> int:
     """How many words or categories each column may keep. Those that need fewer leave more."""
-    wanted = sorted(len(encoder.features()) for encoder in codings if _can_shrink(encoder))
-    room = _MATRIX_CELLS // rows - sum(len(c.features()) for c in codings if not _can_shrink(c))
+    wanted = sorted(len(each.features()) for each in codings if isinstance(each, _CAN_SHRINK))
+    room = _MATRIX_CELLS // rows - sum(len(each.features()) for each in codings) + sum(wanted)
     for served, width in enumerate(wanted):
         if width > (fraction := room // (len(wanted) - served)):
             return max(fraction, _FEWEST_VALUES)

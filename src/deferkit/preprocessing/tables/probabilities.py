@@ -59,11 +59,9 @@ class ProbabilityEncoder(ColumnEncoder):
         ]
 
     def write(self, sheet: Sheet, out: np.ndarray) -> None:
-        given = [None if source is None else _shares(sheet, source) for source in self.sources]
-        total = np.sum([fractions for fractions in given if fractions is not None], axis=0)
-        table = np.stack(
-            [1 - total if fractions is None else fractions for fractions in given], axis=1
-        )
+        table = np.stack([_shares(sheet, source) for source in self.sources if source], axis=1)
+        if None in self.sources:
+            table = np.insert(table, self.sources.index(None), 1 - table[:, 0], axis=1)
         total = table.sum(axis=1)
         slack = min(_SLACK_FOR_EACH_CLASS * len(self.classes), _MOST_SLACK)
         if (wrong := np.abs(total - 1) > slack).any():

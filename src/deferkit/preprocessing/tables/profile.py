@@ -47,7 +47,8 @@ def profile_of(
             columns[name] = {"kind": kind, "marks": marks}
             events = _events(rows, name, columns[name], encoder)
             columns[name]["counts"] = [[int(e.sum()), len(e)] for _, _, e in events]
-    return {"columns": columns, "has_blank_rows": bool(_all_blank(both, list(columns)).any())}
+    is_blank = unusually_blank(both, list(columns), None)
+    return {"columns": columns, "has_blank_rows": bool(is_blank.any())}
 
 
 class Tally:
@@ -179,13 +180,9 @@ def _events(
 
 def unusually_blank(sheet: Sheet, names: Sequence[str], profile: Profile | None) -> np.ndarray:
     """The rows without any input, unless training had such rows to learn from."""
-    return _all_blank(sheet, () if profile and profile["has_blank_rows"] else names)
-
-
-def _all_blank(sheet: Sheet, names: Sequence[str]) -> np.ndarray:
-    blank = np.full(len(sheet), bool(names))
+    blank = np.full(len(sheet), bool(names) and not (profile and profile["has_blank_rows"]))
     for name in names:
-        blank &= sheet.blanks(name)
         if not blank.any():
             break
+        blank &= sheet.blanks(name)
     return blank
