@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from deferkit.classifiers.base import Outputs
+from deferkit.core.task import Task
 from deferkit.formulas.arrays import Weights
 from deferkit.formulas.trees import features_and_logits
 
@@ -27,14 +28,12 @@ class CompiledClassifier(Weights):
     """
 
     @classmethod
-    def compile(
-        cls, fits: Sequence[FittedEstimator], shape: tuple[int, ...], classes: int, scaling: Any
-    ) -> Self:
+    def compile(cls, fits: Sequence[FittedEstimator], task: Task, scaling: Any) -> Self:
         """The mean of the estimators' logits. `scaling` is the centre and scale of the inputs."""
-        seen = fits[0].model.classes_
+        seen, classes = fits[0].model.classes_, len(task.classes)
         # With two classes, scikit-learn keeps the second one's logit alone.
         outputs = np.eye(classes)[seen[1:] if len(seen) == 2 else seen] / len(fits)
-        weight = np.zeros((math.prod(shape), classes))
+        weight = np.zeros((math.prod(task.input_shape), classes))
         bias, trees = np.where(np.isin(range(classes), seen), 0.0, -1e4), []
         for model, columns in fits:
             if hasattr(model, "coef_"):

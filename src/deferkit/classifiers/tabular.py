@@ -69,9 +69,8 @@ class CrossFitted(TabularModel):
 
         def fitted(kind: str, rows: np.ndarray) -> FittedEstimator:
             fit = self._logistic if kind == "logistic" else partial(self._boosting, seed)
-            return fit(
-                features[rows], cases.labels[rows], None if weights is None else weights[rows]
-            )
+            own = None if weights is None else weights[rows]
+            return fit(features[rows], cases.labels[rows], own)
 
         def held_out(kind: str, rows: np.ndarray, new: np.ndarray) -> np.ndarray:
             fit = fitted(kind, rows)
@@ -80,7 +79,8 @@ class CrossFitted(TabularModel):
         kinds = self.kinds if classes <= _MOST_BOOSTED_CLASSES else self.kinds[:1]
         logits = out_of_fold({k: partial(held_out, k) for k in kinds}, cases, classes, seed)
         if len(logits) > 1:
-            logits[" and ".join(logits)] = _mean_of(list(logits.values()))
+            mean = log_softmax(np.mean(list(logits.values()), axis=0), axis=1)
+            logits[" and ".join(logits)] = np.maximum(mean, LEAST_LOG_PROBABILITY)
         name = min(logits, key=lambda kind: case_losses(logits[kind], cases.labels).mean())
         fits = [fitted(kind, np.arange(len(cases))) for kind in name.split(" and ")]
         classifier = _compiled(fits, task, scaling, np.asarray(cases.inputs[:_CASES_CHECKED]))
@@ -157,10 +157,6 @@ def _predicted(fit: FittedEstimator, features: np.ndarray) -> np.ndarray:
     return fit.model.predict_proba(features[:, fit.columns])
 
 
-def _mean_of(logits: list[np.ndarray]) -> np.ndarray:
-    return np.maximum(log_softmax(np.mean(logits, axis=0), axis=1), LEAST_LOG_PROBABILITY)
-
-
 def _is_sparse(features: np.ndarray) -> bool:
     return bool(np.count_nonzero(features) < _SPARSE_FRACTION * features.size)
 
@@ -169,19 +165,13 @@ def _compiled(
     fits: list[FittedEstimator], task: Task, scaling: Any, inputs: np.ndarray
 ) -> CompiledClassifier:
     """Refuses unless each estimator, compiled alone, gives its own probabilities on the inputs."""
-    compile_ = partial(
-        CompiledClassifier.compile,
-        shape=task.input_shape,
-        classes=len(task.classes),
-        scaling=scaling,
-    )
     try:
         for fit in fits:
-            logits, _, features = compile_([fit]).outputs(inputs)
+            logits, _, features = CompiledClassifier.compile([fit], task, scaling).outputs(inputs)
             expected = _predicted(fit, features.astype(float))
             if not np.allclose(np.exp(logits[:, fit.model.classes_]), expected, atol=0.01):
                 raise ValueError("The probabilities differ.")
-        return compile_(fits)
+        return CompiledClassifier.compile(fits, task, scaling)
     except (AttributeError, LookupError, ValueError) as error:
         raise TrainingError(
             "This version of scikit-learn stores its models in a way that deferkit cannot read. "

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from deferkit.classifiers import estimator_files
 from deferkit.classifiers.base import Fitted, Outputs, TabularModel, case_losses, out_of_fold
+from deferkit.classifiers.estimator_files import dumped, holder_of_rows, loaded
 from deferkit.classifiers.precomputed import PrecomputedClassifier
-from deferkit.classifiers.training_rows import holder_of_rows
 from deferkit.core.cases import Cases
 from deferkit.core.errors import UserError, reason_of, require
 from deferkit.core.task import Task
@@ -72,19 +71,15 @@ class UserEstimator(TabularModel):
     @classmethod
     def restored(cls, state: dict[str, Any], trusted: Container[str]) -> Self:
         own = {key: value for key, value in state.items() if key in cls.__dataclass_fields__}
-        return cls(**own | {"estimator": estimator_files.loaded(state["estimator"], trusted)})
+        return cls(**own | {"estimator": loaded(state["estimator"], trusted)})
 
     def stored(self) -> dict[str, Any]:
         """In plain values."""
-        return vars(self) | {"estimator": estimator_files.dumped(self.estimator)}
+        return vars(self) | {"estimator": dumped(self.estimator)}
 
     def cross_predict(self, cases: Cases, task: Task, seed: int) -> tuple[Fitted, Outputs]:
         weights, is_given = task.training_weights(cases), is_fitted(self.estimator)
-        model = (
-            replace(self, places=self._places())
-            if is_given
-            else self.fitted_to(cases, weights, seed)
-        )
+        model = self._with_places() if is_given else self.fitted_to(cases, weights, seed)
         model = model._with_own_decisions(cases.raw)._reading_files(cases.raw)
         size = len(cases), getattr(cases.raw, "shape", [len(self.types)])[-1], len(self.classes)
         model = replace(model, holder=holder_of_rows(model.estimator, *size))
@@ -236,7 +231,7 @@ class UserEstimator(TabularModel):
         order = np.argsort(places if by_position else np.array(self.classes)[places])
         return replace(self, estimator=model, places=places[order].tolist())
 
-    def _places(self) -> list[int]:
+    def _with_places(self) -> Self:
         own = [str(name) for name in np.asarray(self.estimator.classes_).tolist()]
         classes = [*map(str, self.classes)]
         places = [*map(Names(classes).find, own)]
@@ -245,7 +240,7 @@ class UserEstimator(TabularModel):
             f"The fitted model has the classes {listed(own)}, and y has {listed(classes)}. Give y "
             "the same labels that the model was fitted to.",
         )
-        return [place for place in places if place is not None]
+        return replace(self, places=[place for place in places if place is not None])
 
 
 def is_estimator(model: Any) -> bool:
