@@ -17,14 +17,12 @@ from deferkit.active import EntropyQueries, QueryStrategy
 from deferkit.classifiers.base import TabularModel
 from deferkit.core.cases import KEPT
 from deferkit.core.errors import require
-from deferkit.core.files import plain
 from deferkit.core.run_folder import newest_run
 from deferkit.deferral import Oracle, QueryLoop
 from deferkit.estimator import inputs, parameters
-from deferkit.estimator.fitted_policy import fitted_policy
+from deferkit.estimator.fitted_policy import PaidAnswers, fitted_policy
 from deferkit.estimator.frames import problem_of
 from deferkit.estimator.new_cases import answers_for, cases_for, sheet_for
-from deferkit.estimator.paid_answers import PaidAnswers
 from deferkit.losses import DeferralLoss
 from deferkit.methods import Method
 from deferkit.methods.building import PolicyBuilder
@@ -198,7 +196,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
     def policy_(self) -> Policy:
         """The fitted policy, whatever its verdict, under the limits as they are set now."""
         check_is_fitted(self)
-        limits = self._given_limits()
+        limits = parameters.limits_of(vars(self))
         if limits != self._limits:
             self._policy: Policy = with_limits(self._policy, **limits)
             self._limits: dict[str, Any] = limits
@@ -364,7 +362,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         return tags
 
     def _fitted_with(self, policy: Policy) -> Self:
-        self._policy, self._limits = policy, self._given_limits()
+        self._policy, self._limits = policy, parameters.limits_of(vars(self))
         stored = policy.metadata.estimator or {}
         self.classes_ = np.array(stored.get("classes", policy.task.classes))
         self.__dict__.pop("feature_names_in_", None)
@@ -373,9 +371,6 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         if stored.get("has_names"):
             self.feature_names_in_ = np.array(stored["columns"], dtype=object)
         return self
-
-    def _given_limits(self) -> dict[str, Any]:
-        return {name: plain(getattr(self, name)) for name in parameters.LIMITS}
 
     def _router(self) -> Policy:
         return deployed(self.policy_)

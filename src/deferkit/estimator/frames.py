@@ -27,7 +27,7 @@ from deferkit.methods.recipe import Recipe
 from deferkit.preprocessing.restoring import features_of
 from deferkit.preprocessing.tables.kinds import judge
 from deferkit.preprocessing.tables.preprocessor import IDENTIFIER, TablePreprocessor
-from deferkit.sheets.sheet import Sheet, listed
+from deferkit.sheets.sheet import Sheet
 
 # The router sees the fullest columns of a sparse matrix, and the commonest words of a text.
 _FEATURES_OF_WIDE_INPUT = 200
@@ -104,12 +104,12 @@ def problem_of(
         columns = {f"(answers {n})": answers for n, answers in enumerate(said.T)}
     elif expert is not None:
         columns = {"(answers 0)": inputs.as_texts(expert, count, "expert")}
-    keys |= {"expert": tuple(columns), "weight": column_named(X, sample_weight)}
+    keys |= {"expert": tuple(columns), "weight": _column_named(X, sample_weight)}
     keys["abstain"] = texts[ABSTAINED] if classes else None
     if y is not None:
         columns[_LABEL] = texts[inputs.as_labels(y, classes, count)]
         keys |= {"label": _LABEL, "test_share": 0.0}
-    if groups is not None and not keys.setdefault("group", column_named(X, groups)):
+    if groups is not None and not keys.setdefault("group", _column_named(X, groups)):
         keys["group"], columns[_GROUP] = _GROUP, inputs.as_texts(groups, count, "groups")
     if estimator is not None:
         others = [name for name in sheet.names if name not in (keys.get("group"), keys["weight"])]
@@ -168,32 +168,13 @@ def _reader_of(X: Any, given: dict[str, Any], recipe: Recipe) -> Any:
     return model if is_estimator(model) else None
 
 
-def column_named(X: Any, given: Any) -> str | None:
+def _column_named(X: Any, given: Any) -> str | None:
     """The column of X that `groups` or `sample_weight` is, given by name or as X[name]."""
     if isinstance(given, str):
         require(inputs.has_names(X) and given in X.columns, f"X has no column {given!r}.")
         return given
     is_own = isinstance(given, pd.Series) and inputs.has_names(X) and given.name in X.columns
     return str(given.name) if is_own and given.equals(X[given.name]) else None
-
-
-def rows_for(model: UserEstimator, X: Any, ways: Any) -> Any:
-    """New cases as the estimator takes them. `ways` are how training wrote numbers and dates."""
-    require(
-        sparse.issparse(X) == (model.form == "sparse"),
-        "X must be sparse if it was sparse in fit, and otherwise not.",
-    )
-    if model.form == "frame" and inputs.has_names(X):
-        absent = [name for name in model.types if name not in map(str, X.columns)]
-        require(not absent, f"X lacks the column(s) {listed(absent)}.")
-        X = X[[{str(name): name for name in X.columns}[name] for name in model.types]]
-        # A column that is stored in another way than in fit is given its old type.
-        types = layout_of(X)[1]
-        if changed := [name for name in X.columns if types[str(name)] != model.types[str(name)]]:
-            X, sheet = X.copy(), inputs.as_sheet(X).knowing(ways)
-            for name in changed:
-                X[name] = model.column(sheet, str(name)).set_axis(X.index)
-    return X.tocsr() if sparse.issparse(X) else X
 
 
 def layout_of(X: Any) -> tuple[Any, dict[str, str]]:

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from deferkit.classifiers.user_estimator import UserEstimator
 from deferkit.core.cases import Cases
 from deferkit.core.errors import require
 from deferkit.estimator import frames, inputs
 from deferkit.policy.policy import Policy
-from deferkit.sheets.sheet import Sheet
+from deferkit.sheets.sheet import Sheet, listed
 
 
 def cases_for(policy: Policy, X: Any, sample_weight: Any = None) -> Cases:
     X = inputs.as_pandas(X)
     if estimator := policy.estimator:
-        X = frames.rows_for(estimator, X, policy.table.ways if policy.table else {})
+        X = _rows_for(estimator, X, policy.table.ways if policy.table else {})
         cases = policy.read(sheet_for(policy, X), raw=X)
     elif policy.preprocessor is None or inputs.is_images(X):
         shape = policy.task.input_shape
@@ -48,3 +50,22 @@ def answers_for(policy: Policy, answers: Any) -> Any:
     experts, answers = list(policy.task.experts), inputs.as_pandas(answers)
     is_named = inputs.has_names(answers) and set(experts) <= set(answers.columns)
     return answers[experts] if is_named else answers
+
+
+def _rows_for(model: UserEstimator, X: Any, ways: Any) -> Any:
+    """New cases as the estimator takes them. `ways` are how training wrote numbers and dates."""
+    require(
+        sparse.issparse(X) == (model.form == "sparse"),
+        "X must be sparse if it was sparse in fit, and otherwise not.",
+    )
+    if model.form == "frame" and inputs.has_names(X):
+        absent = [name for name in model.types if name not in map(str, X.columns)]
+        require(not absent, f"X lacks the column(s) {listed(absent)}.")
+        X = X[[{str(name): name for name in X.columns}[name] for name in model.types]]
+        # A column that is stored in another way than in fit is given its old type.
+        types = frames.layout_of(X)[1]
+        if changed := [name for name in X.columns if types[str(name)] != model.types[str(name)]]:
+            X, sheet = X.copy(), inputs.as_sheet(X).knowing(ways)
+            for name in changed:
+                X[name] = model.column(sheet, str(name)).set_axis(X.index)
+    return X.tocsr() if sparse.issparse(X) else X

@@ -16,6 +16,7 @@ from deferkit.classifiers.user_estimator import is_estimator
 from deferkit.core import migrations
 from deferkit.core.components import describe, described
 from deferkit.core.errors import UserError, require
+from deferkit.core.files import plain
 from deferkit.core.hardware import Hardware
 from deferkit.core.run_folder import RESULT_FILE, read_record
 from deferkit.core.settings import OPTIMIZER_KEYS, Settings
@@ -26,8 +27,6 @@ from deferkit.training.loggers.lightning_logger import log_epoch
 if TYPE_CHECKING:
     from deferkit.training.fitting import Fitter
 
-# These take effect on a fitted router.
-LIMITS = ("max_defer", "capacity", "defer_rate")
 # The parameters that have fields, each with its group in the config.
 _GROUPS = {name: name for name in PARTS} | {"strategy": "active"}
 _SETTINGS = {field.name for field in dataclasses.fields(Settings)}
@@ -63,15 +62,14 @@ def recipe_of(parameters: dict[str, Any]) -> Recipe:
         # The default is a network, which cannot be certified.
         parameters = parameters | {"model": "auto"}
     settings = describe({key: parameters[key] for key in _SETTINGS & parameters.keys()})
+    settings["seed"] = np.random.SeedSequence().entropy if seed is None else seed
     trainer = {"progress": False, "accelerator": parameters["device"]}
     for name in _OF_LIGHTNING:
         require(
             parameters[name] != _NOT_STORED, f"{name} was not stored in the file. Set it again."
         )
     return Recipe(
-        Settings.of(
-            settings | {"seed": np.random.SeedSequence().entropy if seed is None else seed}
-        ),
+        Settings.of(settings),
         **{name: _chosen(name, parameters[name]) for name in PARTS},
         hardware=Hardware.of(trainer | (parameters["trainer"] or {})),
         optimizer=_described("optimizer", parameters["optimizer"]),
@@ -79,6 +77,11 @@ def recipe_of(parameters: dict[str, Any]) -> Recipe:
         callbacks=parameters["callbacks"],
         impute_answers=parameters["impute_answers"],
     )
+
+
+def limits_of(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Those that take effect on a fitted router."""
+    return {name: plain(parameters[name]) for name in ("max_defer", "capacity", "defer_rate")}
 
 
 def strategy_of(given: Any) -> QueryStrategy:
@@ -155,13 +158,13 @@ def of_policy(policy: Policy, path: Path, defaults: dict[str, Any]) -> dict[str,
         given = policy.metadata.estimator["parameters"]
     else:
         config = policy.metadata.config or _config_without_metadata(policy, path)
-        given = {key: config[key] for key in defaults if config.get(key) is not None}
+        keys = [key for key in defaults if key not in ("trainer", "logger")]
+        given = {key: config[key] for key in keys if config.get(key) is not None}
         if config.get("agreement") is None:
             # A later fit is given its own answers, and uses them all.
             given.pop("label_budget", None)
         given |= {"random_state": config.get("seed", 0)}
         given |= {"impute_answers": "_target_" in config.get("active", {})}
-        given = {key: value for key, value in given.items() if key not in ("trainer", "logger")}
         for name in {"optimizer", "scheduler"} & given.keys():
             with suppress(UserError):
                 if _described(name, given[name].get("name")) == given[name]:
@@ -194,11 +197,9 @@ def _harmless(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _chosen(group: str, given: Any) -> Any:
-    return (
-        PrecomputedClassifier()
-        if is_estimator(given) and group == "model"
-        else part_of(group, given)
-    )
+    if group == "model" and is_estimator(given):
+        return PrecomputedClassifier()
+    return part_of(group, given)
 
 
 def _config_without_metadata(policy: Policy, path: Path) -> dict[str, Any]:
