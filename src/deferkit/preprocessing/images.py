@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from deferkit.core.errors import require
-from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
+from deferkit.preprocessing import PREPROCESSING_FORMAT
 from deferkit.preprocessing.encoders.base import Scaling
 from deferkit.preprocessing.encoders.files import EncoderFiles
 from deferkit.preprocessing.encoders.image import ImageEncoder
@@ -27,7 +27,7 @@ class ImageEmbedding:
 
 
 @dataclass(frozen=True)
-class ImagePreprocessor(Preprocessor):
+class ImagePreprocessor:
     """`size` is the side to which each file is decoded.
 
     A policy that learned from deep TIFFs before their display tags were read keeps `raw_tiffs`.

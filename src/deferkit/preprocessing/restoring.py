@@ -4,11 +4,13 @@ from typing import Any
 
 from deferkit.core.errors import UserError
 from deferkit.core.run_folder import check_format
-from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
+from deferkit.preprocessing import PREPROCESSING_FORMAT
 from deferkit.preprocessing.images import ImagePreprocessor
 from deferkit.preprocessing.tables.column_encoders import Feature
 from deferkit.preprocessing.tables.preprocessor import TablePreprocessor
 
+# Each has an `id_column`, the `columns` that its `transform` needs, and a `state` of plain values.
+Preprocessor = TablePreprocessor | ImagePreprocessor
 _KINDS: dict[str, Any] = {"table": TablePreprocessor, "images": ImagePreprocessor}
 
 

@@ -17,7 +17,7 @@ from deferkit.data.tables.entries import Entries, copied_labels, read_entries
 from deferkit.data.tables.routes import Routes
 from deferkit.data.tables.splits import SPLITS, divide, divide_by_time, sliced
 from deferkit.data.tables.table_file import TableFile, as_names
-from deferkit.preprocessing.base import Preprocessor
+from deferkit.preprocessing.restoring import Preprocessor
 from deferkit.sheets.sheet import Sheet, listed
 
 Show = Callable[[np.ndarray], list[dict[str, Any]]]

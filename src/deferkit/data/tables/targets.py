@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from deferkit.core.errors import UserError, require
-from deferkit.preprocessing.tables.answer_columns import read_words
+from deferkit.preprocessing.tables.answer_columns import read_answers
 from deferkit.preprocessing.tables.column_encoders import case_pairs, spellings
 from deferkit.sheets.ids import ids_in
 from deferkit.sheets.labels import TRUTH, Names, canonical, in_order, is_numeral
@@ -88,7 +88,7 @@ def guess_pending(
 def read_grades(sheet: Sheet, column: str, who: str, abstentions: Sequence[str] = ()) -> np.ndarray:
     """1 where the column says right and 0 where wrong, or else `NO_ANSWER` or `ABSTAINED`."""
     fix = f"does not say whether {who} was right. Write yes or no"
-    places = read_words(sheet, column, _RIGHT + _WRONG, abstentions, fix)
+    places = read_answers(sheet, column, _RIGHT + _WRONG, abstentions, fix)
     return np.where(places < 0, places, places < len(_RIGHT))
 
 

@@ -11,22 +11,20 @@ from deferkit.sheets.sheet import Sheet, listed
 
 
 def read_answers(
-    sheet: Sheet, column: str, classes: tuple[str, ...], abstentions: Sequence[str] = ABSTENTIONS
+    sheet: Sheet,
+    column: str,
+    classes: Sequence[str],
+    abstentions: Sequence[str] = ABSTENTIONS,
+    fix: str = "",
 ) -> np.ndarray:
     """Each row's position in `classes`, `ABSTAINED`, or `NO_ANSWER` where the cell is blank."""
-    fix = f"is none of the classes ({listed(classes)}). Correct it"
-    return read_words(sheet, column, classes, abstentions, fix)
-
-
-def read_words(
-    sheet: Sheet, column: str, words: Sequence[str], abstentions: Sequence[str], fix: str
-) -> np.ndarray:
-    taken = {*map(canonical, words), ""}
+    fix = fix or f"is none of the classes ({listed(classes)}). Correct it"
+    taken = {*map(canonical, classes), ""}
     abstentions = list({*map(canonical, abstentions)} - taken)
-    places = places_among([*abstentions, "", *words], sheet, column)
+    places = places_among([*abstentions, "", *classes], sheet, column)
     problem = (
         f"{fix}, leave the cell blank if the expert was not asked, or list it in data.abstain if "
         "they would not say"
     )
     sheet.refuse(places < 0, column, problem)
-    return np.array([*[ABSTAINED] * len(abstentions), NO_ANSWER, *range(len(words))])[places]
+    return np.array([*[ABSTAINED] * len(abstentions), NO_ANSWER, *range(len(classes))])[places]

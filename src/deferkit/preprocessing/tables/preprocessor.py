@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from deferkit.core.errors import UserError, require
-from deferkit.preprocessing.base import PREPROCESSING_FORMAT, Preprocessor
+from deferkit.preprocessing import PREPROCESSING_FORMAT
 from deferkit.preprocessing.encoders.files import EncoderFiles
 from deferkit.preprocessing.tables.column_encoders import (
     CategoryEncoder,
@@ -51,7 +51,7 @@ _ENCODERS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class TablePreprocessor(Preprocessor):
+class TablePreprocessor:
     """`left_out` gives the reason for each column that `fit` found no use for.
 
     `ways` are how training wrote its numbers and dates.
