@@ -1,5 +1,6 @@
 """From a teacher's run folder to a student's."""
 
+import copy
 import csv
 import dataclasses
 import shutil
@@ -23,11 +24,11 @@ from deferkit.core.run_folder import (
     read_record,
     write_record,
 )
+from deferkit.core.settings import Settings
 from deferkit.core.task import Task
-from deferkit.distillation.lessons import Student
-from deferkit.distillation.network_student import NetworkStudent
+from deferkit.distillation.network_student import network_student
 from deferkit.distillation.rules import rules_of
-from deferkit.distillation.tree_student import TreeStudent
+from deferkit.distillation.tree_student import tree_student
 from deferkit.networks import Architecture
 from deferkit.policy.evaluation import MOST_EXPERTS_LISTED, Evaluation
 from deferkit.policy.policy import Policy
@@ -40,22 +41,20 @@ from deferkit.sheets.writing import unguard
 _RULES_FILE = "rules.txt"
 
 
-def student_of(depth: int, model: str | None, width: int | None) -> Student:
-    architecture = None if model is None else chosen("model", model, Architecture)
-    if width is not None:
-        require(hasattr(architecture, "width"), "--width goes with --model mlp or resnet9.")
-        architecture = dataclasses.replace(architecture, width=width)  # type: ignore[type-var]
-    return (
-        TreeStudent(depth=depth)
-        if architecture is None
-        else NetworkStudent(architecture=architecture)
-    )
+def student_of(depth: int, model: str | None, width: int | None) -> Architecture | int:
+    """A network's architecture, or else a tree's depth."""
+    require(1 <= depth <= 20, f"--depth must be from 1 to 20, but it is {depth}.")
+    student = depth if model is None else chosen("model", model, Architecture)
+    if width is None:
+        return student
+    require(hasattr(student, "width"), "--width goes with --model mlp or resnet9.")
+    return dataclasses.replace(student, width=width)  # type: ignore[type-var]
 
 
 def distil(
     run: Path,
     folder: Path,
-    student: Student,
+    student: Architecture | int,
     data_path: str | None = None,
     trusted: Sequence[str] = (),
 ) -> Record:
@@ -68,9 +67,25 @@ def distil(
         (is_free or is_student) and folder.resolve() != run.resolve(),
         f"{folder} is in use. Give the student a new folder.",
     )
+    require(
+        teacher.combiner is None,
+        "A combining run decides from its classifier's probabilities, which a student would not "
+        "keep. Distil a run with combine=false.",
+    )
+    require(
+        teacher.rule.least_confidence is None,
+        "A student would not keep the bound of max_error. Distil a run without one.",
+    )
     config = taught["config"]
     dataset = dataset_of(config, data_path, trusted)
-    policy = student.learn(teacher, dataset, config)
+    if isinstance(student, int):
+        policy = tree_student(teacher, dataset, student)
+        described = {"name": "tree", "depth": student}
+    else:
+        policy = network_student(teacher, dataset, student, Settings.of(config))
+        described = {"name": "network", "architecture": describe(student)}
+    policy.baseline, policy.metadata = teacher.baseline, copy.copy(teacher.metadata)
+    policy.choices = {k: v for k, v in teacher.choices.items() if k == "best_expert"}
 
     task = teacher.task
     is_listed = len(task.experts) <= MOST_EXPERTS_LISTED or not dataset.recorded
@@ -82,9 +97,8 @@ def distil(
     metrics = _comparison(test, original)
     if isinstance(policy.scorer, TreeScorer):
         metrics["rules"] = rules_of(policy.scorer, table_features(teacher))
-    kind = "tree" if isinstance(student, TreeStudent) else "network"
     record = new_record(
-        config | {"student": {"name": kind, **describe(student)}},
+        config | {"student": described},
         "finished",
         expert_answers_used=taught["expert_answers_used"],
         timings={"total": time.monotonic() - started},
@@ -103,13 +117,10 @@ def distil(
 
 def _comparison(student: Evaluation, teacher: Evaluation) -> dict[str, Any]:
     mine, theirs = student.decisions, teacher.decisions
-    same_prediction, same_route = (
-        mine.predictions == theirs.predictions,
-        mine.assigned == theirs.assigned,
-    )
+    same_prediction = mine.predictions == theirs.predictions
+    same_route = mine.assigned == theirs.assigned
     deferred = theirs.assigned != KEPT
-    accuracy, before = mine.system_accuracy(), teacher.scores()
-    best = before["system_accuracy"]
+    accuracy, best = mine.system_accuracy(), theirs.system_accuracy()
     alone = (teacher.baseline or teacher).scores()["classifier_accuracy"]
     known = accuracy is not None and best is not None and best > alone
     return {

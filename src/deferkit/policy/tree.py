@@ -31,17 +31,13 @@ class TreeScorer(Scorer):
         self.register_buffer("experts", torch.zeros(nodes, len(task.experts)))
         self.register_buffer("gain", torch.zeros(nodes, len(task.experts)))
 
-    def leaves(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Probabilities:
         features = inputs.flatten(1).float()
         node = torch.zeros_like(features[:, 0], dtype=torch.long)
         for _ in range(self.depth):
             above = features.gather(1, self.feature[node, None])[:, 0] > self.threshold[node]
             node = self.branches[node, above.long()]
-        return node
-
-    def forward(self, inputs: Tensor) -> Probabilities:
-        leaf = self.leaves(inputs)
-        return Probabilities(self.classes[leaf], self.experts[leaf], self.gain[leaf])
+        return Probabilities(self.classes[node], self.experts[node], self.gain[node])
 
     def parameter_counts(self) -> dict[str, int]:
         return {"classifier": len(self.feature), "rejector": 0}
