@@ -58,8 +58,6 @@ class AnswerSource:
         budget = answer_count(int(is_open.sum()), settings.label_fraction, settings.label_budget)
         held = self.held.plus(bought)
         oracle.available, oracle.chooses = held.dense(False, True), recipe.strategy is not None
-        to_buy, unanswered = (
-            max(0, budget - spent),
-            stored.rows[stored.values == NO_ANSWER].tolist(),
-        )
+        to_buy = max(0, budget - spent)
+        unanswered = stored.rows[stored.values == NO_ANSWER].tolist()
         return replace(self, held=held, oracle=oracle, to_buy=to_buy, unanswered=unanswered)

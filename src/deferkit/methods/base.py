@@ -47,8 +47,6 @@ class Method(Component):
 
     def check(self, setup: "TrainingSetup") -> None:
         """Raise, before any training, if the parts do not fit together."""
-        task = setup.data.task
-        setup.rule.check(task)
-        setup.model.classifier(task)
+        setup.model.classifier(setup.data.task)
         if self.trains_rejector:
-            setup.rejector.rejector(task)
+            setup.rejector.rejector(setup.data.task)

@@ -20,7 +20,7 @@ from deferkit.deferral.combining import obstacle
 from deferkit.deferral.ledger import Ledger
 from deferkit.deferral.pool_view import PoolView
 from deferkit.methods.answer_source import AnswerSource
-from deferkit.methods.error_bound import HeldBack, bound_errors, check_enough_cases
+from deferkit.methods.error_bound import HeldBack
 from deferkit.methods.recipe import Recipe
 from deferkit.methods.router_method import RouterMethod
 from deferkit.methods.selective import Selective
@@ -91,9 +91,10 @@ class PolicyBuilder:
         fitter: "Fitter | None" = None,
     ) -> None:
         self.recipe, self._whole, settings = recipe, dataset, recipe.settings
+        self._held_back: HeldBack | None = None
         if settings.max_error is not None:
-            check_enough_cases(dataset, settings)
-            self._held_back = HeldBack.of(dataset, settings.seed)
+            limits = settings.max_error, settings.max_error_confidence
+            self._held_back = HeldBack(dataset, *limits, settings.seed)
             dataset = self._held_back.dataset
         dataset = replace(dataset, test=dataset.test.take(np.arange(0)))
         is_weighted = dataset.stakes is not None or dataset.train.weights is not None
@@ -114,7 +115,7 @@ class PolicyBuilder:
 
     def offer(self, answers: AnswerSource) -> None:
         """Take the answers that are at hand now, in place of the earlier ones."""
-        if self.recipe.settings.max_error is not None:
+        if self._held_back:
             answers = self._held_back.answers(answers)
         self.answers, self.pool.ledger.bought = answers, answers.held
         self.loop: QueryLoop | None = None
@@ -150,8 +151,7 @@ class PolicyBuilder:
             lambda: model.cross_predict(cases, self._task, pool.seed)
         )
         require(
-            self.recipe.settings.max_error is None
-            or not getattr(fitted.classifier, "has_seen", False),
+            not (self._held_back and getattr(fitted.classifier, "has_seen", False)),
             "The model seems to have been fitted to these cases, so they cannot test max_error. "
             "Pass it unfitted, or give other cases.",
         )
@@ -180,26 +180,19 @@ class PolicyBuilder:
             policy, pool, rounds = self._train(self._setup) if self._setup else self._fit_router()
             if settings.combine and policy.combiner is None:
                 policy = self._combining(policy, pool)
-            baseline, combining, corrected, real = None, None, None, self.pool.ledger.bought
+            combining, real = None, self.pool.ledger.bought
             if settings.baselines and not (settings.combine or obstacle(real, len(whole.classes))):
                 combining = self._deployable(self._combining(policy, pool))
             if settings.baselines:
-                # It gets any imputed answers too: chosen ones alone would understate the expert.
-                baseline = self._deployable(self._baseline(pool))
-            if settings.baselines and "temperature" in policy.choices:
-                corrected = self._deployable(self._corrected(policy, pool))
+                self._add_baselines(policy, pool)
             policy = self._deployable(policy)
-        policy.baseline = baseline
         ledger, validation = self.pool.ledger, self._validation
-        if settings.max_error is not None:
-            ledger, validation = self._held_back.in_the_whole_pool(ledger, whole), whole.validation
+        if self._held_back:
+            ledger, validation = self._held_back.in_the_whole_pool(ledger), whole.validation
         if fitted and fitted.name:
             policy.choices["model"] = fitted.name
         if whole.train.weights is not None and whole.stakes is None:
             policy.metadata.mean_weight = float(whole.train.weights.mean())
-        if corrected:
-            policy.metadata.corrected_rule = describe(corrected.rule)
-            policy.metadata.corrected_gains = corrected.metadata.gains
         policy.metadata.preprocessing = whole.preprocessing
         note_fitted_cases(policy, whole.train, whole.validation)
         return Built(policy, ledger, rounds, validation, combining)
@@ -208,8 +201,8 @@ class PolicyBuilder:
         """On the model for new cases, in place of its held-out logits, and within any bound."""
         if self.fitted:
             policy = replace(policy, task=self._task, classifier=self.fitted.classifier)
-        if self.recipe.settings.max_error is not None:
-            bound_errors(policy, self._validation, self._whole, self.recipe.settings)
+        if self._held_back:
+            self._held_back.bound(policy, self._validation)
         return policy
 
     def _fit_router(self) -> "tuple[Policy, CasePool, list[Round]]":
@@ -242,20 +235,25 @@ class PolicyBuilder:
         )
         return combining
 
-    def _baseline(self, pool: Any) -> Policy:
+    def _add_baselines(self, policy: Policy, pool: Any) -> None:
+        """A threshold on the ordinary classifier, and another on the model as it was corrected."""
+        # They get any imputed answers too: chosen ones alone would understate the expert.
         if self._setup is None:
-            return Selective().fit_policy(pool, self._rule)
-        setup = replace(self._setup, data=pool, tune_threshold=None, combine=False)
-        return Selective().fit(setup).to("cpu")
-
-    def _corrected(self, policy: Policy, pool: CasePool) -> Policy:
-        """The baseline again, on the model as the policy corrected it."""
+            baseline = Selective().fit_policy(pool, self._rule)
+        else:
+            setup = replace(self._setup, data=pool, tune_threshold=None, combine=False)
+            baseline = Selective().fit(setup).to("cpu")
+        policy.baseline = self._deployable(baseline)
+        if "temperature" not in policy.choices:
+            return
         corrected = policy.with_rule(replace(self._rule, expert_accuracy=pool.usual_accuracy()))
         corrected.combiner = None
         fit_thresholds(
             corrected, pool, tune=True, by_confidence=True, all_held_out=bool(self.fitted)
         )
-        return corrected
+        corrected = self._deployable(corrected)
+        policy.metadata.corrected_rule = describe(corrected.rule)
+        policy.metadata.corrected_gains = corrected.metadata.gains
 
     def _check(self, dataset: Dataset) -> None:
         recipe, answers, setup = self.recipe, self.answers, self._setup

@@ -156,9 +156,8 @@ def _policy(dataset: Dataset, source: AnswerSource, recipe: Recipe, cases: Cases
     # Ids can be missing or reused, so the certified routes depend on the inputs alone.
     rule = Rule(jitter=CLEARANCE, jitter_by_inputs=True, least_confidence=0.0)
     # For a model that is trained here, the margin ranks cases better than the confidence does.
-    router = (ThresholdRouter if _is_given(model) else MarginRouter)(
-        accuracy=np.ones(1, np.float32)
-    )
+    kind = ThresholdRouter if _is_given(model) else MarginRouter
+    router = kind(accuracy=np.ones(1, np.float32))
     choices = {"model": fitted.name} if fitted.name else {}
     policy = Policy(None, rule, choices, task=task, classifier=fitted.classifier, router=router)
     policy.metadata.preprocessing = dataset.preprocessing

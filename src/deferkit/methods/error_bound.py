@@ -1,8 +1,7 @@
 """`max_error`: the validation cases are held back from everything else, to test the bound on."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from deferkit.core.answers import Answers
 from deferkit.core.cases import Cases, Dataset
 from deferkit.core.errors import require
 from deferkit.core.records import ErrorBound
-from deferkit.core.settings import Settings
 from deferkit.core.streams import case_uniforms
 from deferkit.deferral.error_bound import CalibrationSet, bounded, clustering, copies, fewest_cases
 from deferkit.deferral.ledger import Ledger, Oracle
@@ -26,36 +24,22 @@ GROUPS_COUNT_ONCE = (
 )
 
 
-def check_enough_cases(dataset: Dataset, settings: Settings) -> None:
-    assert settings.max_error is not None
-    _check_outcomes(dataset, None)
-    cases = _random_sample(dataset.validation, settings.seed)
-    size = clustering(cases.groups, settings.max_error)
-    needed = math.ceil(size * fewest_cases(settings.max_error, settings.max_error_confidence))
-    growth = needed / max(1, len(cases))
-    why = GROUPS_COUNT_ONCE if size > 1 else ""
-    require(
-        growth <= 1,
-        f"max_error={settings.max_error} takes at least {needed:,} validation cases that are drawn "
-        f"at random, even if the model makes no mistake, and there are {len(cases):,}. Add "
-        f"{_more_cases(dataset, growth):,} more labelled cases or over, or allow more errors.{why}",
-    )
-
-
-@dataclass(frozen=True)
 class HeldBack:
-    """A problem made of the training cases alone, a part of which stands in for validation."""
+    """Its `dataset` has the training cases alone, a part of which stands in for validation.
 
-    dataset: Dataset
-    rows: np.ndarray  # where each case of its pool is in the whole pool
+    Making one raises `UserError` if the validation cases could never show the bound.
+    """
 
-    @classmethod
-    def of(cls, whole: Dataset, seed: int) -> Self:
+    def __init__(self, whole: Dataset, max_error: float, confidence: float, seed: int) -> None:
+        self._whole, self._limits, self._seed = whole, (max_error, confidence), seed
+        self._check_outcomes(None)
+        self._calibration = _random_sample(whole.validation, seed)
+        self._check_enough_cases()
         train = whole.train
         fold = folds_of(train.labels, train.groups, seed, _FOLDS)[-1]
         parts = np.flatnonzero(~fold), np.flatnonzero(fold)
-        dataset = replace(whole, train=train.take(parts[0]), validation=train.take(parts[1]))
-        return cls(dataset, np.concatenate(parts))
+        self.dataset = replace(whole, train=train.take(parts[0]), validation=train.take(parts[1]))
+        self.rows = np.concatenate(parts)  # where each case of its pool is in the whole pool
 
     def answers(self, source: AnswerSource) -> AnswerSource:
         answers = replace(source, held=source.held.take(self.rows))
@@ -65,11 +49,60 @@ class HeldBack:
         most = len(oracle.open_questions(answers.held)[0])
         return replace(answers, oracle=oracle, to_buy=min(source.to_buy, most))
 
-    def in_the_whole_pool(self, ledger: Ledger, whole: Dataset) -> Ledger:
+    def in_the_whole_pool(self, ledger: Ledger) -> Ledger:
+        whole = self._whole
         found = Ledger(np.concatenate([whole.train.ids, whole.validation.ids]), ledger.experts)
         bought = ledger.bought
         found.record(self.rows[bought.rows], bought.experts, bought.values, bought.rounds)
         return found
+
+    def bound(self, policy: Policy, planning: Cases) -> None:
+        """Make the policy also defer the cases that are too unsure for the bound, or all."""
+        # A trained model's confidence may show a selection that the inputs alone did not.
+        self._check_outcomes(policy)
+        # With no cost to weigh a deferral against, the aim is to keep as many cases as the bound
+        # allows.
+        policy.rule = replace(policy.rule, only_bound=not any(policy.rule.costs.fees))
+        planned = _calibration_set(policy, _random_sample(planning, self._seed))
+        least, growth = bounded(planned, _calibration_set(policy, self._calibration), *self._limits)
+        policy.rule = replace(policy.rule, least_confidence=2.0 if least is None else least)
+        policy.note_demand(policy.predict(self._calibration).gain)
+        policy.metadata.error_bound = ErrorBound(
+            max_error=self._limits[0],
+            confidence=self._limits[1],
+            supported=least is not None,
+            calibration_cases=len(self._calibration),
+            more_cases=None if growth is None else self._more_cases(growth),
+        )
+
+    def _check_enough_cases(self) -> None:
+        cases, max_error = self._calibration, self._limits[0]
+        size = clustering(cases.groups, max_error)
+        needed = math.ceil(size * fewest_cases(*self._limits))
+        growth = needed / max(1, len(cases))
+        why = GROUPS_COUNT_ONCE if size > 1 else ""
+        require(
+            growth <= 1,
+            f"max_error={max_error} takes at least {needed:,} validation cases that are drawn at "
+            f"random, even if the model makes no mistake, and there are {len(cases):,}. Add "
+            f"{self._more_cases(growth):,} more labelled cases or over, or allow more errors.{why}",
+        )
+
+    def _check_outcomes(self, policy: Policy | None) -> None:
+        """Of the test cases, this reads only which ones have an outcome."""
+        if self._whole.whole_test is None:
+            return
+        cases = self._whole.whole_test[0]
+        chances = cases.review_probability
+        require(
+            looks_random(cases.labels >= 0, cases, policy) if chances is None else chances.all(),
+            "The cases with an outcome are no random sample, so they cannot show max_error for the "
+            "others. Have random kept cases reviewed with predict --audit, and give --routes.",
+        )
+
+    def _more_cases(self, growth: float) -> int:
+        cases = len(self._whole.train) + len(self._whole.validation) + len(self._whole.test)
+        return math.ceil(cases * (growth - 1))
 
 
 class _Renumbered(Oracle):
@@ -82,49 +115,12 @@ class _Renumbered(Oracle):
         return self._whole.ask(self._rows[rows], experts)
 
 
-def bound_errors(policy: Policy, planning: Cases, whole: Dataset, settings: Settings) -> None:
-    """Make the policy also defer the cases that are too unsure for the bound, or all of them."""
-    assert settings.max_error is not None
-    # A trained model's confidence may show a selection that the inputs alone did not.
-    _check_outcomes(whole, policy)
-    planning, calibration = (_random_sample(c, settings.seed) for c in (planning, whole.validation))
-    limits = settings.max_error, settings.max_error_confidence
-    # With no cost to weigh a deferral against, the aim is to keep as many cases as the bound
-    # allows.
-    policy.rule = replace(policy.rule, only_bound=not any(policy.rule.costs.fees))
-    least, growth = bounded(
-        _calibration_set(policy, planning), _calibration_set(policy, calibration), *limits
-    )
-    policy.rule = replace(policy.rule, least_confidence=2.0 if least is None else least)
-    policy.note_demand(policy.predict(calibration).gain)
-    policy.metadata.error_bound = ErrorBound(
-        max_error=limits[0],
-        confidence=limits[1],
-        supported=least is not None,
-        calibration_cases=len(calibration),
-        more_cases=None if growth is None else _more_cases(whole, growth),
-    )
-
-
 def _random_sample(cases: Cases, seed: int) -> Cases:
     """A router's log holds every deferred case, so those are thinned to the rate of its audits."""
     counts = cases.frequencies()
     if counts is None:
         return cases
     return cases.take(case_uniforms(cases.keys, seed, "bound") * counts.max() < counts)
-
-
-def _check_outcomes(whole: Dataset, policy: Policy | None) -> None:
-    """Of the test cases, this reads only which ones have an outcome."""
-    if whole.whole_test is None:
-        return
-    cases = whole.whole_test[0]
-    chances = cases.review_probability
-    require(
-        looks_random(cases.labels >= 0, cases, policy) if chances is None else chances.all(),
-        "The cases with an outcome are no random sample, so they cannot show max_error for the "
-        "others. Have random kept cases reviewed with predict --audit, and give --routes.",
-    )
 
 
 def _calibration_set(policy: Policy, cases: Cases) -> CalibrationSet:
@@ -135,8 +131,3 @@ def _calibration_set(policy: Policy, cases: Cases) -> CalibrationSet:
     if groups is None:
         groups = copies(cases.inputs, output.model_confidence, wrong)
     return CalibrationSet(confidence.astype(float), wrong, groups)
-
-
-def _more_cases(dataset: Dataset, growth: float) -> int:
-    cases = len(dataset.train) + len(dataset.validation) + len(dataset.test)
-    return math.ceil(cases * (growth - 1))

@@ -36,7 +36,6 @@ class Joint(Method):
 
     def check(self, setup: TrainingSetup) -> None:
         task, is_given = setup.data.task, isinstance(setup.model, Given)
-        setup.rule.check(task)
         require(
             not (is_given and isinstance(setup.rejector, Shared)),
             "rejector=shared adds outputs to a network, and this model is none. Use rejector=mlp.",

@@ -40,7 +40,6 @@ class OwnModule(Method):
         )
 
     def check(self, setup: TrainingSetup) -> None:
-        setup.rule.check(setup.data.task)
         scorer = self._scorer(setup)
         module, name = scorer.module, type(scorer.module).__name__
         require(
