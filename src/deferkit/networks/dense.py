@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import nn
 
@@ -30,13 +31,15 @@ class MLP(Architecture):
     width: int = 64
     depth: int = 1
 
+    activation: ClassVar[type[nn.Module]] = nn.ReLU
+
     def __post_init__(self) -> None:
         require(min(self.width, self.depth) >= 1, "An mlp's width and depth must be 1 or more.")
 
     def body(self, task: Task) -> tuple[nn.Module, int]:
         layers: list[nn.Module] = [nn.Flatten()]
         for inputs in [math.prod(task.input_shape)] + [self.width] * (self.depth - 1):
-            layers += [nn.Linear(inputs, self.width), nn.ReLU()]
+            layers += [nn.Linear(inputs, self.width), self.activation()]
         return nn.Sequential(*layers), self.width
 
 
@@ -44,7 +47,4 @@ class MLP(Architecture):
 class TanhMLP(MLP):
     """An `MLP` for very few units. A ReLU can die in training, and then there are none to spare."""
 
-    def body(self, task: Task) -> tuple[nn.Module, int]:
-        relu, width = super().body(task)
-        layers = (nn.Tanh() if isinstance(each, nn.ReLU) else each for each in relu.children())
-        return nn.Sequential(*layers), width
+    activation: ClassVar[type[nn.Module]] = nn.Tanh

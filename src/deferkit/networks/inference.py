@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,16 @@ _warn_once = cache(log.warning)
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Evaluation mode that ends with the block, since it may be entered in the middle of a fit."""
-    modes = [(part, part.training) for part in module.modules()]
-    module.eval()
+    training = [part for part in module.modules() if part.training]
+    # A policy's networks are in that mode already, and setting it is slow beside routing a case.
+    if training:
+        module.eval()
     try:
         with torch.no_grad():
             yield
     finally:
-        for part, training in modes:
-            part.training = training
+        for part in training:
+            part.training = True
 
 
 @contextmanager
@@ -75,8 +78,8 @@ def to_array(tensor: Tensor) -> np.ndarray:
 
 def device_of(module: nn.Module) -> torch.device:
     """Where the module's tensors are, or the CPU if it has none."""
-    tensors = (*module.parameters(), *module.buffers())
-    return tensors[0].device if tensors else torch.device("cpu")
+    tensors = chain(module.parameters(), module.buffers())
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
 
 def gpu_works(index: int = 0) -> bool:
