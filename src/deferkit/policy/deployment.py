@@ -38,24 +38,20 @@ def deployed(policy: Policy, use: str | None = None) -> Policy:
         return policy
     if choice in ("threshold", "corrected_threshold"):
         corrected = policy.corrected_baseline() if choice == "corrected_threshold" else None
-        threshold = corrected or _baseline(policy)
-        return _settled(with_limits(threshold, rule.max_defer, rule.capacity, rate))
-    require(
-        not rate,
-        f"{CHOICES[choice].capitalize()} is in use, so no deferral rate can be met. Leave out the "
-        f"rate, or {_OVERRIDE}.",
-    )
-    model = _baseline(policy) if choice == "model" and policy.baseline else policy
-    # The jitter of a rate of 0 that the user set also keeps the cases that the model cannot judge.
-    uncapped = replace(model.rule, max_defer=None, capacity=None, jitter=rule.jitter)
-    keeps_all = replace(uncapped, rate_threshold=OUT_OF_REACH)
-    return _settled(model.with_rule(keeps_all))
-
-
-def _settled(alternative: Policy) -> Policy:
-    """Once saved, it routes as it is, and the verdict is not applied to it again."""
-    alternative.metadata.use = "router"
-    return alternative
+        chosen = with_limits(corrected or _baseline(policy), rule.max_defer, rule.capacity, rate)
+    else:
+        require(
+            not rate,
+            f"{CHOICES[choice].capitalize()} is in use, so no deferral rate can be met. Leave out "
+            f"the rate, or {_OVERRIDE}.",
+        )
+        model = _baseline(policy) if choice == "model" and policy.baseline else policy
+        # With the jitter of a user's rate of 0, even the cases that it cannot judge are kept.
+        uncapped = replace(model.rule, max_defer=None, capacity=None, jitter=rule.jitter)
+        chosen = model.with_rule(replace(uncapped, rate_threshold=OUT_OF_REACH))
+    # Once saved, it routes as it is, and the verdict is not applied to it again.
+    chosen.metadata.use = "router"
+    return chosen
 
 
 def _baseline(policy: Policy) -> Policy:

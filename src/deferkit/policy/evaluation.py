@@ -125,19 +125,15 @@ class Evaluation:
             if count is None
             else next(largest_first(output.gain, [count]))
         )
-        reference = policy.task.experts.index(
-            policy.choices.get("best_expert", policy.task.experts[0])
-        )
-        weights = policy.weights_of(cases)
-        decided = policy.decided(cases, answers) if policy.combiner else None
+        experts = policy.task.experts
         decisions = Decisions(
             cases.labels,
             output.prediction,
             assigned,
             answers,
-            reference,
-            weights,
-            decided,
+            experts.index(policy.choices.get("best_expert", experts[0])),
+            policy.weights_of(cases),
+            policy.decided(cases, answers) if policy.combiner else None,
             cases.groups,
             selection,
             cases.review_probability,

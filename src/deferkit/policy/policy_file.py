@@ -65,9 +65,12 @@ def write_policy(policy: "Policy", path: Path) -> None:
     with atomic_path(path) as scratch, ExitStack() as stack:
         modules = {}
         if has_networks:
+            import torch
+
             from deferkit.policy import stored_scorers
 
-            stack.enter_context(stored_scorers.own_random_stream())
+            # Building networks draws their first weights, which must not move the caller's stream.
+            stack.enter_context(torch.random.fork_rng(devices=[]))
             stored_scorers.save_scorers(scratch, _HEADER, *scorers)
             # It is checked on the CPU, where it is loaded, since a GPU rounds differently.
             policy, modules = stored_scorers.on_cpu(policy), stored_scorers.modules_in(scorers[0])

@@ -3,7 +3,6 @@
 import copy
 import typing
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +59,6 @@ def on_cpu(policy: Any) -> Any:
         moved.scorer = copy.deepcopy(policy.scorer).cpu()
     moved.baseline = policy.baseline and on_cpu(policy.baseline)
     return moved
-
-
-def own_random_stream() -> AbstractContextManager[None]:
-    """Building networks draws their first weights, which must not move the caller's stream."""
-    return torch.random.fork_rng(devices=[])
 
 
 def _content(scorer: Scorer | None, stored: dict[str, torch.Tensor]) -> dict[str, Any]:
