@@ -68,15 +68,14 @@ def test_serial_and_joblib_sweeps_agree_share_stages_and_are_not_repeated(output
     ],
 )
 def test_jobs_that_share_a_composed_config_are_as_hydra_composes_them(line):
-    for _ in range(2):
-        for job in HydraCommand("train", line.split()).jobs():
+    for sweep in ([], ["-m", "min_epoch_steps=1,2"]):
+        for job in HydraCommand("train", [*line.split(), *sweep]).jobs():
             assert job.config == resolved(hydra.compose("train", [*job.overrides]))
 
 
 def test_a_config_file_that_was_edited_is_read_again(tmp_path, monkeypatch):
     folder = shutil.copytree(ROOT / "conf", tmp_path / "conf")
-    for module in ("composing", "config_cache"):
-        monkeypatch.setattr(f"deferkit.cli.{module}.config_folder", lambda: folder)
+    monkeypatch.setattr("deferkit.cli.composing.config_folder", lambda: folder)
     for warmup in (0.1, 0.25):
         text = f"# @package _global_\nwarmup: {warmup}"
         (folder / "experiment" / "mine.yaml").write_text(text)

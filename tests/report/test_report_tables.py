@@ -370,7 +370,8 @@ def test_a_mean_over_fewer_seeds_than_its_neighbours_says_so(tmp_path):
     assert details == ["", "2 of 3 seeds"]
     records = [read_record(folder) for folder in sorted(tmp_path.iterdir())]
     outcomes = [summary.Outcome(each["config"]["method"]["name"], each) for each in records]
-    lines = summary.means_table([*outcomes, summary.Outcome("staged")]).splitlines()
+    outcomes.append(summary.Outcome("staged", {"status": "unfinished"}))
+    lines = summary.means_table(outcomes).splitlines()
     assert [line.endswith("only 2 of 3") for line in lines[1:]] == [False, True]
 
 

@@ -9,9 +9,10 @@ import logging
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,12 +20,12 @@ import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, OverrideType
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf.errors import OmegaConfBaseException
 
-from deferkit.cli.config_cache import from_cache
 from deferkit.cli.hydra_hooks import ConfigDir, JobCallbacks, clear_messages, flag_parser
 from deferkit.cli.quoting import as_overrides, as_typed
 from deferkit.core.components import config_folder
@@ -63,6 +64,7 @@ class HydraCommand:
         self._flags.overrides = [typed[text] for text in self._flags.overrides]
         self._arguments = [typed.get(text, text) for text in arguments]
         self._program = parser.prog
+        self._loaded = cache(self._load)
 
     def answered_by_hydra(self) -> bool:
         """Let Hydra answer --help, --cfg or --info. Returns whether one of them was given."""
@@ -71,9 +73,7 @@ class HydraCommand:
             return False
         if flags.help or flags.cfg:
             # Hydra would answer a mistaken override with a traceback and status 1.
-            with clear_messages():
-                self._start_hydra()
-                self._compose(flags.overrides, RunMode.MULTIRUN, validate=False)
+            _ = self.config
         GlobalHydra.instance().clear()
         ConfigDir.folder = None
         app = hydra.main(str(config_folder()), self._name, version_base="1.3")(lambda config: None)
@@ -89,7 +89,11 @@ class HydraCommand:
         """That of the whole command, with Hydra's own section."""
         with clear_messages():
             self._start_hydra()
-            return self._compose(self._flags.overrides, RunMode.MULTIRUN)
+            parsed = self._parsed(self._flags.overrides)
+            swept = {each.key_or_group for each in parsed if each.is_sweep_override()}
+            # The first choice of a swept group may lack a key that another choice has.
+            kept = [o for o in parsed if _group_and_key(str(o.input_line))[0] not in swept]
+            return self._load(*map(self._first_choice, kept))
 
     @property
     def is_sweep(self) -> bool:
@@ -106,11 +110,16 @@ class HydraCommand:
             f"{self._program} takes only Hydra's basic sweeper. Remove the hydra/sweeper override.",
         )
         with clear_messages():
-            if not self.is_sweep:
-                config = self._compose(self._flags.overrides, RunMode.RUN)
-                return [_job(self._flags.overrides, config, None)]
-            jobs = self._without_others_keys(self._expand())
-            return [_job(job, self._sweep_job(job), n) for n, job in enumerate(jobs)]
+            if self.is_sweep:
+                jobs = self._without_others_keys(self._expand())
+                return [_job(job, self._sweep_job(job), n) for n, job in enumerate(jobs)]
+            for each in self._parsed(self._flags.overrides):
+                require(
+                    not each.is_sweep_override(),
+                    f"{each.input_line} holds several values. Add -m to sweep over them, or put a "
+                    "list in [ ].",
+                )
+            return [_job(self._flags.overrides, self.config, None)]
 
     def launch(self, jobs: Sequence[Job], task: Callable[[DictConfig], T]) -> list[T]:
         """Run a sweep's jobs through the configured launcher."""
@@ -151,32 +160,34 @@ class HydraCommand:
         hydra.initialize_config_dir(str(primary), job_name="deferkit", version_base="1.3")
         self._loader = GlobalHydra.instance().config_loader()
 
-    def _compose(self, overrides: list[str], mode: RunMode, validate: bool = True) -> DictConfig:
-        if mode == RunMode.MULTIRUN:
-            parsed = self._parsed(overrides)
-            swept = {each.key_or_group for each in parsed if each.is_sweep_override()}
-            # The first choice of a swept group may lack a key that another choice has.
-            kept = [o for o in parsed if _group_and_key(str(o.input_line))[0] not in swept]
-            overrides = [*map(self._first_choice, kept)]
-        if validate and not self._has_own_configs():
-            config = from_cache(self._loader, self._name, self._parsed(overrides), mode)
-            if config is not None:
-                return config
-        return self._loader.load_configuration(
-            self._name, overrides, mode, validate_sweep_overrides=validate
-        )
-
-    def _has_own_configs(self) -> bool:
-        flags = self._flags
-        has_path = any("hydra.searchpath" in text for text in flags.overrides)
-        return bool(flags.config_dir or flags.config_path or flags.config_name or has_path)
+    def _load(self, *overrides: str) -> DictConfig:
+        """Hydra leaves out any override that holds several values."""
+        return self._loader.load_configuration(self._name, [*overrides], RunMode.MULTIRUN)
 
     def _sweep_job(self, overrides: list[str]) -> DictConfig:
         of_hydra: Any = OmegaConf.to_container(self.config.hydra.overrides.hydra)
-        config = self._compose([*of_hydra, *overrides], RunMode.RUN)
+        config = self._compose([*of_hydra, *overrides])
         # All jobs get one value of `${now:…}`, as they will from the launcher.
         OmegaConf.copy_cache(self.config, config)
         return config
+
+    def _compose(self, overrides: list[str]) -> DictConfig:
+        """Hydra takes a tenth of a second, so jobs that differ only in values share its work."""
+        parsed = self._parsed(overrides)
+        # What is left to Hydra must keep its place among the changes to the same key.
+        kept = {_root(each) for each in parsed if not _is_plain(each)}
+        values = [o for o in parsed if _root(o) not in kept and not self._is_group(o)]
+        config = deepcopy(self._loaded(*(str(o.input_line) for o in parsed if o not in values)))
+        if not _reads_hydra(config):
+            # A wrong key gets Hydra's own error below.
+            with suppress(OmegaConfBaseException):
+                for each in values:
+                    OmegaConf.update(config, each.key_or_group, each.value())
+                return config
+        return self._load(*overrides)
+
+    def _is_group(self, override: Override) -> bool:
+        return bool(self._loader.get_group_options(override.key_or_group))
 
     def _without_others_keys(self, jobs: list[list[str]]) -> list[list[str]]:
         """A key that only some choices of a swept group have is left out of the others' jobs."""
@@ -193,13 +204,8 @@ class HydraCommand:
 
     def _first_choice(self, override: Override) -> str:
         """Hydra would give a swept group its default, and refuse keys that the default lacks."""
-        group = override.key_or_group
-        sets_hydra = override.is_hydra_override() or group in ("experiment", "cluster")
-        if (
-            override.is_discrete_sweep()
-            and not sets_hydra
-            and self._loader.get_group_options(group)
-        ):
+        sets_hydra = override.is_hydra_override() or _root(override) in ("experiment", "cluster")
+        if override.is_discrete_sweep() and not sets_hydra and self._is_group(override):
             for choice in override.sweep_string_iterator():
                 return f"{override.get_key_element()}={choice}"
         return str(override.input_line)
@@ -238,9 +244,9 @@ class HydraCommand:
 
 def _job(overrides: Sequence[str], config: DictConfig, number: int | None) -> Job:
     """Resolved as a launcher will resolve it, `${hydra:…}` too. Only a sweep gives a `number`."""
-    own, keys = config.hydra, [str(key) for key in config if key != "hydra"]
+    own = config.hydra
     # Hydra copies its whole config at each step, which a large sweep should not wait for in vain.
-    if "${hydra:" in str(OmegaConf.to_container(OmegaConf.masked_copy(config, keys))):
+    if _reads_hydra(config):
         with read_write(own.job):
             own.job.num, own.job.id = number or 0, str(number or 0)
         HydraConfig.instance().set_config(config)
@@ -249,6 +255,21 @@ def _job(overrides: Sequence[str], config: DictConfig, number: int | None) -> Jo
             own.runtime.output_dir = str(Path(*map(str, place)).absolute())
         HydraConfig.instance().set_config(config)
     return Job(tuple(overrides), resolved(config), number or 0)
+
+
+def _reads_hydra(config: DictConfig) -> bool:
+    keys = [str(key) for key in config if key != "hydra"]
+    return "${hydra" in str(OmegaConf.to_container(OmegaConf.masked_copy(config, keys)))
+
+
+def _root(override: Override) -> str:
+    return override.key_or_group.partition(".")[0]
+
+
+def _is_plain(override: Override) -> bool:
+    """It changes an existing key, to something with no mapping or interpolation in it."""
+    is_special = override.is_hydra_override() or override.package or "{" in str(override.value())
+    return override.type == OverrideType.CHANGE and not is_special
 
 
 def _group_and_key(override: str) -> tuple[str, str]:

@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deferkit.cli.advice import OF_EVALUATE, advice
-from deferkit.cli.fit import column_names, in_terms_of_flags
-from deferkit.cli.run_arguments import add_limit_flags, add_use_flag, in_use, parsed, parser_for
+from deferkit.cli.fit import add_column_flag, columns_given, in_terms_of_flags
+from deferkit.cli.run_arguments import (
+    add_limit_flags,
+    add_use_flag,
+    in_use,
+    limited,
+    parsed,
+    parser_for,
+)
 from deferkit.core.errors import require
+from deferkit.core.files import plain
+from deferkit.core.run_folder import newest_run
 from deferkit.core.verdict import CHOICES
+from deferkit.policy.policy import Policy
 
-_COLUMNS = {
-    "label": "the true outcome",
-    "expert": "a reviewer's answers, or a column for each of the run's reviewers",
-    "correct": "in place of --expert: whether the reviewer was right",
-    "reviewer": "who answered, if the table has a row for each answer",
-    "id": "what identifies a case",
-    "group": "cases that are not independent, such as one patient's",
-    "slices": "columns to break the metrics down by",
-    "encoding": "the text file's encoding, such as cp1250",
-}
-_SINGLE = ("label", "reviewer", "group", "encoding")
+_COLUMNS = ("label", "expert", "correct", "reviewer", "id", "group", "slices", "encoding")
 _NOT_IN_USE = "This scores the fitted router. predict uses {}, which --use {} scores."
 
 
@@ -43,16 +43,10 @@ def run(arguments: Sequence[str]) -> int:
     add_use_flag(parser, "the router, or with --against what each verdict says")
     add_limit_flags(parser)
     columns = parser.add_argument_group("columns, where they are not named as in training")
-    for name, text in _COLUMNS.items():
-        is_single = name in _SINGLE
-        action, metavar = ("store", "COL") if is_single else ("append", "COLS")
-        columns.add_argument(f"--{name}", action=action, metavar=metavar, help=text)
+    for name in _COLUMNS:
+        add_column_flag(columns, name)
     options = parsed(parser, arguments)
 
-    from deferkit.core.files import plain
-    from deferkit.core.run_folder import newest_run
-    from deferkit.policy.policy import Policy
-    from deferkit.policy.routing import with_limits
     from deferkit.runs.new_cases import evaluate
 
     policy, other = (
@@ -63,26 +57,13 @@ def run(arguments: Sequence[str]) -> int:
             other or not options.routes,
             "--routes scores what really happened, so a limit would have no effect. Give only one.",
         )
-        policy, other = (
-            each
-            and with_limits(
-                each,
-                each.rule.max_defer if options.max_defer is None else options.max_defer,
-                each.rule.capacity,
-                options.defer_rate,
-            )
-            for each in (policy, other)
-        )
+        policy, other = (each and limited(each, options) for each in (policy, other))
     stored = policy.metadata.verdict
     if other or options.use:
         policy, other = (each and in_use(each, options.use) for each in (policy, other))
     elif stored and stored["action"] in CHOICES.keys() - {"router"}:
         print(_NOT_IN_USE.format(CHOICES[stored["action"]], stored["action"]), file=sys.stderr)
-    given = {
-        name: texts if name in _SINGLE else column_names(texts, options.cases, options.encoding)
-        for name in _COLUMNS
-        if (texts := getattr(options, name))
-    }
+    given = columns_given(options, options.cases)
     with in_terms_of_flags():
         against = (other, newest_run(options.against)) if other else None
         found = evaluate(policy, options.run, options.cases, given, options.routes, against)

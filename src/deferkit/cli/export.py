@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deferkit.cli.run_arguments import add_use_flag, check_output, in_use, parsed, parser_for
+from deferkit.policy.policy import Policy
+from deferkit.policy.routing import table_features
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -21,8 +23,6 @@ def run(arguments: Sequence[str]) -> int:
     check_output(options.output, options.run)
 
     from deferkit.policy.onnx_export import export_onnx
-    from deferkit.policy.policy import Policy
-    from deferkit.policy.routing import table_features
     from deferkit.policy.torch_export import export
 
     policy = in_use(Policy.load(options.run, trusted=options.trust), options.use)

@@ -12,6 +12,7 @@ from typing import Any
 from deferkit.cli.advice import advice
 from deferkit.cli.review import add_page_flags, go_on
 from deferkit.core.errors import UserError, require
+from deferkit.sheets.reading import first_rows
 
 # The flags that set the key of the same name under `data`: section, metavar and help.
 _COLUMNS = {
@@ -25,8 +26,9 @@ _COLUMNS = {
         "WORDS",
         "answers that mean 'I will not say' (default: unsure and such)",
     ),
+    "label": ("cases", "COL", "the true outcome; blank: not known yet"),
     "id": ("cases", "COLS", "what identifies a case (default: a column called id)"),
-    "group": ("cases", "COL", "cases that must be held out together, such as one patient's"),
+    "group": ("cases", "COL", "cases that belong together, such as one patient's"),
     "time": ("cases", "COL", "judge the router on the latest cases"),
     "weight": ("cases", "COL", "each case's sample weight"),
     "ignore": ("cases", "COLS", "columns that new cases will not have"),
@@ -51,7 +53,7 @@ _NO_VERDICT = (
 )
 _SINGLE = ("COL", "NAME")
 _SETTINGS = ("max_defer", "max_error", "combine", "agreement", "seed")
-_KEY = re.compile(rf"\bdata\.(label|{'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
+_KEY = re.compile(rf"\bdata\.({'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -82,7 +84,7 @@ def _fit(options: argparse.Namespace) -> int:
     for text in options.overrides:
         require("=" in text, f"{text!r} is no KEY=VALUE. Put no space in a list.")
     command = HydraCommand("train", [*_defaults(options), *options.overrides])
-    require(not command.is_search() and not command.is_sweep, "For a sweep, use deferkit train -m.")
+    require(not command.is_sweep, "For a sweep, use deferkit train -m.")
     (job,) = command.jobs()
     given = {text.partition("=")[0].lstrip("+~") for text in options.overrides}
     # Set past Hydra's grammar, so that a name may hold any character.
@@ -144,27 +146,34 @@ def _defaults(options: argparse.Namespace) -> list[str]:
 
 
 def _values(options: argparse.Namespace) -> dict[str, Any]:
-    values = {"data.path": str(options.table), "data.label": options.label}
-    values |= {f"data.{name}": getattr(options, name) for name in _COLUMNS}
+    values: dict[str, Any] = {"data.path": str(options.table), "data.routes": options.routes}
+    values |= {f"data.{k}": v for k, v in columns_given(options, options.table).items()}
     values |= {name: getattr(options, name) for name in _SETTINGS}
-    values["data.routes"] = options.routes
     values |= {"output_dir": str(options.output), "label_budget": options.ask}
     if options.ask_with:
         values["expert.function"] = options.ask_with
     elif options.ask is not None:
         values |= {"expert.question": options.question, "expert.guidance": options.guidance}
-    for name, (_, metavar, _) in _COLUMNS.items():
-        if metavar not in _SINGLE and (texts := getattr(options, name)):
-            values[f"data.{name}"] = column_names(
-                texts, options.table if metavar == "COLS" else None, options.encoding
-            )
     return {key: value for key, value in values.items() if value is not None}
 
 
-def column_names(texts: list[str], table: Path | None, encoding: str | None) -> str | list[str]:
-    """Lists are separated by commas, unless the whole is the name of a column."""
-    from deferkit.sheets.reading import first_rows
+def add_column_flag(group: argparse._ArgumentGroup, name: str) -> None:
+    _, metavar, text = _COLUMNS[name]
+    action = "store" if metavar in _SINGLE else "append"
+    group.add_argument(_flag(name), action=action, metavar=metavar, help=text)
 
+
+def columns_given(options: argparse.Namespace, table: Path) -> dict[str, Any]:
+    """What the flags of `add_column_flag` say, by key under `data`."""
+    given = {name: value for name in _COLUMNS if (value := getattr(options, name, None))}
+    for name, texts in given.items():
+        if (metavar := _COLUMNS[name][1]) not in _SINGLE:
+            given[name] = _names(texts, table if metavar == "COLS" else None, options.encoding)
+    return given
+
+
+def _names(texts: list[str], table: Path | None, encoding: str | None) -> str | list[str]:
+    """Lists are separated by commas, unless the whole is the name of a column."""
     names = []
     for text in texts:
         head = table and "," in text and first_rows(table, expected=[text], encoding=encoding)
@@ -190,14 +199,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="any setting of deferkit train, such as defer_cost=0.1 or data.pool=false",
     )
-    parser.add_argument("--label", metavar="COL", help="the true outcome; blank: not known yet")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the router"
     )
     sections = {name: parser.add_argument_group(title) for name, title in _SECTIONS.items()}
-    for name, (section, metavar, text) in _COLUMNS.items():
-        action = "store" if metavar in _SINGLE else "append"
-        sections[section].add_argument(_flag(name), action=action, metavar=metavar, help=text)
+    for name, (section, _, _) in _COLUMNS.items():
+        add_column_flag(sections[section], name)
     sections["answers"].add_argument(
         "--routes",
         action="append",

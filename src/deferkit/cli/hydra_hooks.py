@@ -88,9 +88,6 @@ def _reworded(message: str) -> str:
             f"Unknown key {key}. Add --help to the command to see the keys and their values. "
             f"For a field that a part's YAML file leaves out, write +{key}."
         )
-    if "Ambiguous value for argument" in message:
-        given = message.split("'")[1]
-        return f"{given} holds several values. Add -m to sweep over them, or put a list in [ ]."
     if "mismatched input" in message or "Exception" in message or "no viable" in message:
         first_line = message.splitlines()[0]
         return (

@@ -12,10 +12,15 @@ from deferkit.cli.run_arguments import (
     add_use_flag,
     check_output,
     in_use,
+    limited,
     parsed,
     parser_for,
 )
 from deferkit.core.errors import require
+from deferkit.policy.drift import DriftMonitor
+from deferkit.policy.policy import Policy
+from deferkit.policy.routing import AUDIT_COLUMNS, COLUMNS, DECISION, read_chunks, routed
+from deferkit.sheets.sheet import listed
 from deferkit.sheets.writing import write_csv
 
 _LISTED = 10
@@ -57,22 +62,9 @@ def run(arguments: Sequence[str]) -> int:
         f"The routes are written as CSV, so {options.output} will not do. End its name in .csv.",
     )
 
-    from deferkit.policy.drift import DriftMonitor
-    from deferkit.policy.policy import Policy
-    from deferkit.policy.routing import (
-        AUDIT_COLUMNS,
-        COLUMNS,
-        DECISION,
-        read_chunks,
-        routed,
-        with_limits,
-    )
-    from deferkit.sheets.sheet import listed
-
     policy = Policy.load(options.run, trusted=options.trust)
     if options.defer_rate is not None:
-        cap = policy.rule.max_defer if options.max_defer is None else options.max_defer
-        policy = with_limits(policy, cap, policy.rule.capacity, options.defer_rate)
+        policy = limited(policy, options)
     policy = in_use(policy, options.use)
     monitor, audits = DriftMonitor(policy), Counter[int]()
     loads: Counter[str] = Counter()

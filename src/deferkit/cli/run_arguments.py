@@ -5,7 +5,6 @@ import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from deferkit.core.errors import UserError, require
 from deferkit.core.run_folder import (
@@ -19,9 +18,9 @@ from deferkit.core.run_folder import (
     newest_run,
 )
 from deferkit.core.verdict import CHOICES
-
-if TYPE_CHECKING:
-    from deferkit.policy.policy import Policy
+from deferkit.policy.deployment import choice_of, deployed
+from deferkit.policy.policy import Policy
+from deferkit.policy.routing import with_limits
 
 
 def parser_for(command: str, description: str) -> argparse.ArgumentParser:
@@ -58,15 +57,19 @@ def add_limit_flags(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, type=float, metavar="FRACTION", help=text)
 
 
+def limited(policy: Policy, options: argparse.Namespace) -> Policy:
+    """Under the limits of `add_limit_flags`. Its own cap stands unless another is given."""
+    cap = policy.rule.max_defer if options.max_defer is None else options.max_defer
+    return with_limits(policy, cap, policy.rule.capacity, options.defer_rate)
+
+
 def add_use_flag(parser: argparse.ArgumentParser, default: str = "what its verdict says") -> None:
     text = f"the run's fitted router, or one of its alternatives (default: {default})"
     parser.add_argument("--use", choices=CHOICES, help=text)
 
 
-def in_use(policy: "Policy", use: str | None) -> "Policy":
+def in_use(policy: Policy, use: str | None) -> Policy:
     """What the verdict or `--use` names, which is told on standard error."""
-    from deferkit.policy.deployment import choice_of, deployed
-
     chosen, verdict = deployed(policy, use), policy.metadata.verdict
     if verdict:
         print(f"The verdict on its test cases: {verdict['text']}", file=sys.stderr)

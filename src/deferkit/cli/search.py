@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
@@ -22,7 +22,7 @@ from deferkit.runs.launching import complete
 _TRIAL_FORMAT = 1
 
 
-def objective(record: Record, maximises: bool) -> float:
+def _objective(record: Record, maximises: bool) -> float:
     """The team's accuracy on validation, or its cost there. A failed trial is the worst."""
     if record["status"] != "finished" or record["validation"] is None:
         return -math.inf if maximises else math.inf
@@ -36,21 +36,15 @@ def objective(record: Record, maximises: bool) -> float:
     return accuracy if maximises else cost
 
 
-@dataclass(frozen=True)
-class _Trial:
+def _trial(folder: Path, maximises: bool, config: DictConfig) -> float:
     """What the sweeper calls, perhaps on another machine. It leaves a note of each trial."""
-
-    folder: Path
-    maximises: bool
-
-    def __call__(self, config: DictConfig) -> float:
-        hydra, run = HydraConfig.get(), Run.of(resolved(config))
-        record = complete(run, f"search-{self.folder.name}")
-        require(record["status"] != "waiting", "A search cannot wait for a person's answers.")
-        value = objective(record, self.maximises)
-        note = {"overrides": list(hydra.overrides.task), "run": run.folder, "value": value}
-        write_json(self.folder / f"trial-{hydra.job.num}.json", {"format": _TRIAL_FORMAT, **note})
-        return value
+    hydra, run = HydraConfig.get(), Run.of(resolved(config))
+    record = complete(run, f"search-{folder.name}")
+    require(record["status"] != "waiting", "A search cannot wait for a person's answers.")
+    value = _objective(record, maximises)
+    note = {"overrides": list(hydra.overrides.task), "run": run.folder, "value": value}
+    write_json(folder / f"trial-{hydra.job.num}.json", {"format": _TRIAL_FORMAT, **note})
+    return value
 
 
 def search(command: HydraCommand) -> int:
@@ -60,7 +54,7 @@ def search(command: HydraCommand) -> int:
     maximises, folder = "maximize" in direction, Path(hydra.sweep.dir).absolute()
     # The sweeper would print a mistake twice more before raising it.
     logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.CRITICAL)
-    command.search(_Trial(folder, maximises))
+    command.search(partial(_trial, folder, maximises))
 
     paths = sorted(folder.glob("trial-*.json"), key=lambda path: int(path.stem.partition("-")[2]))
     trials = [json.loads(path.read_text(encoding="utf-8")) for path in paths]

@@ -1,7 +1,7 @@
 """What `deferkit train` prints when it ends."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from deferkit.cli.advice import OF_TRAIN, advice, as_text
@@ -12,30 +12,17 @@ from deferkit.report.summary import summarise
 
 
 class Outcome(NamedTuple):
-    """How a job ended. Without a record, `problem` says why."""
+    """A job's record or, if it left none, only its `status` and `message`."""
 
     label: str
-    record: Record | None = None
-    problem: str = ""
-    is_mistake: bool = False
-
-    @property
-    def status(self) -> str:
-        if self.record is not None:
-            return self.record["status"]
-        return "refused" if self.is_mistake else "unfinished"
-
-    @property
-    def message(self) -> str:
-        return self.problem if self.record is None else self.record.get("message", "")
+    record: Mapping[str, Any]
 
     @property
     def scores(self) -> dict[str, float | None]:
         """The fractions in its row. A policy's own classifier is never the model alone."""
-        record: Any = self.record
-        if record is None or record["test"] is None:
+        test, baselines = self.record.get("test"), self.record.get("baselines") or {}
+        if test is None:
             return {}
-        test, baselines = record["test"], record.get("baselines") or {}
         return {
             "team": test["system_accuracy"],
             **{name: baselines.get(name, {}).get("system_accuracy") for name in BASELINES},
@@ -54,13 +41,13 @@ def _titles(outcomes: Sequence[Outcome]) -> dict[str, str]:
 
 def table(outcomes: Sequence[Outcome]) -> str:
     """A row of test metrics for each run."""
-    by_cost = any(Measure.of(outcome.record or {}).is_cost for outcome in outcomes)
+    by_cost = any(Measure.of(outcome.record).is_cost for outcome in outcomes)
     titles = _titles(outcomes)
     rows = [["run", *titles.values(), "answers", *(["team cost"] if by_cost else [])]]
     for outcome in outcomes:
         record = outcome.record
-        if record is None or record["test"] is None:
-            rows.append([outcome.label, outcome.status, *[""] * (len(rows[0]) - 2)])
+        if not outcome.scores:
+            rows.append([outcome.label, record["status"], *[""] * (len(rows[0]) - 2)])
         else:
             metrics = [ACCURACY.text(outcome.scores[name]) for name in titles]
             cost = [Measure(True).text(record["test"]["system_cost"])] if by_cost else []
@@ -79,13 +66,13 @@ def means_table(outcomes: Sequence[Outcome]) -> str:
         return ""
     rows = [["mean over seeds", *titles.values(), "answers", "seeds"]]
     for label, group in groups.items():
-        done = [each for each in group if each.status == "finished"]
+        done = [each for each in group if each.record["status"] == "finished"]
         means = [summarise(each.scores[name] for each in done) for name in titles]
         metrics = [
             mean.as_percent() + (f" ({few})" if (few := mean.shortfall(len(done))) else "")
             for mean in means
         ]
-        answers = summarise(each.record["expert_answers_used"] for each in done if each.record)
+        answers = summarise(each.record["expert_answers_used"] for each in done)
         seeds = str(most) if len(done) == most else f"only {len(done)} of {most}"
         rows.append([label, *metrics, answers.as_count(), seeds])
     return as_text([rows])

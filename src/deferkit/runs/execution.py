@@ -11,7 +11,6 @@ import numpy as np
 
 from deferkit.core.answers import ABSTAINED, NO_ANSWER, Answers, answer_names
 from deferkit.core.cases import Dataset
-from deferkit.core.components import build
 from deferkit.core.errors import log, require
 from deferkit.core.files import write_json
 from deferkit.core.records import RECORD_FORMAT, Code, Record
@@ -25,7 +24,6 @@ from deferkit.core.run_folder import (
     mark_as_current,
     write_record,
 )
-from deferkit.data.source import DataSource
 from deferkit.data.splitting import restricted
 from deferkit.data.tables.splits import SPLITS
 from deferkit.data.tables.table_file import as_names
@@ -41,7 +39,7 @@ from deferkit.preprocessing.encoders.base import encoders_on
 from deferkit.review.expert_answers import ExpertAnswers
 from deferkit.review.person_answers import AnswersNeeded, PersonAnswers
 from deferkit.runs.agreement import against_the_expert
-from deferkit.runs.identity import Run, code_of
+from deferkit.runs.identity import Run, code_of, sources_of
 from deferkit.runs.receipts import finish_log, reuse
 from deferkit.runs.recording import (
     code_record,
@@ -64,7 +62,7 @@ _WITH_PATHS = ("data", "expert", "logger", "callbacks", "trainer", "output_dir")
 
 def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> Record:
     """Raises `UserError` before anything is written. `threads` is this process's share."""
-    attempt = _Attempt(run)
+    attempt = Attempt(run)
     with lock(run.folder, "Waiting for another process that has this run."):
         if from_first_rank(run.is_finished):
             return from_first_rank(partial(reuse, run, sweep))
@@ -83,15 +81,14 @@ def execute(run: Run, sweep: str | None = None, threads: int | None = None) -> R
     return record
 
 
-class _Attempt:
+class Attempt:
     """Making one builds and checks what the config names, and writes nothing."""
 
     def __init__(self, run: Run) -> None:
         config, seed = run.config, run.config["seed"]
         self.run, self.started = run, time.monotonic()
         self.recipe, self.logger = Recipe.of(config), logger_of(config["logger"])
-        source = build(config["data"], DataSource, "data")
-        expert = build(config["expert"], Expert, "expert")
+        source, expert = sources_of(config)
         require(
             code_of(config) == run.code,
             "Your code changed as the run started, or one of its modules can be found only once "
@@ -100,8 +97,6 @@ class _Attempt:
         with encoders_on(partial(device_for, self.recipe.hardware)):
             self.dataset = restricted(source.load(seed), expert.covers, seed)
         self.asked = _answers_of(expert)(expert, source, self.dataset, self.recipe, run.folder)
-        if isinstance(self.asked, PersonAnswers) and self.asked.note():
-            log.warning(self.asked.note())
         self.answers = self.asked.for_training()
         has_labels = self.dataset.reference == "label"
         self.builder = (
@@ -125,6 +120,8 @@ class _Attempt:
             stale.unlink(missing_ok=True)
         begun = {"format": RECORD_FORMAT, "config": run.config, "forced": run.forced}
         write_json(run.folder / CONFIG_FILE, begun)
+        if isinstance(self.asked, PersonAnswers) and self.asked.note():
+            log.warning(self.asked.note())
         if self.recipe.hardware.progress:
             log.info("\n".join([f"Run {run.folder.name}", *self.dataset.notes]))
         for warning in self.dataset.warnings:
@@ -132,10 +129,25 @@ class _Attempt:
         self.metrics = MetricsFile(run.folder, self.logger.open(run, sweep))
         self.code = code_record(run)
 
+    def fitter(self) -> "Fitter | None":
+        if not self.recipe.needs_lightning:
+            return None
+        from deferkit.training.stage_cache import CachingFitter
+
+        return CachingFitter(
+            self.recipe.hardware,
+            self.metrics.epoch if self.metrics else None,
+            callbacks=self.recipe.callbacks,
+            logger=self.metrics.tracker.lightning_logger if self.metrics else None,
+            folder=self.run.folder,
+            shares=self.recipe.settings.stage_cache,
+            forced=self.run.forced,
+        )
+
     def train(self) -> Record:
         """The policy, its evaluation and the record. A person's open questions end it early."""
         config, dataset, asked = self.run.config, self.dataset, self.asked
-        fitter = fitter_for(self.run, self.recipe, self.metrics)
+        fitter = self.fitter()
         given = dataset, self.answers, self.recipe
         outcome: dict[str, Any]
         try:
@@ -270,19 +282,3 @@ def _on_test(built: Built, dataset: Dataset, answers: np.ndarray) -> Evaluation:
     cases, slices = dataset.whole_test or (dataset.test, dataset.slices)
     padded = np.pad(answers, ((0, len(cases) - len(answers)), (0, 0)), constant_values=NO_ANSWER)
     return Evaluation.of(built.policy, cases, padded, slices)
-
-
-def fitter_for(run: Run, recipe: Recipe, metrics: MetricsFile | None) -> "Fitter | None":
-    if not recipe.needs_lightning:
-        return None
-    from deferkit.training.stage_cache import CachingFitter
-
-    return CachingFitter(
-        recipe.hardware,
-        metrics.epoch if metrics else None,
-        callbacks=recipe.callbacks,
-        logger=metrics.tracker.lightning_logger if metrics else None,
-        folder=run.folder,
-        shares=recipe.settings.stage_cache,
-        forced=run.forced,
-    )

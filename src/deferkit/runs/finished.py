@@ -9,14 +9,12 @@ from torch import nn
 
 from deferkit.core.cases import Dataset
 from deferkit.core.code_digests import targets_in
-from deferkit.core.components import build, require_trusted
+from deferkit.core.components import require_trusted
 from deferkit.core.errors import require
 from deferkit.core.run_folder import newest_run, read_record
-from deferkit.data.source import DataSource
 from deferkit.data.splitting import restricted
-from deferkit.experts import Expert
 from deferkit.policy.policy import Policy
-from deferkit.runs.identity import data_fingerprint
+from deferkit.runs.identity import data_fingerprint, sources_of
 
 _KEYS_WITH_CODE = "factory", "arguments", "datamodule"
 
@@ -62,8 +60,7 @@ def dataset_of(config: dict[str, Any], moved_to: str | None, trusted: Sequence[s
             settings[key] = moved_to
     called = {key: described["data"].get(key) for key in _KEYS_WITH_CODE}
     require_trusted(targets_in(called), trusted)
-    source = build(described["data"], DataSource, "data", may_import=False)
-    expert = build(described["expert"], Expert, "expert", may_import=False)
+    source, expert = sources_of(described, may_import=False)
     path = described["data"].get("path")
     require(
         path is None or Path(path).exists(),

@@ -62,8 +62,7 @@ class Run:
             known[place] = config["data"]["splitting"] = known.get(place) or _splitting(config)
         sources = json.dumps([config["data"], config["expert"]], sort_keys=True)
         if sources not in known:
-            source = build(config["data"], DataSource, "data")
-            known[sources] = data_fingerprint(source, build(config["expert"], Expert, "expert"))
+            known[sources] = data_fingerprint(*sources_of(config))
         config["data_fingerprint"] = known[sources]
         words = [config[group].get("name", group) for group in ("data", "method", "model")]
         name = re.sub(r"[^\w.-]+", "_", "-".join([*map(str, words), f"seed{config['seed']}"]))
@@ -95,6 +94,11 @@ def code_of(config: dict[str, Any]) -> dict[str, str]:
     parts = {key: users_digest(targets_in(value)) for key, value in _what_matters(config).items()}
     parts["encoder"] = encoder_settings(config["data"].get("encoder"))
     return {key: found[:16] for key, found in {"deferkit": own_digest(), **parts}.items() if found}
+
+
+def sources_of(config: dict[str, Any], may_import: bool = True) -> tuple[DataSource, Expert]:
+    source = build(config["data"], DataSource, "data", may_import=may_import)
+    return source, build(config["expert"], Expert, "expert", may_import=may_import)
 
 
 def data_fingerprint(source: DataSource, expert: Expert) -> str:

@@ -26,14 +26,12 @@ from deferkit.core.run_folder import (
 )
 from deferkit.data.source import DataSource
 from deferkit.experts import Person
-from deferkit.methods import Recipe
-from deferkit.methods.building import PolicyBuilder
 from deferkit.review.inbox import Inbox
 from deferkit.review.person_answers import AnswersNeeded, PersonAnswers
 from deferkit.review.question_files import PAGE_FILE
 from deferkit.review.session import ReviewSession
 from deferkit.review.shown_cases import ShownCases
-from deferkit.runs.execution import fitter_for
+from deferkit.runs.execution import Attempt
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 from deferkit.sheets.reading import read_sheet
@@ -59,14 +57,13 @@ class Review:
     """Of a run that has questions out, or that can offer a test round."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._recipe = replace(run, forced=None), Recipe.of(run.config)
-        source = build(run.config["data"], DataSource, "data")
-        person = build(run.config["expert"], Person, "expert")
-        dataset = source.load(run.config["seed"])
-        self._person = PersonAnswers(person, source, dataset, self._recipe, run.folder)
-        answers, fitter = self._person.for_training(), fitter_for(run, self._recipe, None)
-        self._builder = PolicyBuilder(dataset, answers, self._recipe, fitter)
-        self._has_rounds = self._recipe.strategy and ranks_on_a_node(self._recipe.hardware) == 1
+        attempt = Attempt(run)
+        assert isinstance(attempt.asked, PersonAnswers)
+        self._run, self._person = replace(run, forced=None), attempt.asked
+        has_rounds = attempt.recipe.strategy and ranks_on_a_node(attempt.recipe.hardware) == 1
+        self._builder = attempt.builder if has_rounds else None
+        if self._builder:
+            self._builder.train_with(attempt.fitter())
         self.session = ReviewSession(self._person.inbox, self._person.briefing)
         self.session.begin_round(self._person.questions_left())
 
@@ -113,7 +110,7 @@ class Review:
 
     def _next_round(self, asks: bool) -> None:
         answers, builder = self._person.for_training(), self._builder
-        if self._has_rounds and answers.to_buy:
+        if builder and answers.to_buy:
             with builder.threads():
                 builder.offer(answers)
                 view = builder.view
