@@ -26,7 +26,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
-from deferkit.cli.hydra_hooks import ConfigDir, JobCallbacks, clear_messages, flag_parser
+from deferkit.cli.hydra_hooks import JobCallbacks, SearchPath, clear_messages, flag_parser
 from deferkit.cli.quoting import as_overrides, as_typed
 from deferkit.core.components import config_folder
 from deferkit.core.errors import require
@@ -38,7 +38,12 @@ T = TypeVar("T")
 class Job:
     overrides: tuple[str, ...]
     config: dict[str, Any]
-    number: int = 0
+    number: int
+
+    @property
+    def given(self) -> set[str]:
+        """The keys that the command line sets."""
+        return {text.partition("=")[0].lstrip("+") for text in self.overrides}
 
 
 def resolved(config: DictConfig) -> dict[str, Any]:
@@ -75,7 +80,7 @@ class HydraCommand:
             # Hydra would answer a mistaken override with a traceback and status 1.
             _ = self.config
         GlobalHydra.instance().clear()
-        ConfigDir.folder = None
+        SearchPath.provide("command-line", None)
         app = hydra.main(str(config_folder()), self._name, version_base="1.3")(lambda config: None)
         original, sys.argv = sys.argv, [self._program, *self._arguments]
         try:
@@ -149,12 +154,9 @@ class HydraCommand:
 
     def _start_hydra(self) -> None:
         flags = self._flags
-        ConfigDir.folder = Path(flags.config_dir).resolve() if flags.config_dir else None
-        require(
-            ConfigDir.folder is None or ConfigDir.folder.is_dir(),
-            f"--config-dir {flags.config_dir} is not a folder.",
-        )
-        Plugins.instance().register(ConfigDir)
+        folder = Path(flags.config_dir).resolve() if flags.config_dir else None
+        require(not folder or folder.is_dir(), f"--config-dir {flags.config_dir} is not a folder.")
+        SearchPath.provide("command-line", folder)
         GlobalHydra.instance().clear()
         primary = Path(flags.config_path).resolve() if flags.config_path else config_folder()
         hydra.initialize_config_dir(str(primary), job_name="deferkit", version_base="1.3")
@@ -226,14 +228,8 @@ class HydraCommand:
                 f"The sweep's '{name}' must read KEY if OTHER=VALUE, where it sweeps OTHER too.",
             )
             if key not in typed:
-                values = self._axes([f"{key}={params[name]}"])[key]
-                jobs = [
-                    each
-                    for job in jobs
-                    for each in (
-                        [job | {key: v} for v in values] if job[other] == wanted else [job]
-                    )
-                ]
+                changes = [{key: v} for v in self._axes([f"{key}={params[name]}"])[key]]
+                jobs = [j | c for j in jobs for c in (changes if j[other] == wanted else [{}])]
         distinct = dict.fromkeys(tuple(f"{k}={v}" for k, v in job.items()) for job in jobs)
         return [*map(list, distinct)]
 

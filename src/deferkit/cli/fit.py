@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from deferkit.cli.advice import advice
+from deferkit.cli.composing import HydraCommand
 from deferkit.cli.review import add_page_flags, go_on
+from deferkit.cli.train import refuse_a_lost_setting, train_one
 from deferkit.core.errors import UserError, require
+from deferkit.runs.identity import ASKED, Run
 from deferkit.sheets.reading import first_rows
 
 # The flags that set the key of the same name under `data`: section, metavar and help.
@@ -56,12 +59,6 @@ _SETTINGS = ("max_defer", "max_error", "combine", "agreement", "seed")
 _KEY = re.compile(rf"\bdata\.({'|'.join(_COLUMNS)})\b(?:=(?=[A-Z]))?")
 
 
-def run(arguments: Sequence[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
-    with in_terms_of_flags():
-        return _fit(options)
-
-
 @contextmanager
 def in_terms_of_flags() -> Iterator[None]:
     try:
@@ -76,20 +73,17 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _fit(options: argparse.Namespace) -> int:
-    from deferkit.cli.composing import HydraCommand
-    from deferkit.cli.train import refuse_a_lost_setting, train_one
-    from deferkit.runs.identity import ASKED, Run
-
+@in_terms_of_flags()
+def run(arguments: Sequence[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
     for text in options.overrides:
         require("=" in text, f"{text!r} is no KEY=VALUE. Put no space in a list.")
     command = HydraCommand("train", [*_defaults(options), *options.overrides])
     require(not command.is_sweep, "For a sweep, use deferkit train -m.")
     (job,) = command.jobs()
-    given = {text.partition("=")[0].lstrip("+~") for text in options.overrides}
     # Set past Hydra's grammar, so that a name may hold any character.
     for key, value in _values(options).items():
-        require(key not in given, f"{key} is set by a flag and again as a key. Give it once.")
+        require(key not in job.given, f"{key} is set by a flag and again as a key. Give it once.")
         group, _, name = key.rpartition(".")
         (job.config[group] if group else job.config)[name] = value
     data = job.config["data"]

@@ -5,12 +5,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from hydra.core.config_search_path import ConfigSearchPath
-from hydra.core.plugins import Plugins
-from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig
 
 from deferkit.cli.composing import HydraCommand, resolved
+from deferkit.cli.hydra_hooks import SearchPath
 from deferkit.core.components import config_folder
 from deferkit.core.errors import TrainingError, require
 from deferkit.core.settings import GROUPS, OPTIONAL_GROUPS, Settings
@@ -20,18 +18,13 @@ from deferkit.runs.launching import complete
 _KEYS = {*GROUPS, *OPTIONAL_GROUPS, *(field.name for field in fields(Settings))}
 
 
-class _ShippedConfigs(SearchPathPlugin):
-    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        search_path.append("deferkit", f"file://{config_folder()}")
-
-
 def register_configs() -> None:
     """Put deferkit's config groups on Hydra's search path, after the application's own.
 
     Call it before `hydra.main` or `hydra.initialize`. The primary config `train` then composes
     every group, so your own can start with `defaults: [train, _self_]`.
     """
-    Plugins.instance().register(_ShippedConfigs)
+    SearchPath.provide("deferkit", config_folder())
 
 
 def train(config: Mapping[str, Any] | Sequence[str]) -> Path:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import hydra
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig
@@ -35,14 +36,20 @@ def flag_parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
-class ConfigDir(SearchPathPlugin):
-    """How --config-dir reaches Hydra."""
+class SearchPath(SearchPathPlugin):
+    """How further folders of configs reach Hydra, such as that of --config-dir."""
 
-    folder: ClassVar[Path | None] = None
+    _folders: ClassVar[dict[str, Path | None]] = {}
+
+    @classmethod
+    def provide(cls, provider: str, folder: Path | None) -> None:
+        cls._folders[provider] = folder
+        Plugins.instance().register(cls)
 
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        if self.folder is not None:
-            search_path.append("command-line", f"file://{self.folder}")
+        for provider, folder in self._folders.items():
+            if folder is not None:
+                search_path.append(provider, f"file://{folder}")
 
 
 class JobCallbacks:

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING
 
 from deferkit.cli.advice import advice, findings
 from deferkit.cli.run_arguments import import_modules, parser_for
+from deferkit.cli.train import announced, note_if_finished, train_one
 from deferkit.core.errors import TrainingError, UserError
 from deferkit.core.records import Record
+from deferkit.runs.identity import Run
+from deferkit.runs.launching import complete
 
 if TYPE_CHECKING:
-    from deferkit.runs.identity import Run
     from deferkit.runs.reviewing import Review
 
 # After a failure, every open page gets this long to fetch the reason.
@@ -77,10 +79,8 @@ def add_page_flags(group: argparse._ArgumentGroup) -> None:
     )
 
 
-def go_on(only: "Run", options: argparse.Namespace) -> Record:
+def go_on(only: Run, options: argparse.Namespace) -> Record:
     """Take the run as far as it goes: with the page, to its end."""
-    from deferkit.cli.train import announced, note_if_finished, train_one
-    from deferkit.runs.launching import complete
     from deferkit.runs.reviewing import Review, inbox_of, is_in_test_round
 
     if options.answers:
@@ -99,8 +99,7 @@ def go_on(only: "Run", options: argparse.Namespace) -> Record:
     return announced(record, only, describe=advice)
 
 
-def _on_the_page(review: "Review", only: "Run", options: argparse.Namespace) -> Record:
-    from deferkit.cli.train import announced
+def _on_the_page(review: "Review", only: Run, options: argparse.Namespace) -> Record:
     from deferkit.review.server import serving
 
     with serving(review.session, options.port) as address:

@@ -7,16 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from deferkit.core.errors import UserError, require
-from deferkit.core.run_folder import (
-    ANSWERS_FILE,
-    CONFIG_FILE,
-    DECISIONS_FILE,
-    FILLED_QUERY_FILES,
-    FITTED_FILE,
-    POLICY_FILE,
-    RESULT_FILE,
-    newest_run,
-)
+from deferkit.core.run_folder import PRECIOUS_FILES, newest_run
 from deferkit.core.verdict import CHOICES
 from deferkit.policy.deployment import choice_of, deployed
 from deferkit.policy.policy import Policy
@@ -97,16 +88,7 @@ def import_modules(modules: Sequence[str]) -> None:
 
 
 def check_output(output: Path, run: Path, *inputs: Path) -> None:
-    names = (
-        RESULT_FILE,
-        CONFIG_FILE,
-        POLICY_FILE,
-        ANSWERS_FILE,
-        DECISIONS_FILE,
-        FITTED_FILE,
-        *FILLED_QUERY_FILES,
-    )
-    precious = [run, *inputs, *(run / name for name in names)]
+    precious = [run, *inputs, *(run / name for name in PRECIOUS_FILES)]
     require(not output.is_dir(), f"{output} is a folder. Give -o the name of a file.")
     require(
         output.resolve() not in [path.resolve() for path in precious],

@@ -79,21 +79,15 @@ def announced(
     return record
 
 
-def _given_keys(job: Job) -> set[str]:
-    return {text.partition("=")[0].lstrip("+") for text in job.overrides}
-
-
 def _in_the_launchers_shape(job: Job, launch: Launch) -> dict[str, Any]:
     """What the command line says stands, and is refused later if it differs."""
     shape = {"devices": launch.ranks // launch.nodes, "nodes": launch.nodes}
-    unsaid = {
-        key: count for key, count in shape.items() if f"trainer.{key}" not in _given_keys(job)
-    }
+    unsaid = {key: count for key, count in shape.items() if f"trainer.{key}" not in job.given}
     return job.config | {"trainer": job.config["trainer"] | unsaid}
 
 
 def refuse_a_lost_setting(job: Job) -> None:
-    given, most = _given_keys(job), job.config["trainer"].get("max_epochs")
+    given, most = job.given, job.config["trainer"].get("max_epochs")
     require(
         "epochs" not in given or not (isinstance(most, int) and 0 < most != job.config["epochs"]),
         f"epochs would have no effect, since trainer.max_epochs is {most}. Set only one of them.",

@@ -28,6 +28,16 @@ POLICY_FILE = "policy.pt"
 CURRENT_FILE = ".current.json"
 # Marks a run that used an answer which has since been withdrawn or changed.
 OUTDATED_FILE = "outdated"
+# No command's output may replace these.
+PRECIOUS_FILES = (
+    RESULT_FILE,
+    CONFIG_FILE,
+    POLICY_FILE,
+    ANSWERS_FILE,
+    DECISIONS_FILE,
+    FITTED_FILE,
+    *FILLED_QUERY_FILES,
+)
 
 
 def query_files(folder: Path) -> list[Path]:
