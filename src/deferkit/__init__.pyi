@@ -14,5 +14,5 @@ from .modules import JointModule as JointModule
 from .modules import SemiSupervisedModule as SemiSupervisedModule
 from .modules import StagedModule as StagedModule
 from .policy.policy import Policy as Policy
-from .report.results import load_results as load_results
+from .report.finding import load_results as load_results
 from .runs.finished import FinishedRun as FinishedRun

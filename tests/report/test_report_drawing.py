@@ -7,7 +7,6 @@ import pytest
 
 from deferkit.report.contents import gather_report
 from deferkit.report.drawing import figure_of
-from deferkit.report.layout import lay_out
 from deferkit.report.looks import palette_of
 from tests.report.made_up_runs import make_run, write_metrics
 
@@ -17,7 +16,7 @@ CURVE = {"coverage_curve": [{"coverage": x, "system_accuracy": 0.7} for x in (0,
 def drawn(root, name):
     report = gather_report([root])
     chart = next(chart for chart in report.charts if chart.name == name)
-    return figure_of(chart, lay_out(chart), palette_of(report.methods))
+    return figure_of(chart, report.settings)
 
 
 def legend(root, name):
@@ -52,7 +51,8 @@ def test_lines_of_no_single_method_borrow_no_methods_colour(tmp_path):
 
 def test_many_methods_have_a_colour_each():
     methods = ["triage", *(f"mine{number}" for number in range(12)), "joint"]
-    assert len(set(palette_of(methods).values())) == 14
+    palette = palette_of([{"method": name} for name in methods], "method")
+    assert len({palette[name] for name in methods}) == 14
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,6 @@ import pytest
 from deferkit.report.contents import gather_report, report_text
 from deferkit.report.drawing import figure_of
 from deferkit.report.finding import find_runs
-from deferkit.report.layout import lay_out
-from deferkit.report.looks import strategy_palette
 from deferkit.report.runs import group_runs
 from deferkit.report.strategies import strategy_charts
 from tests.report.made_up_runs import baselines, make_run, table_data
@@ -143,8 +141,7 @@ def test_the_expert_model_has_a_curve_where_rounds_record_it(tmp_path, counts):
 
 
 def drawn(root, name):
-    shown = chart(root, name)
-    return figure_of(shown, lay_out(shown), strategy_palette(gather_report([root]).strategies))
+    return figure_of(chart(root, name), gather_report([root]).settings)
 
 
 def colours(figure):

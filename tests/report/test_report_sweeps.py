@@ -10,8 +10,6 @@ from deferkit.cli.main import main
 from deferkit.core.errors import UserError
 from deferkit.report.contents import gather_report
 from deferkit.report.drawing import figure_of
-from deferkit.report.layout import lay_out
-from deferkit.report.looks import palette_of
 from tests.report.made_up_runs import baselines, make_run
 from tests.report.test_report_charts import mlp, points
 from tests.report.test_report_command import read_csv
@@ -28,8 +26,7 @@ def mine(root, lam, seed=0, team=0.8, **more):
 
 def drawn(root, key, metric="system_accuracy"):
     report = gather_report([root], x=[key], y=metric)
-    chart = report.charts[0]
-    return figure_of(chart, lay_out(chart), palette_of(report.methods))
+    return figure_of(report.charts[0], report.settings)
 
 
 def test_the_frame_has_a_row_for_each_run_and_the_reports_means(tmp_path):

@@ -10,6 +10,7 @@ from scipy.stats import ttest_rel
 from deferkit.cli import summary
 from deferkit.core.run_folder import read_record, write_record
 from deferkit.report.contents import gather_report
+from deferkit.report.settings import shared_settings
 from deferkit.report.summary import summarise
 from deferkit.report.wording import setting_phrases
 from tests.report.made_up_runs import baselines, code, make_run, table_data
@@ -262,7 +263,7 @@ def test_a_run_that_stopped_early_shows_the_epochs_that_it_trained(tmp_path):
     assert shown == ["as planned", "classifier 12–37 of 100", "–"]
     assert runs.rows[1]["Epochs trained"].text == "classifier 37 of 100"
     assert [row["epochs_trained"] for row in runs.data] == [200, 137, 112, None]
-    assert "planned epochs=100" in setting_phrases(report.shared)
+    assert "planned epochs=100" in setting_phrases(shared_settings(report.settings))
     assert "2 stopped before the planned epochs" in report.tally
 
 

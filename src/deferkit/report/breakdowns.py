@@ -1,7 +1,6 @@
 """The tables by load, class, slice and expert, and those for particular kinds of run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from deferkit.core.records import rare_classes
@@ -55,12 +54,12 @@ def load_table(groups: Sequence[Group], keys: list[str]) -> Table:
 
 def _load_row(group: Group, side: str) -> tuple[Row, dict[str, Cell], dict[str, Any]]:
     """The cells for the rule as it was fitted, those for the set fractions, and their data."""
-    rule = side if side == "team" else group.form_of(side)
     if side == "team":
-        rate = summarise(_rest(run.scores["coverage"]) for run in group.runs)
+        rule, coverages = side, [run.scores["coverage"] for run in group.runs]
+        rate = summarise(1 - kept for kept in coverages if kept is not None)
         results = [group.measure.team(run.record) for run in group.runs]
     else:
-        steps = group.rows_by("steps", "name")["threshold"]
+        rule, steps = group.form_of(side), group.rows_by("steps", "name")["threshold"]
         rate = summarise(step["deferral_rate"] for step in steps)
         results = [step["result"] for step in steps] or [None]
     result, data = _result(group, results, "at_own_rate")
@@ -71,10 +70,6 @@ def _load_row(group: Group, side: str) -> tuple[Row, dict[str, Cell], dict[str, 
         cells[f"{load:.0%} reviewed"] = cell
         data |= figures
     return own | {"At own rate": result}, cells, data
-
-
-def _rest(share: float | None) -> float | None:
-    return None if share is None else 1 - share
 
 
 def _has_figures(cells: dict[str, Cell]) -> bool:
@@ -90,16 +85,15 @@ def slice_table(groups: Sequence[Group], keys: list[str]) -> Table:
         for (column, value), rows in group.rows_by("slices", "column", "value").items():
             means = summaries(rows, ("cases", "deferred_share", "model_alone"))
             team, figures = _result(group, [row["interval"] for row in rows], "team")
+            unreviewed = mean_cell(means["model_alone"], group.most_seeds, group.measure.is_cost)
             cells: Row = {
                 "Column": column,
                 "Value": value,
                 "Cases": Cell(means["cases"].as_count()),
+                "Deferred": mean_cell(means["deferred_share"], group.most_seeds),
+                "Team": team,
+                "With no review": Cell(unreviewed.text, alone),
             }
-            cells["Deferred"] = mean_cell(means["deferred_share"], group.most_seeds)
-            cells["Team"] = team
-            cells["With no review"] = replace(
-                _in_its_measure(group, means["model_alone"]), detail=alone
-            )
             data = {"column": column, "value": value, **figures, **means}
             table.add(group.settings, cells, data | {"cases": means["cases"].mean})
     return table
@@ -110,14 +104,10 @@ def _result(group: Group, intervals: list[Any], name: str) -> tuple[Cell, dict[s
     first = intervals[0]
     only = first if len(intervals) == 1 and first and first["low"] is not None else None
     span = group.measure.span(only).replace("%", "") if only else ""
-    cell = _in_its_measure(group, mean)
+    cell = mean_cell(mean, group.most_seeds, group.measure.is_cost)
     detail = ", ".join(filter(None, (span, cell.detail)))
     cell = Cell(cell.text, detail) if mean.seeds or not span else Cell(span)
     return cell, {name: mean, **{f"{name}_{end}": only and only[end] for end in ("low", "high")}}
-
-
-def _in_its_measure(group: Group, summary: Summary) -> Cell:
-    return mean_cell(summary, group.most_seeds, group.measure.is_cost)
 
 
 def class_table(groups: Sequence[Group], keys: list[str]) -> Table:

@@ -4,22 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from deferkit.report import breakdowns, comparison
 from deferkit.report.chart import Chart
-from deferkit.report.figures import run_charts
-from deferkit.report.finding import find_runs
+from deferkit.report.figures import run_charts, training_charts
+from deferkit.report.finding import LeftOut, find_runs
 from deferkit.report.pairing import pair_joint_with_staged
-from deferkit.report.runs import group_runs
-from deferkit.report.settings import Settings, shared_settings, telling_keys
+from deferkit.report.runs import Run, group_runs
+from deferkit.report.settings import Settings, telling_keys
 from deferkit.report.strategies import strategy_charts, strategy_table
 from deferkit.report.sweeps import asked_chart, sweep_charts
 from deferkit.report.table import Table, text_of
-from deferkit.report.training_charts import training_charts
 from deferkit.report.wording import counted, printable
-
-_THRESHOLDS = ("threshold", "corrected_threshold")
 
 
 @dataclass(frozen=True)
@@ -27,11 +23,9 @@ class Report:
     """`tables` and `charts` hold every kind, also those for which these runs give nothing."""
 
     tally: str
-    shared: Settings
+    settings: list[Settings]
     tables: dict[str, Table]
     charts: list[Chart]
-    methods: list[Any]
-    strategies: list[Any]
     rules: list[tuple[str, str]]
 
 
@@ -63,35 +57,31 @@ def gather_report(
         breakdowns.student_table(groups, keys),
         breakdowns.left_out_table(left_out),
     ]
+    charts = [
+        *{c.name: c for c in (asked_chart(groups, key, y) for key in x)}.values(),
+        *strategy_charts(groups),
+        *sweep_charts(groups, pairs),
+        *run_charts(groups),
+        *training_charts(groups),
+    ]
     rules = [
         (printable(run.name), "\n".join(map(printable, str(text).splitlines())))
         for run in runs
         if (text := run.record["distillation"].get("rules"))
     ]
-    tally = f"{counted(len(runs), 'finished run')} of {counted(len(groups), 'setting')}."
+    tally = _tally(runs, len(groups), left_out)
+    return Report(tally, settings, {table.name: table for table in tables}, charts, rules)
+
+
+def _tally(runs: Sequence[Run], settings: int, left_out: Sequence[LeftOut]) -> str:
+    tally = f"{counted(len(runs), 'finished run')} of {counted(settings, 'setting')}."
     if not runs:
         tally = "No run has finished."
-    stopped = sum(run.stopped_early for run in runs)
-    if stopped:
+    if stopped := sum(run.stopped_early for run in runs):
         tally += f" {stopped:,} stopped before the planned epochs."
-    statuses = Counter(run.status for run in left_out)
-    if statuses:
+    if statuses := Counter(run.status for run in left_out):
         tally += f" Left out: {', '.join(f'{n:,} {status}' for status, n in statuses.items())}."
-    return Report(
-        tally,
-        shared_settings(settings),
-        {table.name: table for table in tables},
-        [
-            *{c.name: c for c in (asked_chart(groups, key, y) for key in x)}.values(),
-            *strategy_charts(groups),
-            *sweep_charts(groups, pairs),
-            *run_charts(groups),
-            *training_charts(groups),
-        ],
-        [*(each["method"] for each in settings if "method" in each), *_THRESHOLDS],
-        [each["active"] for each in settings if each.get("active", "none") != "none"],
-        rules,
-    )
+    return tally
 
 
 def report_text(report: Report) -> str:

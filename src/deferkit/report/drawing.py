@@ -25,8 +25,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from deferkit.core.files import atomic_path
 from deferkit.report.chart import Axis, Chart, Line
-from deferkit.report.layout import MOST_CATEGORIES, Layout, Panel, categories
-from deferkit.report.looks import Look, Palette, looks_of
+from deferkit.report.layout import MOST_CATEGORIES, Layout, Panel, categories, lay_out
+from deferkit.report.looks import Look, looks_of
+from deferkit.report.settings import Settings
 from deferkit.report.wording import printable, setting_phrases, shortened
 
 _GUIDE = "#8a939e"
@@ -61,14 +62,14 @@ _STYLE = {
 }
 
 
-def draw(chart: Chart, layout: Layout, palette: Palette, pdf: Path) -> str:
-    """Write the PDF and return the same figure as an `<svg>` element."""
+def draw(chart: Chart, among: Sequence[Settings], pdf: Path) -> tuple[str, int]:
+    """Write the PDF, and return the same figure as an `<svg>` element, with its count of panels."""
     # Each figure has its own salt, because the page holds all their ids together.
     style = {**_STYLE, "svg.hashsalt": chart.name}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         # The browser draws SVG text with its own fonts, which cover more scripts than ours.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = figure_of(chart, layout, palette)
+        figure = figure_of(chart, among)
         svg = io.StringIO()
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(svg, format="svg", metadata=no_metadata)
@@ -77,14 +78,16 @@ def draw(chart: Chart, layout: Layout, palette: Palette, pdf: Path) -> str:
         with atomic_path(pdf) as scratch:
             figure.savefig(scratch, metadata={"Title": chart.title, "CreationDate": None})
     element = "<svg" + svg.getvalue().partition("<svg")[2]
-    return re.sub(r'<g id="[^"]*"', "<g", element)
+    return re.sub(r'<g id="[^"]*"', "<g", element), len(figure.axes)
 
 
-def figure_of(chart: Chart, layout: Layout, palette: Palette) -> Figure:
+def figure_of(chart: Chart, among: Sequence[Settings]) -> Figure:
+    """`among` are the settings of the whole report, whose figures share their colours."""
+    layout = lay_out(chart)
     count = len(layout.panels)
     columns = 2 if count == 4 or (count > 1 and chart.x.scale == "category") else min(count, 3)
     rows = math.ceil(count / columns)
-    looks = looks_of(layout.legend, palette, chart.coloured_by)
+    looks = looks_of(layout.legend, among, chart.coloured_by)
     figure = _figure_with_legend(layout, _legend_handles(chart, layout, looks), rows)
     first = None
     one_task = len({panel.settings.get("data") for panel in layout.panels}) == 1
@@ -98,6 +101,7 @@ def figure_of(chart: Chart, layout: Layout, palette: Palette) -> Figure:
     )
     seeds = max(line.seeds for panel in layout.panels for _, line in panel.lines)
     x_label = chart.x.label + (" (log scale)" if is_log else "")
+    draw_panel = _draw_bars if chart.x.scale == "category" else _draw_lines
     for position, panel in enumerate(layout.panels):
         axes = figure.add_subplot(
             rows,
@@ -117,10 +121,7 @@ def figure_of(chart: Chart, layout: Layout, palette: Palette) -> Figure:
             _scale_sizes(axes, sizes, is_log)
         elif names := chart.x.names:
             _name_ticks(axes, names)
-        if chart.x.scale == "category":
-            _draw_bars(axes, chart, panel, looks, seeds)
-        else:
-            _draw_lines(axes, chart, panel, looks, seeds)
+        draw_panel(axes, chart, panel, looks, seeds)
     notes = [layout.left_out] if layout.left_out else []
     if any(y.seeds < seeds for p in layout.panels for _, line in p.lines for _, y in line.points):
         mark = "pale bar" if chart.x.scale == "category" else "hollow marker"

@@ -1,20 +1,32 @@
-"""The figures of the curves and breakdowns within each record."""
+"""The figures of what each run recorded: its curves, its classes and its epochs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from deferkit.report.chart import ACCURACY, COVERAGE, Axis, Chart, Line, Point, lines_of
-from deferkit.report.runs import Group
+from deferkit.core.run_folder import METRICS_FILE
+from deferkit.report.chart import ACCURACY, COVERAGE, STAGE, Axis, Chart, Line, Point, lines_of
+from deferkit.report.layout import comparable_sample
+from deferkit.report.runs import Group, Run
 from deferkit.report.settings import NOT_OF_THE_BASELINE, Settings, identity, without
-from deferkit.report.summary import summarise
+from deferkit.report.summary import Summary, summarise
+from deferkit.report.wording import counted
 
 _POOLED_BINS = 10
 _OF_A_CURVE = ("coverage", "system_accuracy")
 _OF_A_BIN = ("predicted", "observed", "cases")
+_COLUMNS = ["stage", "epoch", "figure", "value"]
+_EPOCH = Axis("epoch", "Epoch", "count")
+# Each figure adds about a second to a report, so the rest of metrics.csv is not drawn.
+_TITLES = {
+    "train_loss": "Training loss",
+    "validation_loss": "Validation loss",
+    "validation_cost": "Validation cost",
+}
 
 
 def run_charts(groups: Sequence[Group]) -> list[Chart]:
@@ -36,7 +48,11 @@ def run_charts(groups: Sequence[Group]) -> list[Chart]:
             "The fraction of each true class's test cases that went to the expert.",
             Axis("class", "", "category"),
             Axis("deferred_share", "Deferred (%)"),
-            _row_means(groups, "by_class", "label", "deferred_share"),
+            lines_of(
+                (group.settings, label, summarise(row["deferred_share"] for row in rows))
+                for group in groups
+                for label, rows in group.rows_by("by_class", "label").items()
+            ),
         ),
         Chart(
             "reliability",
@@ -49,15 +65,6 @@ def run_charts(groups: Sequence[Group]) -> list[Chart]:
             guide="diagonal",
         ),
     ]
-
-
-def _row_means(groups: Sequence[Group], section: str, x_key: str, y_key: str) -> list[Line]:
-    return lines_of(
-        (group.settings, x, summarise(row[y_key] for row in rows))
-        for group in groups
-        for x, rows in group.rows_by(section, x_key).items()
-        if x is not None
-    )
 
 
 def _coverage_lines(groups: Sequence[Group]) -> list[Line]:
@@ -110,3 +117,49 @@ def _reliability(group: Group) -> Iterator[Point]:
 
 def _whole_rows(rows: list[dict[str, Any]], keys: Sequence[str]) -> list[list[Any]]:
     return [[row[key] for key in keys] for row in rows if None not in row.values()]
+
+
+def training_charts(groups: Sequence[Group]) -> list[Chart]:
+    logged = [g for g in groups if any((run.folder / METRICS_FILE).is_file() for run in g.runs)]
+    # The files are far longer than the records, so only those that can be drawn are read.
+    sample = comparable_sample([group.settings for group in logged])
+    rows = {g: pd.concat(map(_metrics, g.runs)) for g in logged if g.settings in sample}
+    lines = {name: lines_of(_by_epoch(rows, name)) for name in _TITLES}
+    caption = "A panel for each stage. Settings that share a stage lie on one curve."
+    if len(sample) < len(logged):
+        caption += (
+            f" This figure and its CSV file hold {len(sample)} of "
+            f"{counted(len(logged), 'setting')}: name fewer runs to see the others."
+        )
+    return [
+        Chart(name, f"{title} by epoch", caption, _EPOCH, Axis(name, title, "number"), lines[name])
+        for name, title in _TITLES.items()
+    ]
+
+
+def _by_epoch(metrics: Mapping[Group, pd.DataFrame], name: str) -> Iterator[Point]:
+    """A metric's mean over seeds in each stage, with the stages in the order of training."""
+    for group, rows in metrics.items():
+        values = rows[rows["figure"] == name].groupby(["stage", "epoch"], sort=False)["value"]
+        for (stage, epoch), mean, sd, seeds in values.agg(["mean", "std", "size"]).itertuples():
+            summary = Summary(mean, sd if seeds > 1 else None, seeds)
+            yield {**group.settings, STAGE: stage}, int(epoch), summary
+
+
+def _metrics(run: Run) -> pd.DataFrame:
+    """The rows of its `metrics.csv` that can be read. A missing or damaged file has none."""
+    try:
+        rows = pd.read_csv(
+            run.folder / METRICS_FILE,
+            dtype={"stage": str, "figure": str},
+            keep_default_na=False,
+            on_bad_lines="skip",
+            low_memory=False,
+        )[_COLUMNS]
+    except (OSError, ValueError, KeyError):
+        rows = pd.DataFrame(columns=_COLUMNS)
+    for name in ("epoch", "value"):
+        rows[name] = pd.to_numeric(rows[name], errors="coerce").astype(float)
+    is_whole = np.isfinite(rows["epoch"]) & np.isfinite(rows["value"])
+    # A run speaks once for each epoch, even if it logged one again after a restart.
+    return rows[is_whole].drop_duplicates(["stage", "epoch", "figure"], keep="last")

@@ -2,11 +2,13 @@
 
 import os
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
+import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError
 from typing_extensions import TypedDict, is_typeddict
 
@@ -14,7 +16,7 @@ from deferkit.core.errors import UserError, require
 from deferkit.core.hashing import file_digest
 from deferkit.core.records import Record
 from deferkit.core.run_folder import CONFIG_FILE, RESULT_FILE, read_record
-from deferkit.report.runs import Run
+from deferkit.report.runs import Run, group_runs
 from deferkit.report.settings import identity, settings_of
 
 _FINITE = AfterValidator(lambda value: value if abs(value or 0) < sys.float_info.max else None)
@@ -28,6 +30,29 @@ class LeftOut(NamedTuple):
     name: str
     status: str
     reason: str
+
+
+def load_results(*folders: str | Path, rounds: bool = False) -> pd.DataFrame:
+    """A row for each finished run, with the values that `deferkit report` draws on.
+
+    A column is a dotted key of the config, such as `model.width`, or of the record, such as
+    `test.system_accuracy`. `run` and `folder` say where the run is. A warning names any run that
+    is left out because it is unfinished, unreadable or a repeat of another.
+
+    Args:
+        *folders: Runs, or folders that hold runs at any depth.
+        rounds: Gives a row for each round of queries instead. It has the run's config, and the
+            round's `round`, `answers_used`, `disagreement` and test metrics.
+    """
+    found, left_out = find_runs([Path(folder) for folder in folders or ["."]])
+    if left_out:
+        names = ", ".join(f"{run.name} ({run.status})" for run in left_out)
+        warnings.warn(f"These runs have no row: {names}.", stacklevel=2)
+    runs = [run for group in group_runs(found) for run in group.runs]
+    by_round = (run.config | row for run in runs for row in run.record["rounds"])
+    frame = pd.DataFrame(by_round if rounds else (run.row for run in runs))
+    # A method that has no loss has a null `loss`, beside the `loss.name` of the others.
+    return frame.drop(columns=[name for name in frame if f"{name}.name" in frame])
 
 
 def find_runs(roots: Sequence[Path]) -> tuple[list[Run], list[LeftOut]]:

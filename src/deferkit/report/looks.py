@@ -53,25 +53,22 @@ _BASELINES = {
 }
 
 
-def palette_of(methods: Sequence[Any]) -> Palette:
-    """deferkit's methods have one colour in every report. The user's take those left over."""
-    palette = {
-        name: colour for name, colour in zip(METHODS, _COLOURS, strict=False) if name in methods
-    }
-    return _with_others(palette, methods)
+def palette_of(among: Sequence[Settings], key: str) -> Palette:
+    """For `method` or `active`, in a report of these settings.
+
+    deferkit's own have one colour in every report. The user's take those left over.
+    """
+    names = [settings[key] for settings in among if settings.get(key, "none") != "none"]
+    usual = _STRATEGY_COLOURS
+    if key == "method":
+        usual = {n: colour for n, colour in zip(METHODS, _COLOURS, strict=False) if n in names}
+        names += ["threshold", "corrected_threshold"]
+    others = [name for name in dict.fromkeys(names) if name not in usual]
+    return usual | dict(zip(others, _spare_colours(usual), strict=False))
 
 
-def strategy_palette(strategies: Sequence[Any]) -> Palette:
-    return _with_others(_STRATEGY_COLOURS, strategies)
-
-
-def _with_others(palette: dict[str, str], names: Sequence[Any]) -> Palette:
-    others = [name for name in dict.fromkeys(names) if name not in palette]
-    return palette | dict(zip(others, _spare_colours(palette), strict=False))
-
-
-def looks_of(legend: Sequence[Settings], palette: Palette, key: str) -> list[Look]:
-    looks = []
+def looks_of(legend: Sequence[Settings], among: Sequence[Settings], key: str) -> list[Look]:
+    looks, palette = [], palette_of(among, key)
     uses: Counter[str] = Counter()
     spare = _spare_colours(palette)
     for entry in legend:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from deferkit.core.errors import require
+from deferkit.core.errors import UserError, require
 from deferkit.report.runs import Group
 from deferkit.report.settings import LABEL_KEYS, determines, family, frozen, in_order, sort_key
 from deferkit.report.summary import Summary, summarise
@@ -74,7 +74,12 @@ def pair_with_baseline(groups: Sequence[Group], baseline: str) -> list[Pair]:
     """Each setting against those that have `baseline`, which is KEY=VALUE."""
     key, equals, text = baseline.partition("=")
     require(equals, "Give --baseline as KEY=VALUE, such as method=staged.")
-    references, others = _divided(groups, key, text)
+    values = varied_values(groups, key, "--baseline")
+    chosen = [value for value in values if _is_spelt(key, value, text)]
+    listed = ", ".join("null" if value is None else value_text(key, value) for value in values)
+    require(chosen, f"--baseline: no run has {printable(baseline)}. Its values: {listed}.")
+    references = [group for group in _using(groups, key) if group.settings.get(key) in chosen]
+    others = [group for group in _using(groups, key) if group not in references]
     pairs = list(_pairs(others, references, changing_with(key, groups), "baseline"))
     for pair in pairs:
         pair.settings.setdefault(key, None)
@@ -86,25 +91,12 @@ def pair_with_baseline(groups: Sequence[Group], baseline: str) -> list[Pair]:
     return pairs
 
 
-def _divided(groups: Sequence[Group], key: str, text: str) -> tuple[list[Group], list[Group]]:
-    """The groups whose `key` is `text`, and those that have another value."""
-    values = varied_values(groups, key, "--baseline")
-    chosen = [value for value in values if _is_spelt(key, value, text)]
-    listed = ", ".join("null" if value is None else value_text(key, value) for value in values)
-    require(chosen, f"--baseline: no run has {printable(f'{key}={text}')}. Its values: {listed}.")
-    users = _using(groups, key)
-    return (
-        [group for group in users if group.settings.get(key) in chosen],
-        [group for group in users if group.settings.get(key) not in chosen],
-    )
-
-
 def varied_values(groups: Sequence[Group], key: str, flag: str) -> list[Any]:
     values = _values(groups, key)
     if len(values) < 2:
         varying = ", ".join(name for name in _keys(groups) if len(_values(groups, name)) > 1)
         hint = f"Those that vary: {printable(varying)}." if varying else "None varies."
-        require(False, f"{flag}: '{printable(key)}' is no setting that these runs vary. {hint}")
+        raise UserError(f"{flag}: '{printable(key)}' is no setting that these runs vary. {hint}")
     return values
 
 

@@ -12,9 +12,7 @@ from deferkit.core.files import write_text
 from deferkit.core.version import __version__
 from deferkit.report.contents import Report
 from deferkit.report.drawing import draw
-from deferkit.report.layout import lay_out
-from deferkit.report.looks import palette_of, strategy_palette
-from deferkit.report.settings import only
+from deferkit.report.settings import only, shared_settings
 from deferkit.report.sweeps import ASKED
 from deferkit.report.table import latex_of
 from deferkit.report.wording import printable, setting_phrases
@@ -38,14 +36,11 @@ def publish(report: Report, page: Path) -> None:
         if table.rows:
             _write_data(folder / f"{table.name}.csv", table.data)
             write_text(folder / f"{table.name}.tex", latex_of(table))
-    palettes = {"method": palette_of(report.methods), "active": strategy_palette(report.strategies)}
     figures = []
     for chart in report.charts:
         if chart.leading_lines():
             _write_data(folder / f"{chart.name}.csv", chart.data())
-            layout = lay_out(chart)
-            svg = draw(chart, layout, palettes[chart.coloured_by], folder / f"{chart.name}.pdf")
-            figures.append((chart, len(layout.panels), svg))
+            figures.append((chart, *draw(chart, report.settings, folder / f"{chart.name}.pdf")))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("deferkit.report", "templates"),
         autoescape=True,
@@ -53,10 +48,11 @@ def publish(report: Report, page: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    shared = shared_settings(report.settings)
     html = templates.get_template("page.html").render(
         tally=report.tally,
-        headline=setting_phrases(only(report.shared, _HEADLINE_KEYS)),
-        shared=setting_phrases(report.shared),
+        headline=setting_phrases(only(shared, _HEADLINE_KEYS)),
+        shared=setting_phrases(shared),
         tables=report.tables,
         figures=figures,
         rules=report.rules,

@@ -67,11 +67,6 @@ class Run:
         }
         return self.config | {key: results[key] for key in results if key not in self.config}
 
-    @property
-    def rounds(self) -> list[dict[str, Any]]:
-        """Its rows of `load_results(rounds=True)`."""
-        return [self.config | row for row in self.record["rounds"]]
-
     def metric(self, name: str) -> float | None:
         value = self.scores.get(name, self.row.get(name))
         return value if is_number(value) else None

@@ -178,7 +178,7 @@ def _budget(group: Group) -> float:
 
 
 def _rounds(run: Run, metric: str) -> dict[float, float]:
-    points = [(row["answers_used"], row.get(metric)) for row in run.rounds]
+    points = [(row["answers_used"], row.get(metric)) for row in run.record["rounds"]]
     return dict(point for point in points if None not in point)
 
 

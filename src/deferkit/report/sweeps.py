@@ -30,12 +30,11 @@ def sweep_charts(groups: Sequence[Group], pairs: Sequence[Pair]) -> list[Chart]:
     fractions = {group: group.settings.get("label_fraction") for group in groups}
     alpha = Axis("fixed_alpha", "α", "number")
     widths = {group.settings.get("model.width") for group in groups} - {None}
-    width = "model.width" if len(widths) > 1 else "model.channels"
+    key = "model.width" if len(widths) > 1 else "model.channels"
+    width = Axis("width", key.capitalize().replace(".", " "), "size")
     along = _along("model", groups)
     charts = [
-        _against(
-            "width", groups, width, Axis("width", width.capitalize().replace(".", " "), "size")
-        ),
+        _against("width", groups, key, width),
         Chart(
             "joint_minus_staged",
             "Joint minus staged, against classifier size",
