@@ -133,9 +133,9 @@ class Inbox(TableStore):
         if answer is None:
             return None
         place = self._names.find(answer)
-        return (
-            store.renamed.get(canonical(answer), answer) if place is None else self.classes[place]
-        )
+        if place is not None:
+            return self.classes[place]
+        return store.renamed.get(canonical(answer), answer)
 
     def outdate_runs(self, *cases: str) -> None:
         """A finished run that used any of these answers is made again when next asked for."""
@@ -165,7 +165,7 @@ class Inbox(TableStore):
         by_id = _questions_by_id(store, run, is_loose=name == _HANDED_IN)
         # An id that has stood for two cases is told apart by its reference.
         keys = {
-            code: given if by_id.get(given, _NONE).case == q.case else code
+            code: given if given in by_id and by_id[given].case == q.case else code
             for code, (given, q) in coded.items()
         }
         questions = {keys[code]: question for code, (_, question) in coded.items()} | by_id
@@ -220,9 +220,6 @@ def _labels_when_asked(store: AnswerStore) -> list[tuple[str, str | None]]:
     asked = [(q.case or "", q.marks) for each in store.asked.values() for q in each.values()]
     answered = [(case, entry.marks) for case, entry in store.entries.items()]
     return [(case, marks.get(LABEL)) for case, marks in (*asked, *answered)]
-
-
-_NONE = Question("", {}, 0)
 
 
 def _questions_by_id(store: AnswerStore, run: str, is_loose: bool) -> dict[str, Question]:

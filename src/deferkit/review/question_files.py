@@ -39,12 +39,8 @@ def write_questions(
     write_csv(folder / QUERIES_FILE, ("id", "answer"), ((case, "") for case in marks))
     own = ("id", "answer", REFERENCE)
     names = [name for name, value in shown[0].items() if isinstance(value, str)] if shown else []
-    header = [
-        "id",
-        "answer",
-        *(f"{n} (input)" if folded(n) in own else n for n in names),
-        REFERENCE,
-    ]
+    inputs = [f"{name} (input)" if folded(name) in own else name for name in names]
+    header = ["id", "answer", *inputs, REFERENCE]
     rows = [
         [case, "", *(fields[name] for name in names), reference_of(case, marks[case])]
         for case, fields in zip(marks, shown, strict=True)
@@ -85,10 +81,8 @@ def _write_workbook(
                 cell = sheet.cell(row, column, _NOT_IN_XML.sub(" ", text) or None)
                 # As text, an id keeps its zeros and digits, and nothing is a formula.
                 cell.data_type, cell.number_format = "s", "@"
-                cell.font, cell.alignment = (
-                    Font(bold=row == 1),
-                    Alignment(wrap_text=True, vertical="top"),
-                )
+                cell.font = Font(bold=row == 1)
+                cell.alignment = Alignment(wrap_text=True, vertical="top")
         for cells in sheet.columns:
             longest = max(len(cell.value or "") for cell in cells)
             sheet.column_dimensions[cells[0].column_letter].width = min(80, max(14, longest + 2))

@@ -26,7 +26,6 @@ class ShownCases:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, splits = dataset, [*map(dataset.split, SPLITS)]
         self.ids = np.concatenate([cases.ids for cases in splits])
-        self.keys = np.concatenate([cases.keys for cases in splits])
         self.rows = {case: row for row, case in enumerate(self.ids)}
         self._labels = np.concatenate([cases.labels for cases in splits])
         _require_blind_ids(dataset)

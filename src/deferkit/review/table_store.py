@@ -72,7 +72,7 @@ class TableStore:
     def _as_shown_for(self, store: AnswerStore) -> ShownCases:
         """The cases, with the columns of any stored answer that shares none with today's."""
         names, source = {*map(canonical, self.cases.names())}, self._source
-        stored = [marks for _, marks in (*_answered(store), *_asked(store))]
+        stored = [marks for _, marks in _shown(store)]
         stored += [entry["marks"] for entry in store.set_aside]
         earlier = {name for marks in stored if not names & marks.keys() for name in marks}
         earlier -= {LABEL, self._label}
@@ -99,7 +99,7 @@ class TableStore:
 
 
 def _is_about(store: AnswerStore, cases: ShownCases) -> bool:
-    shown = [*_answered(store), *_asked(store)]
+    shown = _shown(store)
     if not (shown and shown[0][1].keys() & map(canonical, cases.names())):
         return False
     pairs = [(c, was) for c, (_, was) in zip(_located(shown, cases), shown, strict=True) if c]
@@ -111,35 +111,31 @@ def _is_about(store: AnswerStore, cases: ShownCases) -> bool:
 
 def _follow_the_table(store: AnswerStore, path: Path, cases: ShownCases) -> None:
     """Give each answer and question its case's id of today."""
-    lost = [entry for entry in store.set_aside if entry["reason"] == UNPLACED]
-    answered = [*_answered(store), *((entry["id"], entry["marks"]) for entry in lost)]
-    found = iter(_located([*answered, *_asked(store)], cases))
-    places = {old: next(found) for old in store.entries}
+    held = [(case, entry, store.by.get(case, "")) for case, entry in store.entries.items()]
+    held += [
+        (lost["id"], Entry(lost["answer"], lost["marks"], lost["round"]), lost["by"])
+        for lost in store.set_aside
+        if lost["reason"] == UNPLACED
+    ]
+    found = _located([*((case, entry.marks) for case, entry, _ in held), *_asked(store)], cases)
+    places, of_questions = dict(zip(store.entries, found, strict=False)), iter(found[len(held) :])
     strangers = sum(new is None and old in cases.rows for old, new in places.items())
     require(
         strangers <= max(2, len(list(filter(None, places.values())))),
         f"{path} holds answers about a table with this name and these ids, but the cases "
         "themselves differ. If this is another table, rename it or choose another output_dir.",
     )
-    entries, by = store.entries, store.by
     store.entries, store.by = {}, {}
     store.set_aside = [entry for entry in store.set_aside if entry["reason"] != UNPLACED]
-    rest = [
-        (e["id"], Entry(e["answer"], e["marks"], e["round"]), e["by"], next(found)) for e in lost
-    ]
-    for old, entry, name, new in [
-        *((c, e, by.get(c, ""), places[c]) for c, e in entries.items()),
-        *rest,
-    ]:
+    for (old, entry, name), new in zip(held, found, strict=False):
         if new is None or new in store.entries:
             store.keep(old, entry, name, UNPLACED if new is None else "a second answer")
         else:
             store.entries[new] = entry
             store.by |= {new: name} if name else {}
     for questions in store.asked.values():
-        questions |= {key: replace(each, case=next(found)) for key, each in questions.items()}
-    moved = sum(new not in (None, old) for old, new in places.items())
-    if moved:
+        questions |= {key: replace(q, case=next(of_questions)) for key, q in questions.items()}
+    if moved := sum(new not in (None, old) for old, new in places.items()):
         log.info(f"The table's ids have changed. {moved} answer(s) followed their cases.")
 
 
@@ -158,8 +154,8 @@ def _adopt_old_questions(store: AnswerStore, output_dir: Path, fingerprint: str 
             store.asked.setdefault(run, {})[case] = Question(case, marks_of(fields, None), number)
 
 
-def _answered(store: AnswerStore) -> list[tuple[str | None, Marks]]:
-    return [(case, entry.marks) for case, entry in store.entries.items()]
+def _shown(store: AnswerStore) -> list[tuple[str | None, Marks]]:
+    return [*((case, entry.marks) for case, entry in store.entries.items()), *_asked(store)]
 
 
 def _asked(store: AnswerStore) -> list[tuple[str | None, Marks]]:
