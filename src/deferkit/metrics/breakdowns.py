@@ -1,9 +1,6 @@
 """Where a team's metric comes from: by coverage, class, slice, expert and confidence."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -22,8 +19,14 @@ from deferkit.core.records import (
 )
 from deferkit.core.task import Costs
 from deferkit.metrics.decisions import Decisions, known_mean, value_of
-from deferkit.metrics.estimates import FEWEST_ANSWERS, estimated
-from deferkit.metrics.intervals import difference, interval_or_bounds, largest_first, measure_for
+from deferkit.metrics.estimates import FEWEST_ANSWERS, Estimate, estimated
+from deferkit.metrics.intervals import (
+    Metric,
+    difference,
+    interval_or_bounds,
+    largest_first,
+    measure_for,
+)
 
 _COVERAGE_STEPS = 40
 _CALIBRATION_BINS = 10
@@ -34,7 +37,7 @@ def coverage_curve(decisions: Decisions, gain: np.ndarray) -> list[CoveragePoint
     count, points = len(gain), []
     loads = np.unique(np.linspace(0, count, _COVERAGE_STEPS + 1).round())[::-1]
     for deferred, assigned in zip(loads, largest_first(gain, loads), strict=True):
-        accuracy = replace(decisions, assigned=assigned, reached=None).system_accuracy()
+        accuracy = decisions.routed(assigned).system_accuracy()
         points.append(CoveragePoint(coverage=1 - deferred / count, system_accuracy=accuracy))
     return points
 
@@ -143,16 +146,16 @@ def slice_gaps(
     rarest = int(np.where(counts > 0, counts, np.inf).argmin())
     is_rare = counts[rarest] < RARE * counts.mean() and decisions.review_probability is None
 
-    def deferral_rate(part: Decisions) -> Interval | None:
-        found = estimated((part.assigned != KEPT) * 1.0, part.assigned)
-        return found.interval(part.groups) if found else None
+    def deferral_rate(part: Decisions) -> Estimate | None:
+        return estimated((part.assigned != KEPT) * 1.0, part.assigned)
 
-    def gap(measure: Any, first: np.ndarray, second: np.ndarray) -> Interval | None:
+    def gap(measure: Metric, first: np.ndarray, second: np.ndarray) -> Interval | None:
         if not (first.any() and second.any()):
             return None
-        return difference(*(measure(decisions.take(rows)) for rows in (first, second)))
+        parts = map(decisions.take, (first, second))
+        return difference(*(interval_or_bounds(part, measure) for part in parts))
 
-    rows, accuracy = [], partial(interval_or_bounds, measure=Decisions.accuracy)
+    rows, accuracy = [], Decisions.accuracy
     for column, (values, places) in slices.items():
         present, rare = np.unique(places), (decisions.labels == rarest) & is_rare
         # Of two values, the second's gap is the first's with the sign changed.

@@ -41,16 +41,14 @@ class Decisions:
 
     @cached_property
     def consulted_answers(self) -> np.ndarray:
-        return self.answers[np.arange(len(self.labels)), self.consulted]
+        return self._of_consulted(self.answers)
 
     @cached_property
     def team_answers(self) -> np.ndarray:
         """A case whose expert abstains falls back to the model."""
         by_model = (self.assigned == KEPT) | (self.consulted_answers == ABSTAINED)
         decided = self.answers if self.decided is None else self.decided
-        return np.where(
-            by_model, self.predictions, decided[np.arange(len(by_model)), self.consulted]
-        )
+        return np.where(by_model, self.predictions, self._of_consulted(decided))
 
     def right(self, answers: np.ndarray) -> np.ndarray:
         """1 or 0 for each case, and NaN where there is no answer or no label."""
@@ -61,13 +59,16 @@ class Decisions:
         answers = self.answers[:, expert]
         return self.right(np.where(answers == ABSTAINED, self.predictions, answers))
 
+    def routed(self, assigned: np.ndarray) -> Self:
+        """With other routes, on which an expert gets to every deferred case."""
+        return replace(self, assigned=assigned, reached=None)
+
     def model_alone(self) -> Self:
-        return replace(self, assigned=np.full(len(self.labels), KEPT), reached=None)
+        return self.routed(np.full(len(self.labels), KEPT))
 
     def expert_alone(self) -> Self:
         """Every case is reviewed. After an abstention the model decides, as it does in a team."""
-        everyone = np.full(len(self.labels), self.reference)
-        return replace(self, assigned=everyone, decided=None, reached=None)
+        return replace(self, decided=None).routed(np.full(len(self.labels), self.reference))
 
     def take(self, rows: np.ndarray) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -135,6 +136,11 @@ class Decisions:
     def accuracy_on(self, cases: np.ndarray) -> float | None:
         return self.take(cases).system_accuracy() if cases.any() else None
 
+    def _of_consulted(self, table: np.ndarray) -> np.ndarray:
+        """Each case's entry in a table that has a column for each expert, or one for all."""
+        rows = np.arange(len(self.labels))
+        return np.broadcast_to(table, self.answers.shape)[rows, self.consulted]
+
     def _as_reached(self, deferred: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """Where nobody got to a deferred case, the model's answer stood."""
         return deferred if self.reached is None else kept + self.reached * (deferred - kept)
@@ -149,18 +155,11 @@ class Decisions:
             sources = np.where(is_kept, -1 - self.predictions.clip(min=0), decider)
             limits = tuple(np.broadcast_to(np.float64(limit), len(values)) for limit in limits)  # type: ignore[assignment]
             return AuditedEstimate(values, self.review_probability, is_kept * 1, sources, *limits)
-        selection = self.selection
-        if selection is not None:
-            own = np.arange(len(values)), self.consulted
-            kinds, probabilities = (
-                None if table is None else np.broadcast_to(table, self.answers.shape)[own]
-                for table in selection
-            )
-            assert kinds is not None
-            expected = (
-                None if probabilities is None else if_wrong + probabilities * (if_right - if_wrong)
-            )
-            selection = Selection(kinds, expected)
+        if selection := self.selection:
+            kinds, expected = selection
+            if expected is not None:
+                expected = if_wrong + self._of_consulted(expected) * (if_right - if_wrong)
+            selection = Selection(self._of_consulted(kinds), expected)
         found = estimated(values, self.assigned, limits, selection)
         if found is None or self.decided is None:
             return found

@@ -103,10 +103,7 @@ def load_table(
 
     def by_load(decisions: Decisions, gain: np.ndarray) -> list[Interval | None]:
         routes = largest_first(gain, [int(load * len(gain) + 1e-9) for load in LOADS])
-        return [
-            interval_or_bounds(replace(decisions, assigned=r, reached=None), measure)
-            for r in routes
-        ]
+        return [interval_or_bounds(decisions.routed(each), measure) for each in routes]
 
     others = by_load(*threshold) if threshold else [None] * len(LOADS)
     return [
