@@ -242,7 +242,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         """
         policy = self._router()
         cases = cases_for(policy, X, sample_weight)
-        parts = list(routed(policy, [(cases.ids, cases)], audit=audit))
+        parts = list(routed(policy, [(cases, None)], audit=audit))
         columns = COLUMNS + (() if audit is None else AUDIT_COLUMNS)
         frame = pd.DataFrame(parts[0] if parts else None, columns=columns).drop(columns="id")
         labels = dict(zip(policy.task.classes, self.classes_, strict=True))
@@ -258,7 +258,7 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         cases = cases_for(policy, X)
         classes = policy.task.classes
         given = inputs.as_answers(answers_for(policy, answers), classes, len(cases))
-        parts = routed(policy, [(cases.ids, cases, given)])
+        parts = routed(policy, [(cases, given)])
         return self.classes_[[classes.index(name) for part in parts for name in part[DECISION]]]
 
     def transform_inputs(self, X: Any) -> np.ndarray:

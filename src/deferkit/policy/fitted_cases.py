@@ -71,10 +71,8 @@ def seen_by_inputs(policy: Policy, cases: Cases, seen: np.ndarray | None = None)
     if not stored:
         _refuse_if_sampled(policy, cases)
         return seen
-    fitted, digests = (
-        np.frombuffer(base64.b64decode(stored["digests"]), "<i8"),
-        _digests(policy, cases),
-    )
+    fitted = np.frombuffer(base64.b64decode(stored["digests"]), "<i8")
+    digests = _digests(policy, cases)
     copies = np.searchsorted(fitted, digests, "right") - np.searchsorted(fitted, digests)
     if not stored["chance"]:
         return seen | (copies > 0)

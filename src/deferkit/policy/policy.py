@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from deferkit.classifiers.base import outputs_of
-from deferkit.classifiers.precomputed import flat_task
+from deferkit.classifiers.precomputed import flat_cases, flat_task
 from deferkit.classifiers.user_estimator import UserEstimator
 from deferkit.core.cases import Cases
 from deferkit.core.components import build
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
     from deferkit.policy.scorers import Scorer
 
-_CASES_DECIDED = 2048
 _RARE_TIES = 1e-3  # of all pairs of cases
 
 # From a chunk's probabilities, the classifier's own answers if they must stand, and any further
@@ -161,8 +160,7 @@ class Policy:
 
     def flat_inputs(self, cases: Cases) -> np.ndarray:
         """What an exported program takes for these cases."""
-        logits = self._cases(cases).logits
-        return cases.inputs if logits is None else np.column_stack([cases.inputs, logits])
+        return flat_cases(self._cases(cases)).inputs
 
     def weights_of(self, cases: Cases) -> np.ndarray | None:
         if cases.weights is not None:
@@ -207,19 +205,16 @@ class Policy:
 
     def decided(self, inputs: Cases | np.ndarray, answers: np.ndarray) -> np.ndarray:
         """(N, E) answers, each replaced by the decision that it leads to if it is a class."""
-        if self.combiner is None:
+        if self.combiner is None or (answers < 0).all():
             return answers
 
-        def decisions(found: Probabilities, _: Any) -> list[np.ndarray]:
-            return [decisions_of(self.combiner, found, self.rule.costs)]
+        def decisions(found: Probabilities, _: Any, said: np.ndarray) -> list[np.ndarray]:
+            table = decisions_of(self.combiner, found, self.rule.costs)
+            chosen = np.take_along_axis(table, said.clip(min=0)[..., None], axis=2)[..., 0]
+            return [np.where(said >= 0, chosen, said)]
 
-        cases, decided = self._cases(inputs), answers.copy()
-        rows = np.flatnonzero((answers >= 0).any(axis=1))
-        for start in range(0, len(rows), _CASES_DECIDED):
-            part = rows[start : start + _CASES_DECIDED]
-            (table,), given = self._compute(decisions, cases.take(part)), answers[part]
-            found = np.take_along_axis(table, given.clip(min=0)[..., None], axis=2)[..., 0]
-            decided[part] = np.where(given >= 0, found, given)
+        decided, rows = answers.copy(), np.flatnonzero((answers >= 0).any(axis=1))
+        (decided[rows],) = self._compute(decisions, self._cases(inputs).take(rows), answers[rows])
         return decided
 
     def note_demand(self, gain: np.ndarray) -> None:

@@ -71,14 +71,8 @@ def _places(values: Sequence[str], harmless: Sequence[str]) -> dict[str, int]:
     names, places = Names(values), {}
     for text in (*harmless, *values):
         decimal = (f"{text}.0",) if is_numeral(text) and "." not in text else ()
-        for spelling in (
-            text,
-            text.lower(),
-            text.upper(),
-            text.title(),
-            text.capitalize(),
-            *decimal,
-        ):
+        spellings = text, text.lower(), text.upper(), text.title(), text.capitalize(), *decimal
+        for spelling in spellings:
             if (place := names.find(spelling)) is not None:
                 places[spelling] = place
             elif text in harmless:

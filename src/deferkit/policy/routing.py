@@ -42,8 +42,8 @@ _BOUNDED = (
     "the cap, or fit a router with --max-defer in place of --max-error or --agreement."
 )
 
-# Case ids, the cases, and perhaps (N, 1) or (N, E) answers.
-Chunk = tuple[Any, ...]
+# Cases, and perhaps their (N, 1) or (N, E) answers.
+Chunk = tuple[Cases, np.ndarray | None]
 
 
 def named(names: Sequence[str], positions: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ def read_chunks(
             inputs = array[start : start + size]
             require(np.isfinite(inputs).all(), f"{path} holds NaN or infinite values. Remove them.")
             ids = _row_numbers(start, len(inputs))
-            yield ids, Cases.unlabelled(inputs.astype(np.float32), ids)
+            yield Cases.unlabelled(inputs.astype(np.float32), ids), None
         return
     preprocessor, estimator = policy.preprocessor, policy.estimator
     columns = estimator.types if estimator else preprocessor.columns if preprocessor else ()
@@ -98,7 +98,7 @@ def read_chunks(
             monitor.see_rows(sheet)
         words = ABSTENTIONS if policy.metadata.abstentions is None else policy.metadata.abstentions
         said = [read_answers(sheet, name, policy.task.classes, words) for name in found]
-        yield (ids, cases, np.column_stack(said)) if said else (ids, cases)
+        yield cases, np.column_stack(said) if said else None
 
 
 def with_limits(
@@ -112,9 +112,8 @@ def with_limits(
         policy.rule.least_confidence is None or (max_defer, capacity, defer_rate) == (None,) * 3,
         _BOUNDED,
     )
-    rule = replace(
-        policy.rule, capacity=None if capacity is None else (*np.ravel(capacity).tolist(),)
-    )
+    capacity = None if capacity is None else tuple(np.ravel(capacity).tolist())
+    rule = replace(policy.rule, capacity=capacity)
     rule.check(policy.task)
     # Earlier releases stored no gains, so their lone cases are then kept.
     gains = np.array(policy.metadata.gains or [OUT_OF_REACH])[:, None]
@@ -172,14 +171,11 @@ def routed(
     for name in capacity or {}:
         require(name in experts, f"There is no expert {name!r}. They are: {listed(experts)}.")
     require(rule.least_confidence is None or (max_defer is None and not capacity), _BOUNDED)
-    judged = (
-        _judged(policy, monitor, audit is not None, *chunk) for chunk in chunks if len(chunk[0])
-    )
+    judged = (_judged(policy, *chunk, monitor, audit) for chunk in chunks if len(chunk[0]))
+    bar = rule.rate_threshold or 0.0
     if not capacity and (max_defer, rule.max_defer, rule.capacity) == (None, None, None):
         for part in judged:
-            yield _columns(
-                policy, part, rule.route(part.output.gain), rule.rate_threshold or 0.0, audit
-            )
+            yield _columns(policy, part, rule.route(part.output.gain), bar, audit)
         return
     if not (held := list(judged)):
         return
@@ -192,14 +188,10 @@ def routed(
         # A cap for one file makes no exception for a small one.
         rule = replace(rule, max_defer=max_defer, lone_threshold=float(gain.max()) + 1)
     assigned = rule.route(gain, ceilings)
-    best = gain.max(axis=1)
-    passed_over = best[(assigned == KEPT) & (best > (rule.rate_threshold or 0))]
-    threshold = float(passed_over.max()) if len(passed_over) else rule.rate_threshold or 0.0
-    if (
-        max_defer
-        and len(passed_over)
-        and (rate := places(max_defer, len(gain)) / len(gain)) < (1 - _ROUNDING) * max_defer
-    ):
+    best = gain.max(axis=1).astype(float)
+    threshold = float(best[assigned == KEPT].max(initial=bar))
+    rate = places(max_defer or 0, len(gain)) / len(gain)
+    if max_defer and threshold > bar and rate < (1 - _ROUNDING) * max_defer:
         log.warning(
             f"A cap of {max_defer:.1%} on {len(gain)} case(s) allows only {rate:.1%}. To meet a "
             "rate on average in small batches, use --defer-rate."
@@ -211,29 +203,27 @@ def routed(
 
 def _judged(
     policy: Policy,
-    monitor: DriftMonitor | None,
-    audits: bool,
-    ids: np.ndarray,
     cases: Cases,
-    answers: np.ndarray | None = None,
+    answers: np.ndarray | None,
+    monitor: DriftMonitor | None,
+    audit: float | None,
 ) -> _Judged:
     output = policy.predict(cases)
     if monitor is not None:
         monitor.see_gains(output.gain)
     draws = None
-    if audits:
+    if audit is not None:
         # A fixed draw would audit all or none of the cases that nothing tells apart.
         is_fixed = cases.has_ids or policy.metadata.cases_differ
-        draws = cases.draws("audit") if is_fixed else np.random.default_rng().random(len(ids))
-    if answers is None:
-        return _Judged(ids, output, draws, None)
-    experts = policy.task.experts
-    require(
-        answers.shape[1] in (1, len(experts)),
-        f"Give one column of answers, or one for each of these in order: {listed(experts)}.",
-    )
-    answers = np.broadcast_to(answers, (len(ids), len(experts)))
-    return _Judged(ids, output, draws, policy.decided(cases, answers))
+        draws = cases.draws("audit") if is_fixed else np.random.default_rng().random(len(cases))
+    if answers is not None:
+        experts = policy.task.experts
+        require(
+            answers.shape[1] in (1, len(experts)),
+            f"Give one column of answers, or one for each of these in order: {listed(experts)}.",
+        )
+        answers = policy.decided(cases, np.broadcast_to(answers, output.gain.shape))
+    return _Judged(cases.ids, output, draws, answers)
 
 
 def _columns(
@@ -260,9 +250,8 @@ def _columns(
         # Whoever got the case, or else the most useful of those who answered, or else the model.
         stand_in = np.where(decided >= 0, output.gain, -np.inf).argmax(axis=1)
         final = decided[rows, np.where(decided[rows, considered] >= 0, considered, stand_in)]
-        columns[DECISION] = named(
-            policy.task.classes, np.where(final < 0, output.prediction, final)
-        )
+        final = np.where(final < 0, output.prediction, final)
+        columns[DECISION] = named(policy.task.classes, final)
     return columns
 
 
