@@ -53,7 +53,7 @@ def exported(run, name):
     """Whether a policy on the device, and its program moved there, decide as on the CPU."""
     policy, inputs = Policy.load(Path(run, "policy.pt")), Digits().load(0).test.inputs
     expected = policy.rule.route(policy.predict(inputs).gain).tolist()
-    export(policy.to(DEVICE), root / f"{name}.pt2", None)
+    export(policy.to(DEVICE), root / f"{name}.pt2")
     program = torch.export.load(root / f"{name}.pt2").module().to(DEVICE)
     return program(torch.tensor(inputs).float().to(DEVICE))["expert"].tolist() == expected
 

@@ -231,5 +231,5 @@ def test_an_export_turns_onnxruntimes_reports_off_before_anything_else(monkeypat
     # This router is refused, so onnxruntime never starts here.
     policy = Deferrer(model=LogisticRegression()).fit(X[["a"]], Y, EXPERT).policy_
     with pytest.raises(UserError, match="ONNX"):
-        export_onnx(policy, tmp_path / "router.onnx", None)
+        export_onnx(policy, tmp_path / "router.onnx")
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"

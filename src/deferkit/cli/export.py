@@ -5,7 +5,6 @@ from pathlib import Path
 
 from deferkit.cli.run_arguments import add_use_flag, check_output, in_use, parsed, parser_for
 from deferkit.policy.policy import Policy
-from deferkit.policy.routing import table_features
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -26,11 +25,10 @@ def run(arguments: Sequence[str]) -> int:
     from deferkit.policy.torch_export import export
 
     policy = in_use(Policy.load(options.run, trusted=options.trust), options.use)
-    features = [feature.description() for feature in table_features(policy)] or None
     if options.output.suffix.lower() == ".onnx":
-        takes = export_onnx(policy, options.output, features)
+        takes = export_onnx(policy, options.output)
     else:
-        export(policy, options.output, features)
+        export(policy, options.output)
         takes = f"a float32 tensor of shape (cases, {', '.join(map(str, policy.task.input_shape))})"
     print(f"Written to {options.output}. It takes {takes}.")
     return 0

@@ -1,7 +1,6 @@
 """A policy as an ONNX file, which runs without Python, torch or deferkit."""
 
 import importlib.util
-import json
 import logging
 import os
 import warnings
@@ -24,7 +23,7 @@ _CASES_CHECKED = 64
 _ML_DOMAIN, _ML_VERSION = "ai.onnx.ml", 2
 
 
-def export_onnx(policy: Policy, path: Path, features: list[dict[str, Any]] | None) -> str:
+def export_onnx(policy: Policy, path: Path) -> str:
     """Returns what the file takes, in words. Nothing is written unless onnxruntime agrees."""
     # Otherwise onnxruntime sends usage data to its maker.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -58,7 +57,7 @@ def export_onnx(policy: Policy, path: Path, features: list[dict[str, Any]] | Non
     program, expected = traced(module, examples), module(*examples)
     model = _converted(program, [*expected], len(columns))
     _name_the_inputs(model, columns)
-    model.metadata_props.add(key=DESCRIPTION_FILE, value=json.dumps(description(policy, features)))
+    model.metadata_props.add(key=DESCRIPTION_FILE, value=description(policy))
     content = model.SerializeToString()
     _check(content, columns, examples, expected)
     with atomic_path(path) as scratch:
@@ -78,11 +77,8 @@ def _example(column: Column, encoder: NumberEncoder | None, generator: torch.Gen
 def _converted(program: torch.export.ExportedProgram, outputs: list[str], inputs: int) -> Any:
     # The exporter knows only the plain sort. In ONNX that is stable as well.
     for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten.sort.stable):
-        node.target, node.args, node.kwargs = (
-            torch.ops.aten.sort.default,
-            (node.args[0], 0, True),
-            {},
-        )
+        node.target = torch.ops.aten.sort.default
+        node.args, node.kwargs = (node.args[0], 0, True), {}
     program.graph_module.recompile()
     # The exporter reports on operators that no policy uses.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -22,6 +22,7 @@ from deferkit.formulas.blend import blended
 from deferkit.formulas.combining import decisions_of
 from deferkit.formulas.trees import features_and_logits
 from deferkit.policy.policy import Policy
+from deferkit.policy.routing import table_features
 
 EXPORT_FORMAT = 1
 DESCRIPTION_FILE = "deferkit.json"
@@ -112,21 +113,10 @@ class _ConstantsAsBuffers(TorchFunctionMode):
         return getattr(self._owner, name)
 
 
-def _forget_the_device(program: torch.export.ExportedProgram) -> None:
-    """Tracing adds an assertion of the device to every change of type."""
-    for node in program.graph.find_nodes(
-        op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
-    ):
-        program.graph.erase_node(node)
-    program.graph_module.recompile()
-
-
-def export(policy: Policy, path: Path, features: list[dict[str, Any]] | None) -> None:
-    """`features` say what each input of a table's policy is. They are stored with the program."""
+def export(policy: Policy, path: Path) -> None:
     program = traced(PolicyModule(policy), (torch.zeros(3, *policy.task.input_shape),))
-    files = {DESCRIPTION_FILE: json.dumps(description(policy, features))}
     with atomic_path(path) as scratch, scratch.open("wb") as file:
-        torch.export.save(program, file, extra_files=files)
+        torch.export.save(program, file, extra_files={DESCRIPTION_FILE: description(policy)})
 
 
 def traced(module: nn.Module, examples: tuple[Tensor, ...]) -> torch.export.ExportedProgram:
@@ -142,19 +132,23 @@ def traced(module: nn.Module, examples: tuple[Tensor, ...]) -> torch.export.Expo
             f"torch.export cannot trace this policy's networks ({reason_of(error)}). In a module "
             "of your own, write x.shape[0] for len(x), and do not branch on a tensor's values."
         ) from error
-    _forget_the_device(program)
     for node in program.graph.nodes:
         # It names this machine's folders, and would be most of the file.
         node.meta.pop("stack_trace", None)
+        # Tracing adds an assertion of the device to every change of type.
+        if node.target is torch.ops.aten._assert_tensor_metadata.default:
+            program.graph.erase_node(node)
+    program.graph_module.recompile()
     return program
 
 
-def description(policy: Policy, features: list[dict[str, Any]] | None) -> dict[str, Any]:
-    task = policy.task
-    return {
+def description(policy: Policy) -> str:
+    """The JSON that is stored with a program. Its `features` say what a table's inputs are."""
+    described = {
         "format": EXPORT_FORMAT,
-        "input_shape": task.input_shape,
-        "classes": task.classes,
-        "experts": task.experts,
-        "features": features,
+        "input_shape": policy.task.input_shape,
+        "classes": policy.task.classes,
+        "experts": policy.task.experts,
+        "features": [feature.description() for feature in table_features(policy)] or None,
     }
+    return json.dumps(described)
