@@ -231,7 +231,7 @@ def samples_per_second(
 
 def loop_rows() -> Iterator[tuple[str, str, Callable, Callable]]:
     """Each row's words, network, fit and rival."""
-    yield "Lightning alone on cnn-1, in speed against the bare loop", "cnn-1", lightning, bare
+    yield "Lightning alone, in speed against cnn-1's bare loop", "cnn-1", lightning, bare
     for name in CPU_CASES:
         yield f"{name}, in speed against the authors' kind of loop", name, deferkit, conventional
         yield f"{name}, in speed against the bare loop", name, deferkit, bare

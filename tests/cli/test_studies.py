@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import chain, repeat
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from deferkit.cli.composing import HydraCommand
 from deferkit.methods.recipe import Recipe
 from deferkit.runs.identity import Run
-from scripts import benchmark, benchmark_commands
+from scripts import benchmark, benchmark_commands, benchmark_turns
 from tests.data.test_cifar10_formats import LABELS, write_parquet
 from tests.data.test_fashion_mnist import write_fashion
 from tests.data.test_hatespeech import write_votes
@@ -20,9 +21,8 @@ from tests.support import choices, record_of, rows_of
 
 pytestmark = pytest.mark.slow
 
-SINGLE_RUNS = ("quickstart", "resnet9", "pretrained")
 # test_reproduce.py runs the last two whole.
-ELSEWHERE = (*SINGLE_RUNS, "optuna", "figure2_digits", "figure3_digits")
+ELSEWHERE = ("quickstart", "optuna", "leaderboard", "figure2_digits", "figure3_digits")
 STUDIES = [name for name in choices("experiment") if name not in ELSEWHERE]
 
 
@@ -54,15 +54,29 @@ def test_every_job_of_a_study_composes_and_the_last_one_trains(study, root, outp
     assert record_of(run)["status"] == "finished"
 
 
+def test_every_entry_of_the_leaderboard_trains_for_the_same_passes(outputs):
+    """A joint stage trains two networks, and a fold trains one on half of the cases."""
+    networks = {"warm": 2, "alpha": 2, "fine": 2, "fold": 0.5}
+    one = ["data=half_spaces", "seed=0", "label_budget=null", "min_epoch_steps=0"]
+    jobs = HydraCommand("train", ["experiment=leaderboard", *one]).jobs()
+    assert len(jobs) == 13
+    for job in jobs:
+        stages = record_of(outputs.train(*job.overrides, "baselines=false"))["stages"]
+        passes = sum(networks.get(s["name"].split("_")[0], 1) * s["epochs"] for s in stages)
+        # Whole epochs do not always add up to 48.
+        assert 40 <= passes <= 48, job.overrides
+
+
 @pytest.mark.parametrize(
-    ("recipe", "smaller", "parameters"),
+    ("model", "parameters"),
     [
-        ("resnet9", ["model.width=4"], 26_350),
-        ("pretrained", ["data.encoder=timm/resnet18.a1_in1k", "data.image_size=32"], 512 * 10 + 10),
+        ("model=resnet9 model.width=4 augment=true", 26_350),
+        ("model=linear data.encoder=timm/resnet18.a1_in1k data.image_size=32", 512 * 10 + 10),
     ],
 )
-def test_a_recipe_trains_on_its_fifty_answers(recipe, smaller, parameters, root, outputs):
-    run = outputs.train(f"experiment={recipe}", f"data.root={root}", "epochs=1", *smaller)
+def test_a_strong_classifier_trains_on_fifty_chosen_answers(model, parameters, root, outputs):
+    asking = "data=cifar10 method=label_aware active=dod label_budget=50 epochs=1"
+    run = outputs.train(f"data.root={root}", *asking.split(), *model.split())
     answers, record = rows_of(run / "answers.csv"), record_of(run)
     assert len({row["id"] for row in answers}) == record["expert_answers_used"] == 50
     assert [entry["answers_used"] for entry in record["rounds"]] == [*range(5, 31, 5), 36, 43, 50]
@@ -81,14 +95,23 @@ def test_data_named_for_its_people_is_the_same_run_as_choosing_them(people, root
 def test_the_benchmark_divides_the_cases_trained_by_the_time_taken(root, capfd, monkeypatch):
     """On a clock that ticks once for each step of an optimizer, speed is cases in a step."""
     steps = []
-    monkeypatch.setattr(benchmark, "time", SimpleNamespace(perf_counter=lambda: len(steps)))
+    clock = SimpleNamespace(perf_counter=lambda: len(steps), monotonic=lambda: 0)
+    monkeypatch.setattr(benchmark_turns, "time", clock)
     options = ["--data", str(root), "--json", "--cases", "130", "--repeats", "1", "--loops-only"]
     monkeypatch.setattr(sys, "argv", ["benchmark.py", *options])
     with register_optimizer_step_post_hook(lambda *_: steps.append(1)):
         assert benchmark.main() == 0
     loops = dict.fromkeys(["conventional", "bare", "deferkit"], 130 / 2)
     speeds = json.loads(capfd.readouterr().out)["samples_per_second"]
+    assert speeds["cnn-1"].pop("lightning") == 130 / 2
     assert speeds == dict.fromkeys(["cnn-1", "cnn-20", "cnn-100-wide"], loops)
+
+
+def test_timing_goes_on_until_the_repeats_agree_and_drops_no_pair():
+    pairs = chain([(3, 1), (1, 1)], repeat((1, 1)))
+    slow, usual = benchmark_turns.steady(lambda: next(pairs), 2)[:, 0]
+    # After n rounds the range is 2 / n, and the median 1 + 1 / n. That is 5% at n = 39.
+    assert (slow, usual) in [(pytest.approx(1 + 2 / n), 1) for n in (39, 40)]
 
 
 @pytest.mark.parametrize("only", ["Deferrer", "one case", "cnn-1, in speed against the bare"])
