@@ -1,6 +1,7 @@
 """A published data set with an official test set, whose files are downloaded if absent."""
 
 import contextlib
+import os
 import socket
 import sys
 from abc import abstractmethod
@@ -55,10 +56,11 @@ class Benchmark(DataSource):
 
     def _files(self) -> list[Path]:
         root = Path(self.root).expanduser().resolve()
-        files, reason = self._find(root), "data.download is false"
+        target, reason = _download_folder(root), "data.download is false"
+        files = self._find(root) or self._find(target)
         if self.download and not files:
-            reason = self._try_download(root)
-            files = self._find(root)
+            reason = self._try_download(target)
+            files = self._find(target)
         require(
             files,
             f"{self.title} is not in {root} and was not downloaded ({reason}). Put there "
@@ -66,17 +68,24 @@ class Benchmark(DataSource):
         )
         return files
 
-    def _try_download(self, root: Path) -> str:
+    def _try_download(self, target: Path) -> str:
         """Runs one download at a time. Returns why it failed, if it did."""
         data_cache().mkdir(parents=True, exist_ok=True)
         patience = socket.getdefaulttimeout()
         socket.setdefaulttimeout(_DOWNLOAD_PATIENCE_SECONDS)
         try:
             with FileLock(data_cache() / "download.lock"), contextlib.redirect_stdout(sys.stderr):
-                if not self._find(root):
-                    self._fetch(root)
+                if not self._find(target):
+                    self._fetch(target)
         except (OSError, RuntimeError) as error:
             return str(error)
         finally:
             socket.setdefaulttimeout(patience)
         return ""
+
+
+def _download_folder(root: Path) -> Path:
+    """The root itself, or a folder in the cache if the root is read-only."""
+    nearest = next(folder for folder in (root, *root.parents) if folder.exists())
+    writable = os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222
+    return root if writable else data_cache() / "downloads"

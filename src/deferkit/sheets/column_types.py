@@ -1,7 +1,7 @@
 """Typed columns, from a data frame or a Parquet file, in the few types that a `Sheet` reads."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -28,24 +28,24 @@ def plain_cells(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray
     return cells
 
 
-def cells_of(values: Any) -> pa.Array | pa.ChunkedArray:
-    """From the NumPy or pandas array that holds a data frame's column."""
-    kind = values.dtype
-    if type(values) is np.ndarray and kind.kind in "biuf" and kind.itemsize <= 8 and kind.isnative:
-        return pa.array(values, from_pandas=True)
-    import pandas as pd
-
-    if isinstance(values, pd.arrays.SparseArray):
-        values = pd.Series(values.to_dense())
-    elif not hasattr(values, "__arrow_array__"):
-        values = pd.Series(values, dtype=kind)
+def cells_of(series: "pd.Series") -> pa.Array | pa.ChunkedArray:
+    if (
+        isinstance(kind := series.dtype, np.dtype)
+        and kind.kind in "biuf"
+        and kind.itemsize <= 8
+        and kind.isnative
+    ):
+        # Arrow's own look at a Series takes ten times as long, which shows on a single case.
+        return pa.array(series.to_numpy(), from_pandas=True)
+    series = series.sparse.to_dense() if hasattr(series, "sparse") else series
     try:
-        return plain_cells(pa.array(values, from_pandas=True))
+        return plain_cells(pa.array(series, from_pandas=True))
     except (pa.ArrowException, OverflowError, TypeError):
-        return _as_text(pd.Series(values))
+        return _as_text(series)
 
 
-def is_category(kind: Any) -> bool:
+def is_category(series: "pd.Series") -> bool:
+    kind = series.dtype
     return not isinstance(kind, np.dtype) and str(kind).startswith(("category", "dictionary"))
 
 

@@ -55,10 +55,9 @@ class Sheet:
     def from_frame(cls, dataframe: "pd.DataFrame", source: str = "X") -> Self:
         """Rows are numbered from 0, as `iloc` takes them."""
         names = column_names([str(name) for name in dataframe.columns.tolist()], source)
-        # The public `items` makes a Series of each column, which adds a quarter to routing a case.
-        columns = dict(zip(names, dataframe._iter_column_arrays(), strict=True))
-        table = pa.Table.from_arrays([*map(cells_of, columns.values())], names)
-        categories = frozenset(name for name in names if is_category(columns[name].dtype))
+        columns = [series for _, series in dataframe.items()]
+        table = pa.Table.from_arrays([*map(cells_of, columns)], names)
+        categories = frozenset(n for n, s in zip(names, columns, strict=True) if is_category(s))
         return cls.of(table, source, 0, categories)
 
     def knowing(self, learnt: Learnt) -> Self:
@@ -131,7 +130,7 @@ class Sheet:
     def refuse_among(self, cells: np.ndarray, columns: Sequence[str], problem: str) -> None:
         """The same for a mask in the shape of `measures`."""
         if cells.any():
-            place = cells.any(axis=1).argmax()
+            place = int(cells.any(axis=1).argmax())
             self.refuse(cells[place], columns[place], problem)
 
     def sample(self, most: int) -> Self:
