@@ -58,13 +58,13 @@ def test_every_entry_of_the_leaderboard_trains_for_the_same_passes(outputs):
     """A joint stage trains two networks, and a fold trains one on half of the cases."""
     networks = {"warm": 2, "alpha": 2, "fine": 2, "fold": 0.5}
     one = ["data=half_spaces", "seed=0", "label_budget=null", "min_epoch_steps=0"]
-    jobs = HydraCommand("train", ["experiment=leaderboard", *one]).jobs()
-    assert len(jobs) == 13
-    for job in jobs:
-        stages = record_of(outputs.train(*job.overrides, "baselines=false"))["stages"]
+    assert outputs.attempt("experiment=leaderboard", *one).status == 0
+    assert len(outputs.runs()) == 13
+    for run in outputs.runs():
+        stages = record_of(run)["stages"]
         passes = sum(networks.get(s["name"].split("_")[0], 1) * s["epochs"] for s in stages)
         # Whole epochs do not always add up to 48.
-        assert 40 <= passes <= 48, job.overrides
+        assert 40 <= passes <= 48, run.name
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """A sweep: plan every job, launch those with work left, and sum up."""
 
 import os
-import shutil
 import sys
 import uuid
 from collections import Counter
@@ -13,16 +12,16 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from deferkit.cli import slurm
 from deferkit.cli.composing import HydraCommand, Job, resolved
 from deferkit.cli.summary import Outcome, means_table, table
-from deferkit.core.errors import UserError, require
+from deferkit.core.errors import UserError
 from deferkit.core.hashing import digest
 from deferkit.report.wording import counted
 from deferkit.runs.identity import Run
 from deferkit.runs.launching import complete
 from deferkit.runs.receipts import reuse
 from deferkit.runs.recording import rank_failures, record_failure
-from deferkit.training.loggers.lightning_logger import logger_of
 from deferkit.training.ranks import usable_cores
 
 # A record or, for a job that left none, only a `status` and a `message`.
@@ -40,7 +39,7 @@ def sweep(command: HydraCommand, jobs: Sequence[Job]) -> int:
         try:
             run = Run.of(job.config, fingerprints, mark)
             if "submitit_folder" in launcher and not run.is_finished():
-                _check_for_submitit(run, launcher)
+                slurm.check(run, launcher)
             if run.folder not in folders:
                 folders.add(run.folder)
                 runs[job.number] = run
@@ -89,45 +88,10 @@ def _launch(
     except Exception as error:
         # A job that is killed outright takes the launcher's results with it.
         print(f"warning: the launcher lost a job: {str(error).strip()[:500]}", file=sys.stderr)
-        if _is_slurm(launcher := command.config.hydra.launcher):
-            _wait_for_slurm(launcher.submitit_folder)
+        if slurm.is_slurm(launcher := command.config.hydra.launcher):
+            slurm.wait_for_the_rest(launcher.submitit_folder)
         return {}
     return {job.number: ending for job, ending in zip(jobs, endings, strict=True)}
-
-
-def _is_slurm(launcher: DictConfig) -> bool:
-    return launcher._target_.endswith("SlurmLauncher")
-
-
-def _check_for_submitit(run: Run, launcher: DictConfig) -> None:
-    """Find mistakes now, rather than after a wait in the queue."""
-    from deferkit.methods.recipe import Recipe
-
-    hardware = Recipe.of(run.config).hardware
-    logger_of(run.config["logger"])
-    on_slurm = _is_slurm(launcher)
-    require(
-        not on_slurm or shutil.which("sbatch"),
-        "This launcher submits to Slurm, but sbatch is not on PATH. Run it on a login node.",
-    )
-    # A single task may hold several devices: it starts their workers itself.
-    tasks = (launcher.nodes, launcher.tasks_per_node)
-    devices = len(hardware.devices) if isinstance(hardware.devices, tuple) else hardware.devices
-    matched = on_slurm and tasks == (hardware.nodes, devices)
-    require(
-        matched or (tasks == (1, 1) and hardware.nodes == 1),
-        f"The launcher asks for {tasks[1]} task(s) on each of {tasks[0]} node(s), but this job has "
-        f"trainer.devices={hardware.devices} and trainer.nodes={hardware.nodes}. Make them equal, "
-        "and submit each shape separately.",
-    )
-
-
-def _wait_for_slurm(folder: str) -> None:
-    """The launcher gives up at the first job that dies, while the others are still at work."""
-    import submitit
-
-    for path in sorted(Path(folder.split("%")[0]).rglob("*_submitted.pkl")):
-        submitit.SlurmJob(folder, path.name.removesuffix("_submitted.pkl")).wait()
 
 
 def _as_left(run: Run) -> _Ending:

@@ -94,8 +94,7 @@ class ResidentInputs:
         if not isinstance(stored, np.memmap):
             stored = np.require(stored, requirements=["C", "W"])
         self._tensor = torch.from_numpy(stored)
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else np.inf
-        if stored.nbytes < _SHARE_OF_FREE_MEMORY * free:
+        if _fits(stored.nbytes, device):
             self._tensor = self._tensor.to(device)
 
     def batches(self, rows: Sequence[np.ndarray], seed: int) -> Iterator[Tensor]:
@@ -202,6 +201,11 @@ def _sent(batch: Tensor, device: torch.device) -> Tensor:
     if batch.is_cpu and device.type == "cuda":
         return batch.pin_memory().to(device, non_blocking=True)
     return batch.to(device)
+
+
+def _fits(size: int, device: torch.device) -> bool:
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else np.inf
+    return size < _SHARE_OF_FREE_MEMORY * free
 
 
 def flip_and_shift(images: Tensor, generator: torch.Generator) -> Tensor:

@@ -20,9 +20,10 @@ from deferkit.core.errors import require
 from deferkit.core.run_folder import newest_run
 from deferkit.deferral import Oracle, QueryLoop
 from deferkit.estimator import inputs, parameters
-from deferkit.estimator.fitted_policy import PaidAnswers, fitted_policy
+from deferkit.estimator.fitted_policy import fitted_policy
 from deferkit.estimator.frames import problem_of
 from deferkit.estimator.new_cases import answers_for, cases_for, sheet_for
+from deferkit.estimator.paid_answers import PaidAnswers
 from deferkit.losses import DeferralLoss
 from deferkit.methods import Method
 from deferkit.methods.building import PolicyBuilder

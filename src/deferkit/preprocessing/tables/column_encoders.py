@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from deferkit.preprocessing.tables.sentinels import usual_sentinels
 from deferkit.sheets.labels import TRUTH, Names, canonical, in_order, is_numeral, unlisted
 from deferkit.sheets.sheet import Sheet
 
@@ -17,9 +18,6 @@ Kind = Literal["number", "missing", "category", "word", "embedding", "length", "
 # Far beyond any real case, and small enough that a network's float32 sums stay finite.
 LARGEST_FEATURE = 1e12
 _LARGEST_NUMBER = 1e100
-# A sentinel, such as -9999 for no value, is over this many times the size of every real value.
-GAP = 5
-_USUAL_SENTINEL = re.compile(r"-?9{3,}|-99|-10{2,}")
 _FEW_CATEGORIES = 20
 # A value of up to so many letters may mean another thing in capitals, unless those are this rare.
 _SHORT, _STRAYS = 2, 0.1
@@ -84,7 +82,7 @@ class NumberEncoder(ColumnEncoder):
     def fit(cls, sheet: Sheet, column: str, rows: np.ndarray, is_date: bool) -> Self | None:
         """None if the column never varies in those rows."""
         values = _values(sheet, [column], [column] if is_date else [])[0, rows]
-        sentinels = _usual_sentinels(values)
+        sentinels = usual_sentinels(values)
         known = values[~np.isnan(values) & ~np.isin(values, sentinels)]
         has_blanks = len(known) < len(values)
         if not len(known) or (np.ptp(known) == 0 and not has_blanks):
@@ -133,19 +131,6 @@ def write_numbers(
     values /= scale
     values.clip(-LARGEST_FEATURE, LARGEST_FEATURE, out=values)
     out[:, [place for _, place in placed]] = values.T
-
-
-def are_far_out(values: np.ndarray) -> np.ndarray:
-    """Those beyond a wide gap in size. Each size counts once, since a sentinel may be common."""
-    sizes = np.unique(np.abs(values[~np.isnan(values)]))
-    upper = sizes[(len(sizes) - 1) // 2 :].clip(min=1)
-    return np.abs(values) >= upper[1:][upper[1:] > GAP * upper[:-1]].min(initial=np.inf)
-
-
-def _usual_sentinels(values: np.ndarray) -> list[float]:
-    """In a column of any meaning, a far value may be real unless it is also a usual mark."""
-    far = np.unique(values[are_far_out(values)]).tolist()
-    return [value for value in far if _USUAL_SENTINEL.fullmatch(f"{value:.1f}".removesuffix(".0"))]
 
 
 @dataclass(frozen=True)

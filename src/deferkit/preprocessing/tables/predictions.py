@@ -8,14 +8,13 @@ import numpy as np
 
 from deferkit.core.task import LEAD
 from deferkit.preprocessing.tables.column_encoders import (
-    GAP,
     LARGEST_FEATURE,
     ColumnEncoder,
     Feature,
-    are_far_out,
     places_among,
 )
 from deferkit.preprocessing.tables.probabilities import SMALLEST
+from deferkit.preprocessing.tables.sentinels import GAP, are_far_out
 from deferkit.sheets.sheet import Sheet, listed
 
 # Among smaller scores, a number of this size is a sentinel even if training had none.
