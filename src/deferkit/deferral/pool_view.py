@@ -89,7 +89,10 @@ class PoolView:
         parts = [parallel.shared_out(describe, cases.inputs, cases.logits) for cases in splits]
         self._hold(*map(np.concatenate, zip(*parts, strict=True)))
         if corrects:
-            described = [(cases, *part) for cases, part in zip(splits, parts, strict=True)]
+            described = [
+                (cases, logits, components)
+                for cases, (logits, components) in zip(splits, parts, strict=True)
+            ]
             unseen = described[1:] if train.logits is None else described
             # Changing a network's predicted class would make a hidden second classifier.
             keeps_class = train.logits is None and not changes_class

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -79,7 +80,7 @@ def recipe_of(parameters: dict[str, Any]) -> Recipe:
     )
 
 
-def limits_of(parameters: dict[str, Any]) -> dict[str, Any]:
+def limits_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Those that take effect on a fitted router."""
     return {name: plain(parameters[name]) for name in ("max_defer", "capacity", "defer_rate")}
 
