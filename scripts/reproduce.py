@@ -46,7 +46,7 @@ SIZES = {
             "figure3_fashion": FIGURE_3,
             "figure2_cifar": [f"{sweep} {STRONG_REJECTOR}" for sweep in FIGURE_2],
         },
-        "about 7 hours on one CPU core",
+        "about 5 hours on one CPU core with bfloat16",
     ),
     "paper": (
         {"capacity_full": FIGURE_2, "label_fraction_full": FIGURE_3},
