@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from deferkit.classifiers.base import Fitted, Outputs, TabularModel, case_losses, out_of_fold
-from deferkit.classifiers.estimator_files import dumped, holder_of_rows, loaded
+from deferkit.classifiers.estimator_files import dumped, loaded
 from deferkit.classifiers.precomputed import PrecomputedClassifier
+from deferkit.classifiers.training_rows import holder_of_rows
 from deferkit.core.cases import Cases
 from deferkit.core.errors import UserError, reason_of, require
 from deferkit.core.task import Task

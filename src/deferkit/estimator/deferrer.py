@@ -13,20 +13,18 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from deferkit.active import EntropyQueries, QueryStrategy
+from deferkit.active import QueryStrategy
 from deferkit.classifiers.base import TabularModel
 from deferkit.core.cases import KEPT
 from deferkit.core.errors import require
 from deferkit.core.run_folder import newest_run
-from deferkit.deferral import Oracle, QueryLoop
 from deferkit.estimator import inputs, parameters
 from deferkit.estimator.fitted_policy import fitted_policy
-from deferkit.estimator.frames import problem_of
 from deferkit.estimator.new_cases import answers_for, cases_for, sheet_for
 from deferkit.estimator.paid_answers import PaidAnswers
+from deferkit.estimator.suggestions import suggested_queries
 from deferkit.losses import DeferralLoss
 from deferkit.methods import Method
-from deferkit.methods.building import PolicyBuilder
 from deferkit.networks import Architecture
 from deferkit.policy.deployment import deployed
 from deferkit.policy.drift import DriftMonitor
@@ -316,23 +314,8 @@ class Deferrer(ClassifierMixin, BaseEstimator):
         require(
             self.agreement is None, "With agreement, fit chooses the questions: give it a function."
         )
-        chosen = parameters.strategy_of(self.strategy)
-        # Only the classifier is trained, so no method needs any answers.
-        own = self.get_params(deep=False) | {"method": "label_aware", "max_error": None}
-        problem = problem_of(own, inputs.as_pandas(X), y, expert)
-        builder = PolicyBuilder(problem.dataset, problem.answers, problem.recipe)
-        pool, anyone = builder.pool, Oracle(np.zeros(problem.answers.held.shape, dtype=int))
-        most = int((~pool.ledger.observed[: len(pool.train)]).sum())
-        require(1 <= n <= most, f"n is {n}, but there are {most} question(s) left to ask.")
-        questions: dict[tuple[int, int], None] = {}
-        # Once the strategy has no more to ask, the rest are the least predictable cases.
-        with builder.threads():
-            for strategy in (chosen, EntropyQueries()):
-                loop = QueryLoop(pool, anyone, strategy, len(pool.ledger) + n, problem.recipe.rule)
-                questions |= dict.fromkeys(zip(*loop.propose(builder.view, n), strict=True))
-        rows, experts = np.array(list(questions)[:n]).T
-        positions = problem.positions[rows]
-        return (positions, np.array(pool.task.experts)[experts]) if return_experts else positions
+        positions, experts = suggested_queries(self.get_params(deep=False), X, y, expert, n)
+        return (positions, experts) if return_experts else positions
 
     def save(self, path: str | PathLike[str], *, with_training_rows: bool = False) -> None:
         """One file of arrays and plain values, which `deferkit predict` also accepts.

@@ -17,11 +17,11 @@ from deferkit.sheets.header import (
     column_names,
     find_header,
     is_blank,
-    is_units,
     reads_as_names,
 )
 from deferkit.sheets.numbers import readings
 from deferkit.sheets.sheet import Sheet
+from deferkit.sheets.units import is_units
 
 _BLOCK_ROWS = 5000
 _BLOCK_CELLS = 1_000_000

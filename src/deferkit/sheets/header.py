@@ -1,4 +1,4 @@
-"""Finding the header and any row of units among a file's first rows, and naming its columns."""
+"""Finding the header among a file's first rows, and naming its columns."""
 
 import re
 import statistics
@@ -6,10 +6,9 @@ import unicodedata
 from collections.abc import Sequence
 
 from deferkit.core.errors import UserError
-from deferkit.sheets.dates import is_date
 from deferkit.sheets.labels import folded
 from deferkit.sheets.limits import check_size
-from deferkit.sheets.numbers import MISSING, readings
+from deferkit.sheets.numbers import readings
 from deferkit.sheets.writing import unguard
 
 ROWS_SEARCHED = 60
@@ -17,14 +16,6 @@ PADDING = " \t\r\n\v\f\0\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 # Our own name for a column without one, and the names that pandas gives to a saved index.
 _UNNAMED = re.compile(r"\(column \d+\)|Unnamed: \d+|__index_level_\d+__")
-_UNIT = re.compile(
-    r"""[\[(][^"']*[\])]|[%‰#$€£¥]|°\w?|\w{1,4}/\w{1,3}|[ymd]{2,4}([-./][ymd]{2,4}){2}"""
-    r"|(in )?([kcmµn]?[gmls][²³23]?|[kmg]?(wh?|b|hz|pa|v)|h|min|sec|ft|lbs?|bar|mmhg|bpm|ppm|pcs"
-    r"|eur|usd|gbp|chf|jpy|cny|percent|count|(year|yr|month|week|day|hour|minute|second|unit)s?"
-    r"|text|string|category|number)",
-    re.I,
-)
-_FEWEST_TO_TELL_IDS = 3
 
 Row = list[str]
 
@@ -79,31 +70,6 @@ def column_names(header: Row, source: str) -> list[str]:
                 "column its own name, in one header row."
             )
     return names
-
-
-def is_units(row: Row, below: Sequence[Row]) -> bool:
-    """Whether it holds no value of any column. A case with one bad number is still a case."""
-    words, units, lacks_an_id = 0, 0, False
-    for place, cell in enumerate(cell.strip(PADDING) for cell in row):
-        others = ["".join(other[place : place + 1]).strip(PADDING) for other in below]
-        if cell.lower() in MISSING:
-            is_distinct = len({*others} - {""}) == len(others) >= _FEWEST_TO_TELL_IDS
-            lacks_an_id |= is_distinct and (not readings(others[0]) or _counts_up(others))
-            continue
-        filled = [text for text in others if text.lower() not in MISSING]
-        is_measured, is_unit = 2 * sum(map(_is_value, filled)) > len(filled), _UNIT.fullmatch(cell)
-        if cell[0].isdigit() or _is_value(cell) or cell in others or not (is_measured or is_unit):
-            return False
-        words, units = words + is_measured, units + bool(is_measured and is_unit)
-    return bool(units) or words > 1 or lacks_an_id
-
-
-def _is_value(text: str) -> bool:
-    return bool(readings(text)) or is_date(text)
-
-
-def _counts_up(texts: list[str]) -> bool:
-    return all(map(str.isdecimal, texts)) and texts == sorted(texts, key=float)
 
 
 def _filled(row: Row) -> int:
